@@ -1,0 +1,49 @@
+// Package policy says what a command is allowed to do. It is pure: it opens no
+// file and sends no packet.
+//
+// [Admit] is the one way to obtain a [Policy], and [Network.Decide] is the one
+// place where a destination gets its verdict. Previews, runs and live updates
+// all go through both, so they cannot disagree.
+package policy
+
+import "time"
+
+// Policy is an admitted policy, with its defaults filled in.
+type Policy struct {
+	Network    *Network
+	Filesystem Filesystem
+	// Env holds NAME, to pass the caller's variable, or NAME=VALUE.
+	Env []string
+	// Secrets names variables that are passed, and masked in the output.
+	Secrets []string
+	// User is USER[:GROUP], or empty for the invoking user.
+	User   string
+	Limits Limits
+}
+
+// Filesystem names what is visible beyond the system folders.
+type Filesystem struct {
+	Read, Write, Hide []Path
+	// Workdir has an empty Name when the policy leaves the choice open.
+	Workdir Path
+}
+
+// Path is a path in a policy, with the place that named it.
+type Path struct {
+	// Name is absolute, or is "~" or starts with "~/": whose home that is
+	// becomes known only when the command is about to run.
+	Name string
+	At   Place
+}
+
+// Limits bounds a run. Zero means no limit, except for Grace, where it means
+// no wait. Sizes are in bytes.
+type Limits struct {
+	Timeout   time.Duration
+	Grace     time.Duration
+	Memory    int64
+	CPUs      float64
+	Pids      int64
+	MaxOutput int64
+	Scratch   int64
+}
