@@ -1,0 +1,49 @@
+version: "2"
+
+run:
+  build-tags: [integration]
+  allow-parallel-runners: true
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - durationcheck
+    - errorlint
+    - gocheckcompilerdirectives
+    - gocritic
+    - intrange
+    - makezero
+    - misspell
+    - nolintlint
+    - reassign
+    - revive
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+  settings:
+    errcheck:
+      exclude-functions:
+        - golang.org/x/sys/unix.Close
+        - syscall.Close
+    gocritic:
+      disabled-checks: [ifElseChain]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    # std-error-handling: Close, Flush, Remove and printing need no check.
+    presets: [std-error-handling]
+    rules:
+      # Only names outside internal/ are promises that must be documented.
+      - path: (^|/)internal/
+        linters: [revive]
+        text: "^exported:"
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable: [gofmt]
