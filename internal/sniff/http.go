@@ -1,0 +1,108 @@
+package sniff
+
+import (
+	"bytes"
+	"strings"
+)
+
+// maxMethod is where a run of letters stops being a possible method.
+const maxMethod = 1024
+
+// scanHTTP is as lenient as the most lenient server, since whatever it takes
+// for another protocol goes unchecked.
+func scanHTTP(data []byte, ended bool) (hosts []string, state State) {
+	line, headers, whole := bytes.Cut(bytes.TrimLeft(data, "\r\n \t"), []byte("\n"))
+	n := 0
+	for n < len(line) && n <= maxMethod && isToken(line[n]) {
+		n++
+	}
+	switch {
+	case n > maxMethod, n < len(line) && (n == 0 || !isSpace(rune(line[n]))):
+		return nil, Complete
+	case whole || ended:
+	case n < len(line) && isUsualMethod(line[:n]):
+		return nil, Incomplete
+	default:
+		return nil, Unclear
+	}
+
+	words := bytes.FieldsFunc(line[n:], isSpace)
+	if len(words) == 0 {
+		return nil, Complete
+	}
+	last := words[len(words)-1]
+	versioned := len(words) > 1 && len(last) >= 5 && bytes.EqualFold(last[:5], []byte("HTTP/"))
+	if versioned || string(line[:n]) == "GET" { // HTTP/0.9 has no version, and no headers.
+		hosts = targetHost(string(line[:n]), words[0], versioned)
+	}
+	if !versioned {
+		return hosts, Complete
+	}
+	return scanHeaders(hosts, headers, ended)
+}
+
+// targetHost returns the host in a request's target, which overrides Host.
+func targetHost(method string, target []byte, versioned bool) []string {
+	if method == "CONNECT" {
+		return appendHost(nil, string(target))
+	}
+	scheme, rest, absolute := bytes.Cut(target, []byte("://"))
+	if !absolute || bytes.ContainsAny(scheme, "/?") || !versioned && !bytes.HasPrefix(bytes.ToLower(scheme), []byte("http")) {
+		return nil
+	}
+	if end := bytes.IndexAny(rest, "/?#"); end >= 0 {
+		rest = rest[:end]
+	}
+	return appendHost(nil, string(rest))
+}
+
+func scanHeaders(hosts []string, headers []byte, ended bool) ([]string, State) {
+	afterHost := false
+	for {
+		line, rest, whole := bytes.Cut(headers, []byte("\n"))
+		if !whole && !ended {
+			return nil, Incomplete
+		}
+		if line = bytes.TrimSuffix(line, []byte("\r")); len(line) == 0 {
+			return hosts, Complete
+		}
+		// Servers disagree on where such a line ends.
+		if bytes.IndexByte(line, '\r') >= 0 || afterHost && isSpace(rune(line[0])) {
+			return nil, Malformed
+		}
+		name, value, _ := bytes.Cut(line, []byte(":"))
+		if afterHost = bytes.EqualFold(bytes.TrimFunc(name, isSpace), []byte("host")); afterHost {
+			hosts = appendHost(hosts, string(bytes.TrimFunc(value, isSpace)))
+		}
+		headers = rest
+	}
+}
+
+// appendHost strips a port and brackets. Anything odder stays in, and so makes
+// the host match no grant.
+func appendHost(hosts []string, authority string) []string {
+	if host, ok := strings.CutSuffix(strings.TrimRight(authority, "0123456789"), ":"); ok {
+		authority = host
+	}
+	if strings.HasPrefix(authority, "[") && strings.HasSuffix(authority, "]") && strings.Contains(authority, ":") {
+		authority = authority[1 : len(authority)-1]
+	}
+	if authority == "" {
+		return hosts
+	}
+	return append(hosts, authority)
+}
+
+func isUsualMethod(method []byte) bool {
+	switch string(method) {
+	case "GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH":
+		return true
+	}
+	return false
+}
+
+func isToken(c byte) bool {
+	return c > ' ' && c < 0x7f && strings.IndexByte(`"(),/:;<=>?@[\]{}`, c) < 0
+}
+
+func isSpace(c rune) bool { return c == ' ' || c >= '\t' && c <= '\r' }
