@@ -1,0 +1,110 @@
+// Package seccomp builds the sandbox's system call filter as classic BPF.
+//
+// The filter is the default profile of github.com/moby/profiles/seccomp for a
+// process with no capabilities, narrowed in three ways: a call through a
+// foreign ABI kills the process, the ioctls that type into a terminal are
+// refused, and sockets are limited to Unix, IPv4, IPv6 and netlink.
+//
+// A refused call fails with EPERM. A call that is newer than the profile fails
+// with ENOSYS, so that libraries fall back as they do on an older kernel.
+package seccomp
+
+//go:generate go test -run ^TestTablesMatchProfile$ -update
+
+import "golang.org/x/sys/unix"
+
+// Options narrows the filter further.
+type Options struct {
+	// NoSetID refuses to create or mark a file as setuid or setgid. It is for
+	// a command whose files belong to root on the host.
+	NoSetID bool
+}
+
+// Filter returns the program for the running architecture. The caller sets
+// no_new_privs and loads it with SECCOMP_SET_MODE_FILTER.
+func Filter(o Options) []unix.SockFilter { return compile(native, o) }
+
+// abi is one architecture's numbering. The values are generated, in tables.go.
+type abi struct {
+	audit   uint32     // AUDIT_ARCH_*
+	x32     bool       // x32 shares this audit value and differs by a bit in the number
+	newest  uint32     // the highest number that the profile mentions
+	allowed []span     // what the profile allows whatever the arguments
+	special []numbered // what has a rule of its own
+}
+
+type span struct{ first, last uint32 }
+
+type numbered struct {
+	call   call
+	number uint32
+}
+
+// call names a system call that has a rule of its own, on any architecture.
+type call uint8
+
+const (
+	sysChmod call = iota
+	sysClone
+	sysClone3
+	sysCreat
+	sysFchmod
+	sysFchmodat
+	sysFchmodat2
+	sysIoctl
+	sysMknod
+	sysMknodat
+	sysOpen
+	sysOpenat
+	sysOpenat2
+	sysPersonality
+	sysSocket
+	sysSocketpair
+)
+
+const (
+	namespaceFlags = unix.CLONE_NEWNS | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWUSER |
+		unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWCGROUP
+	setID = unix.S_ISUID | unix.S_ISGID
+	// O_TMPFILE includes O_DIRECTORY, which by itself creates nothing.
+	creating = unix.O_CREAT | unix.O_TMPFILE&^unix.O_DIRECTORY
+
+	personaUname26 = 0x20000
+	personaLinux32 = 0x8
+	personaQuery   = 0xffffffff
+)
+
+// rule returns the code that decides c, or nil to leave it to the profile.
+func (c call) rule(o Options) code {
+	switch c {
+	case sysClone:
+		return refuseBits(0, namespaceFlags)
+	case sysClone3:
+		// Its flags are behind a pointer. On ENOSYS, libc falls back to clone.
+		return verdict(enosys)
+	case sysIoctl:
+		return oneOf(1, eperm, allow, unix.TIOCSTI, unix.TIOCLINUX)
+	case sysPersonality:
+		return oneOf(0, allow, eperm, 0, personaLinux32, personaUname26, personaUname26|personaLinux32, personaQuery)
+	case sysSocket, sysSocketpair:
+		// Other families, such as vsock, are not confined by a network namespace.
+		return oneOf(0, allow, eperm, unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK)
+	}
+	if !o.NoSetID {
+		return nil
+	}
+	switch c {
+	case sysChmod, sysFchmod, sysCreat, sysMknod:
+		return refuseBits(1, setID)
+	case sysFchmodat, sysFchmodat2, sysMknodat:
+		return refuseBits(2, setID)
+	case sysOpen:
+		return whenBits(1, creating, refuseBits(2, setID))
+	case sysOpenat:
+		return whenBits(2, creating, refuseBits(3, setID))
+	case sysOpenat2:
+		// Its mode is behind a pointer. On ENOSYS, callers fall back to openat.
+		return verdict(enosys)
+	}
+	return nil
+}
