@@ -1,0 +1,224 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/document"
+)
+
+// MaxFileSize is the size of the largest policy file, in bytes.
+const MaxFileSize = document.MaxSize
+
+const (
+	defaultScratch = 1 << 30
+	defaultGrace   = 2 * time.Second
+)
+
+// The codes that only a policy can give. Package document has the others.
+const (
+	invalidRange   = "INVALID_RANGE"
+	minItems       = "MIN_ITEMS"
+	duplicateID    = "DUPLICATE_ID"
+	outsideCeiling = "OUTSIDE_CEILING"
+	notEnforced    = "NOT_ENFORCED"
+)
+
+// Source is the content of a policy file or a ceiling, in YAML or JSON.
+type Source struct {
+	// Name is what problems call the file.
+	Name string
+	Data []byte
+	// Dir is the absolute path where the file's relative paths start.
+	Dir string
+}
+
+// Flag is one command-line flag, by its long name without the dashes: allow,
+// deny, unrestricted, learn, read, write, hide, workdir, env, secret, user,
+// timeout, grace, memory, cpus, pids, max-output or scratch. For unrestricted
+// and learn, an empty Value means true.
+type Flag struct{ Name, Value string }
+
+// Input is all that a policy is made from. Every part is optional.
+type Input struct {
+	File *Source
+	// Flags add to the file's lists and replace its single values.
+	Flags []Flag
+	// Dir is the absolute path where the flags' relative paths start.
+	Dir string
+	// Ceilings bound the network section, which must fit inside each.
+	Ceilings []Source
+}
+
+// Admit checks the input and reports all its problems at once. The policy is
+// nil unless the report is valid.
+func Admit(in Input) (*Policy, Report) {
+	report := Report{Errors: []Problem{}, Warnings: []Problem{}}
+	d := newDraft(&report)
+	if in.File != nil {
+		d.readFile(*in.File, "version", "network", "filesystem", "env", "secrets", "user", "limits")
+	}
+	for _, flag := range in.Flags {
+		d.readFlag(flag, in.Dir)
+	}
+	d.checkSecrets()
+	d.checkSize()
+	d.warn()
+
+	var ceilings []*Network
+	for _, source := range in.Ceilings {
+		if ceiling := d.fit(source); ceiling != nil {
+			ceilings = append(ceilings, ceiling)
+		}
+	}
+	if len(report.Errors) > 0 {
+		return nil, report
+	}
+	report.Valid = true
+	p := d.policy
+	p.Env, p.Network = d.variables(), d.network(ceilings)
+	return &p, report
+}
+
+// draft is a policy while it is being read.
+type draft struct {
+	report *Report
+	policy Policy
+	// isCeiling lifts the rules that make sense only for what will be opened.
+	isCeiling bool
+
+	grants, deny []placed
+	// unrestricted and learn say where each was asked for, if it was.
+	unrestricted, learn *spot
+	ids                 map[string]*document.Node
+	env                 []variable
+	// listed keeps repeats out of the lists of paths and secrets.
+	listed map[listing]bool
+}
+
+type listing struct{ list, item string }
+
+func newDraft(report *Report) *draft {
+	return &draft{
+		report: report,
+		policy: Policy{Limits: Limits{Scratch: defaultScratch, Grace: defaultGrace}},
+		ids:    make(map[string]*document.Node),
+		listed: make(map[listing]bool),
+	}
+}
+
+// firstMention reports whether item is new to the list.
+func (d *draft) firstMention(list, item string) bool {
+	seen := d.listed[listing{list, item}]
+	d.listed[listing{list, item}] = true
+	return !seen
+}
+
+// origin is a file or a flag.
+type origin struct{ file, flag, dir string }
+
+func (o origin) place(pointer string, at document.Position) Place {
+	return Place{Path: pointer, File: o.file, Line: at.Line, Column: at.Column, Flag: o.flag}
+}
+
+// spot is a [Place] that has not been worked out, as few ever need to be.
+type spot struct {
+	origin
+	node *document.Node
+}
+
+func (s spot) place() Place { return s.origin.place(s.node.Pointer(), s.node.Position) }
+
+func (d *draft) refuse(at spot, code, message, hint string) {
+	d.report.Errors = append(d.report.Errors, Problem{at.place(), code, message, hint})
+}
+
+// reader adds one origin to a draft. A flag's value is read as a node too, so
+// a flag and its field cannot come to differ.
+type reader struct {
+	document.Walker
+	*draft
+	origin
+}
+
+func (r *reader) spot(n *document.Node) spot { return spot{r.origin, n} }
+
+// check records p, if there is one, and reports whether all is well.
+func (r *reader) check(n *document.Node, p *Problem) bool {
+	if p != nil {
+		r.Fail(n, p.Code, p.Message, p.Hint)
+	}
+	return p == nil
+}
+
+// finish moves the problems to the report, in the order of the file.
+func (r *reader) finish() {
+	slices.SortStableFunc(r.Problems, func(a, b document.Problem) int {
+		return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Column, b.Column))
+	})
+	for _, p := range r.Problems {
+		r.report.Errors = append(r.report.Errors, Problem{r.place(p.Pointer, p.Position), p.Code, p.Message, p.Hint})
+	}
+}
+
+func (d *draft) readFile(source Source, sections ...string) {
+	r := reader{draft: d, origin: origin{file: source.Name, dir: source.Dir}}
+	defer r.finish()
+	var root *document.Node
+	root, r.Problems = document.Parse(source.Data)
+
+	fields := r.Fields(root, sections...)
+	if version, ok := r.Text(fields["version"]); ok && version != "1" && version != "1.0" {
+		r.check(fields["version"], invalid("this postern reads version 1", "unknown version %s", document.Quote(version)))
+	}
+	r.readNetwork(fields["network"])
+	r.readFilesystem(fields["filesystem"])
+	for _, n := range document.Items(fields["env"]) {
+		r.readEnv(n)
+	}
+	for _, n := range document.Items(fields["secrets"]) {
+		r.readSecret(n)
+	}
+	r.readUser(fields["user"])
+	for name, n := range r.Fields(fields["limits"], "timeout", "grace", "memory", "cpus", "pids", "maxOutput", "scratch") {
+		r.readLimit(name, n)
+	}
+}
+
+func (d *draft) readFlag(flag Flag, dir string) {
+	r := reader{draft: d, origin: origin{flag: "--" + flag.Name, dir: dir}}
+	defer r.finish()
+	n := &document.Node{Kind: document.String, Text: flag.Value}
+	switch flag.Name {
+	case "allow":
+		r.readEntry(n, false)
+	case "deny":
+		r.readEntry(n, true)
+	case "unrestricted":
+		d.unrestricted = r.readSwitch(n)
+	case "learn":
+		d.learn = r.readSwitch(n)
+	case "read", "write", "hide", "workdir":
+		r.readPath(flag.Name, n)
+	case "env":
+		r.readEnv(n)
+	case "secret":
+		r.readSecret(n)
+	case "user":
+		r.readUser(n)
+	case "timeout", "grace", "memory", "cpus", "pids", "scratch":
+		r.readLimit(flag.Name, n)
+	case "max-output":
+		r.readLimit("maxOutput", n)
+	default:
+		r.Fail(n, document.UnknownField, "unknown flag "+r.flag, "")
+	}
+}
+
+func (r *reader) readSwitch(n *document.Node) *spot {
+	if n.Text != "" && r.Choice(n, "true", "false") != "true" {
+		return nil
+	}
+	return new(r.spot(n))
+}

@@ -1,0 +1,106 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/postern/postern/internal/document"
+)
+
+// maxBoxes bounds the work of [Network.Spans]. Many ports on a wide range cut
+// up each narrow range inside it, so the count can be the product of the two.
+const maxBoxes = 1 << 17
+
+// checkSize applies the limits that no single entry can break.
+func (d *draft) checkSize() {
+	for _, list := range [...][]placed{d.grants, d.deny} {
+		if len(list) > maxEntries {
+			p := tooManyEntries()
+			d.refuse(list[maxEntries].at, p.Code, p.Message, p.Hint)
+		} else if tooFragmented(list) {
+			d.refuse(list[0].at, document.TooLarge,
+				fmt.Sprintf("the addresses and ports of this list make more than %d separate ranges", maxBoxes),
+				"join single ports into ranges, or avoid address ranges that contain one another")
+		}
+	}
+}
+
+func tooFragmented(list []placed) bool {
+	var x index
+	for _, e := range list {
+		if e.Name == "" {
+			x.entries = append(x.entries, e.Entry)
+		}
+	}
+	// Private grants are laid out a second time, without the wider ones.
+	all := x.addresses()
+	inner := slices.DeleteFunc(slices.Clone(all), func(e *Entry) bool { return !e.reaches(private) })
+	for _, entries := range [...][]*Entry{all, inner} {
+		count := 0
+		for range boxes(entries) {
+			if count++; count > maxBoxes {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// warn points out grants that are valid but do not do what they seem to.
+func (d *draft) warn() {
+	for _, e := range d.grants {
+		var message, hint string
+		switch g := guardOf(e.Prefix); {
+		case slices.Equal(e.Ports, reserved(e.Protocol)):
+			message = e.String() + " opens nothing: postern's resolver answers on port 53, whatever the address"
+			hint = "grant the names that the command looks up"
+		case g.class == sensitive && !e.Prefix.IsSingleIP():
+			message = fmt.Sprintf("%s opens nothing: a range never reaches %s addresses", e.host(), g.kind)
+			hint = "grant each address by itself"
+		case e.Binary != "" && d.unrestricted != nil && g.class == public:
+			message = "access is unrestricted, so any binary can reach the public addresses of " + e.host()
+			hint = "use restricted access"
+		default:
+			continue
+		}
+		d.report.Warnings = append(d.report.Warnings, Problem{e.at.place(), notEnforced, message, hint})
+	}
+}
+
+func entriesOf(list []placed) []Entry {
+	entries := make([]Entry, len(list))
+	for i, e := range list {
+		entries[i] = e.Entry
+	}
+	return entries
+}
+
+// network indexes the draft's entries, with the ceilings' deny entries added.
+func (d *draft) network(ceilings []*Network) *Network {
+	deny := entriesOf(d.deny)
+	for _, e := range deny {
+		d.firstMention("deny", e.String())
+	}
+	for _, ceiling := range ceilings {
+		for _, e := range ceiling.deny.entries {
+			if !d.firstMention("deny", e.String()) {
+				continue
+			}
+			// An id is unique within its own file, and must be so in the whole.
+			if d.ids[e.ID] != nil || !d.firstMention("id", e.ID) {
+				e.ID = ""
+			}
+			deny = append(deny, e)
+		}
+	}
+	n := &Network{
+		grants:       newIndex(entriesOf(d.grants)),
+		deny:         newIndex(deny),
+		unrestricted: d.unrestricted != nil,
+		ceilings:     ceilings,
+	}
+	if d.learn != nil {
+		n.learning, n.unrestricted = new(*n), true
+	}
+	return n
+}

@@ -1,0 +1,98 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// fit reads a ceiling and reports what in the draft lies outside it. It returns
+// nil if the ceiling itself is not valid.
+func (d *draft) fit(source Source) *Network {
+	before := len(d.report.Errors)
+	c := newDraft(d.report)
+	c.isCeiling = true
+	if c.readFile(source, "version", "network"); len(d.report.Errors) > before {
+		return nil
+	}
+	c.joinGrants()
+	ceiling, name := c.network(nil), strings.TrimSpace("the ceiling "+source.Name)
+
+	for _, at := range [...]*spot{d.unrestricted, d.learn} {
+		if at != nil && !ceiling.unrestricted {
+			d.refuse(*at, outsideCeiling, name+" does not allow unrestricted access",
+				"grant single destinations, or have the ceiling's owner set access: unrestricted")
+		}
+	}
+	for _, e := range d.grants {
+		if gap := ceiling.gap(&e.Entry); gap != "" {
+			d.refuse(e.at, outsideCeiling, fmt.Sprintf("%s is outside %s, which %s", e.Label(), name, gap),
+				"narrow or remove the grant, or have the ceiling's owner add it")
+		}
+	}
+	return ceiling
+}
+
+// joinGrants makes one grant of those that differ only in their ports, so that
+// fitting a long policy into a long ceiling does not take quadratic time.
+func (d *draft) joinGrants() {
+	type key struct {
+		name, binary string
+		prefix       netip.Prefix
+		protocol     Protocol
+	}
+	position := make(map[key]int)
+	var joined []placed
+	for _, e := range d.grants {
+		k := key{e.Name, e.Binary, e.Prefix, e.Protocol}
+		if i, ok := position[k]; ok {
+			joined[i].Ports = append(joined[i].Ports, e.Ports...)
+		} else {
+			position[k], joined = len(joined), append(joined, e)
+		}
+	}
+	for i := range joined {
+		joined[i].Ports = merge(joined[i].Ports)
+	}
+	d.grants = joined
+}
+
+// gap says what the ceiling n lacks to cover e, or returns "".
+func (n *Network) gap(e *Entry) string {
+	bounds := n.grants.covering(e.Name, e.Prefix)
+	if len(bounds) == 0 {
+		return "has no entry that covers " + e.host()
+	}
+	if g := guardOf(e.Prefix); e.reaches(g.class) {
+		if bounds = slices.DeleteFunc(bounds, func(b *Entry) bool { return !b.reaches(g.class) }); len(bounds) == 0 {
+			return fmt.Sprintf("has only a wider range, and that does not reach %s addresses", g.kind)
+		}
+	}
+	missing := Entry{Ports: uncovered(e, bounds)}
+	if len(missing.Ports) == 0 {
+		return ""
+	}
+	what := "ICMP"
+	if e.Protocol != ICMP {
+		const shown = 8
+		missing.Ports = missing.Ports[:min(shown, len(missing.Ports))]
+		what = strings.ToUpper(string(e.Protocol)) + " port " + strings.Join(missing.portTexts(), ",")
+	}
+	if slices.ContainsFunc(bounds, func(b *Entry) bool { return b.Binary != "" && b.Binary != e.Binary }) {
+		what += " for every binary that the grant allows"
+	}
+	return "does not cover " + what
+}
+
+// uncovered returns the ports of e that bounds do not allow for its protocol
+// and binary.
+func uncovered(e *Entry, bounds []*Entry) []PortRange {
+	left := e.Ports
+	for _, b := range bounds {
+		if b.Protocol == e.Protocol && (b.Binary == "" || b.Binary == e.Binary) {
+			left = subtract(left, b.Ports)
+		}
+	}
+	return left
+}

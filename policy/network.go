@@ -1,0 +1,199 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// Network is the admitted network section of a policy. It never changes, so it
+// is safe for concurrent use. The zero value allows nothing.
+type Network struct {
+	grants, deny index
+	unrestricted bool
+	learning     *Network
+	// ceilings are kept for what admission cannot know: where a name will
+	// lead, and which addresses are the host's own.
+	ceilings []*Network
+}
+
+// Grants returns a copy of the grants, in the order they were written.
+func (n *Network) Grants() []Entry { return n.grants.clone() }
+
+// Deny returns a copy of the deny entries, those of the ceilings included.
+func (n *Network) Deny() []Entry { return n.deny.clone() }
+
+// Unrestricted reports whether every public destination is allowed, unless it
+// is denied.
+func (n *Network) Unrestricted() bool { return n.unrestricted }
+
+// Learning is nil unless the learn flag was given. Then n is unrestricted, and
+// Learning is the policy as written, which says what would have been denied.
+func (n *Network) Learning() *Network { return n.learning }
+
+// Request is a connection or a look-up that awaits a verdict.
+type Request struct {
+	// Name is the normalised name that Addr was learned from, or that TLS or
+	// HTTP gave. It may be empty.
+	Name string
+	// Addr may be invalid, and then counts as public.
+	Addr     netip.Addr
+	Protocol Protocol
+	Port     uint16
+	// Own says that Addr is one of the host's own addresses.
+	Own bool
+	// Runs reports whether the connection's process, or an ancestor, runs
+	// binary. It is called only when that decides. Nil is an unknown owner.
+	Runs func(binary string) bool
+}
+
+// Verdict answers a [Request]. The zero value denies.
+type Verdict struct {
+	Allowed bool
+	// Reason is set on a denial.
+	Reason Reason
+	// Entry is the label of the grant or deny entry that decided, or
+	// "unrestricted". It is empty when nothing matched.
+	Entry string
+	// ByName says that the request was allowed through its Name, so that the
+	// same address under another name might not be.
+	ByName bool
+}
+
+// Reason says why something was denied.
+type Reason string
+
+// The reasons. [Network.Decide] never gives the last two: they are for whoever
+// carries the traffic.
+const (
+	NotGranted       Reason = "not-granted"
+	PortNotGranted   Reason = "port-not-granted"
+	BinaryNotGranted Reason = "binary-not-granted"
+	DenyRule         Reason = "deny-rule"
+	GuardedAddress   Reason = "guarded-address"
+	NameMismatch     Reason = "name-mismatch"
+	Limit            Reason = "limit"
+)
+
+// target is a destination, with its address normalised and classified.
+type target struct {
+	name  string
+	addr  netip.Addr
+	class class
+}
+
+func newTarget(name string, addr netip.Addr, own bool) target {
+	addr = NormalizeAddr(addr)
+	return target{name, addr, classify(addr, own && addr.IsValid()).class}
+}
+
+// Decide applies the deny entries, then the guard, then the grants.
+//
+// For DNS it says whether Name may be looked up or, given an Addr, whether that
+// may stay in the answer. TCP and UDP port 53 are never allowed, because the
+// resolver answers there whatever the address.
+func (n *Network) Decide(r Request) Verdict {
+	switch r.Protocol {
+	case DNS:
+		return n.decideLookup(newTarget(r.Name, r.Addr, r.Own))
+	case TCP, UDP, ICMP:
+		if r.Name == localhostName && !r.Addr.IsValid() {
+			r.Addr = localhost()
+		}
+		if r.Name != "" || r.Addr.IsValid() {
+			return n.decideConnection(newTarget(r.Name, r.Addr, r.Own), r)
+		}
+	}
+	return Verdict{Reason: NotGranted}
+}
+
+func (n *Network) decideConnection(t target, r Request) Verdict {
+	for _, e := range n.deny.matching(t.name, t.addr) {
+		if e.carries(r.Protocol) && hasPort(e.Ports, r.Port) {
+			return Verdict{Reason: DenyRule, Entry: e.Label()}
+		}
+	}
+	if r.Protocol != ICMP && (r.Port == dnsPort || r.Port == 0) {
+		return Verdict{Reason: PortNotGranted}
+	}
+
+	grants, reason := n.reaching(t), PortNotGranted
+	if len(grants) == 0 {
+		reason = NotGranted
+		if t.class != public {
+			reason = GuardedAddress
+		}
+	}
+	grants = slices.DeleteFunc(grants, func(e *Entry) bool { return e.Protocol != r.Protocol || !hasPort(e.Ports, r.Port) })
+
+	// Address grants come first, so the choice is the one that leaves the least
+	// to check: neither the name in the traffic nor its owner, if possible.
+	free := slices.IndexFunc(grants, func(e *Entry) bool { return e.Binary == "" })
+	if n.unrestricted && t.class == public && (free < 0 || grants[free].Name != "") {
+		return allowedUnrestricted()
+	}
+	if free >= 0 {
+		return allowedBy(grants[free])
+	}
+	for _, e := range grants {
+		if r.Runs != nil && r.Runs(e.Binary) {
+			return allowedBy(e)
+		}
+		reason = BinaryNotGranted
+	}
+	return Verdict{Reason: reason}
+}
+
+func (n *Network) decideLookup(t target) Verdict {
+	owner := serviceOwner(t.name)
+	for _, e := range append(n.deny.matching(t.name, t.addr), n.deny.matching(owner, netip.Addr{})...) {
+		if e.Protocol == "" {
+			return Verdict{Reason: DenyRule, Entry: e.Label()}
+		}
+	}
+	named := append(n.grants.matching(t.name, netip.Addr{}), n.grants.matching(owner, netip.Addr{})...)
+	switch {
+	case t.name == "", len(named) == 0 && !n.unrestricted:
+		return Verdict{Reason: NotGranted}
+	case t.class == public && n.unrestricted:
+		return allowedUnrestricted()
+	case t.class == public:
+		return allowedBy(named[0])
+	}
+	// In an answer, a loopback address would mean the sandbox itself.
+	if grants := n.reaching(t); len(grants) > 0 && t.class != loopback {
+		return allowedBy(grants[0])
+	}
+	return Verdict{Reason: GuardedAddress}
+}
+
+func allowedBy(e *Entry) Verdict {
+	return Verdict{Allowed: true, Entry: e.Label(), ByName: e.Name != ""}
+}
+
+func allowedUnrestricted() Verdict { return Verdict{Allowed: true, Entry: accessUnrestricted} }
+
+// reaching returns the grants that match t and pass the guard.
+func (n *Network) reaching(t target) []*Entry {
+	grants := n.grants.matching(t.name, t.addr)
+	if t.class == public {
+		return grants
+	}
+	return n.narrow(slices.DeleteFunc(grants, func(e *Entry) bool { return !e.reaches(t.class) }), t)
+}
+
+// narrow cuts grants down to what every ceiling allows for a guarded target. An
+// exact name fits under a wildcard, and one address under a range, but they
+// must not pass a guard that stops the ceiling's own entry.
+func (n *Network) narrow(grants []*Entry, t target) []*Entry {
+	for _, ceiling := range n.ceilings {
+		bounds, kept := ceiling.reaching(t), grants[:0]
+		for _, e := range grants {
+			narrowed := *e
+			if narrowed.Ports = subtract(e.Ports, uncovered(e, bounds)); len(narrowed.Ports) > 0 {
+				kept = append(kept, &narrowed)
+			}
+		}
+		grants = kept
+	}
+	return grants
+}

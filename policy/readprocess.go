@@ -1,0 +1,198 @@
+package policy
+
+import (
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/postern/postern/internal/document"
+)
+
+func (r *reader) readFilesystem(n *document.Node) {
+	for field, value := range r.Fields(n, "read", "write", "hide", "workdir") {
+		// Skipping a bare ~ could leave the home folder unhidden, and taking it
+		// for that folder could share it.
+		for _, item := range append([]*document.Node{value}, value.Children...) {
+			if item.Kind == document.Null && item.Text == "~" {
+				r.check(item, invalid(`write "~" in quotes for the home folder`, "YAML reads an unquoted ~ as no value"))
+			}
+		}
+		if field == "workdir" && value.Kind != document.Null {
+			r.readPath(field, value)
+			continue
+		}
+		for _, item := range document.Items(value) {
+			r.readPath(field, item)
+		}
+	}
+}
+
+func (r *reader) readPath(field string, n *document.Node) {
+	name, ok := r.Text(n)
+	if r.flag != "" {
+		name = n.Text // a shell leaves no stray spaces, so these are meant
+	}
+	if !ok {
+		return
+	}
+	name, p := resolvePath(name, r.dir)
+	if !r.check(n, p) || field != "workdir" && !r.firstMention(field, name) {
+		return
+	}
+	fs, named := &r.policy.Filesystem, Path{name, r.spot(n).place()}
+	switch field {
+	case "read":
+		fs.Read = append(fs.Read, named)
+	case "write":
+		fs.Write = append(fs.Write, named)
+	case "hide":
+		fs.Hide = append(fs.Hide, named)
+	default:
+		fs.Workdir = named
+	}
+}
+
+func resolvePath(name, dir string) (string, *Problem) {
+	const hint = "write the absolute path"
+	first, rest, _ := strings.Cut(name, "/")
+	switch {
+	case first == "~":
+		if rest = path.Clean("./" + rest); rest == ".." || strings.HasPrefix(rest, "../") {
+			return "", invalid(hint, "%s leads out of the home folder", document.Quote(name))
+		}
+		return path.Join("~", rest), nil
+	case strings.HasPrefix(first, "~"):
+		return "", invalid(hint+", or start it with ./", "%s names another user's home folder", document.Quote(name))
+	case path.IsAbs(name):
+		return path.Clean(name), nil
+	case !path.IsAbs(dir):
+		return "", invalid(hint, "%s is relative, and there is no folder for it to start from", document.Quote(name))
+	}
+	return path.Join(dir, name), nil
+}
+
+// variable is one item of env. Its text is NAME or NAME=VALUE.
+type variable struct {
+	name, text string
+	at         spot
+}
+
+func (r *reader) readEnv(n *document.Node) {
+	if n.Kind == document.Map {
+		r.check(n, invalid(`write a list like [CI, LANG=C.UTF-8], and quote a value that contains ": "`, "expected NAME or NAME=VALUE, found fields"))
+		return
+	}
+	if _, ok := r.Text(n); !ok {
+		return
+	}
+	name, value, sets := strings.Cut(n.Text, "=")
+	name = strings.TrimSpace(name)
+	if !r.check(n, checkVariable(name)) {
+		return
+	}
+	v := variable{name, name, r.spot(n)}
+	if sets {
+		v.text += "=" + value
+	}
+	r.env = append(r.env, v)
+}
+
+func checkVariable(name string) *Problem {
+	stray := func(c rune) bool {
+		return !unicode.IsLetter(c) && !isDigit(c) && !strings.ContainsRune("_.-", c)
+	}
+	if name == "" || strings.ContainsFunc(name, stray) {
+		return invalid("name each variable by itself, with letters, digits and underscores", "%s is not the name of a variable", document.Quote(name))
+	}
+	return nil
+}
+
+// variables returns env with only the last mention of each name.
+func (d *draft) variables() []string {
+	var env []string
+	for _, v := range slices.Backward(d.env) {
+		if d.firstMention("env", v.name) {
+			env = append(env, v.text)
+		}
+	}
+	slices.Reverse(env)
+	return env
+}
+
+func (r *reader) readSecret(n *document.Node) {
+	name, ok := r.Text(n)
+	switch {
+	case !ok:
+	case strings.Contains(name, "="):
+		r.check(n, invalid("set the variable in postern's environment, and give only its name", "a secret's value must not be written here"))
+	case r.check(n, checkVariable(name)) && r.firstMention("secrets", name):
+		r.policy.Secrets = append(r.policy.Secrets, name)
+	}
+}
+
+// checkSecrets refuses a secret that env sets, as one of the two would be lost.
+func (d *draft) checkSecrets() {
+	for _, v := range d.env {
+		if v.text != v.name && d.listed[listing{"secrets", v.name}] {
+			d.refuse(v.at, document.InvalidValue, document.Quote(v.name)+" is a secret, so its value must come from postern's environment", "remove it from env")
+		}
+	}
+}
+
+func (r *reader) readUser(n *document.Node) {
+	text, ok := r.Text(n)
+	if !ok {
+		return
+	}
+	parts := strings.Split(text, ":")
+	if len(parts) > 2 || slices.Contains(parts, "") || strings.ContainsFunc(text, unicode.IsSpace) {
+		r.check(n, invalid("write USER or USER:GROUP, by name or number", "%s is not a user", document.Quote(text)))
+	}
+	r.policy.User = text
+}
+
+func (r *reader) readLimit(name string, n *document.Node) {
+	limits := &r.policy.Limits
+	switch name {
+	case "timeout":
+		var ok bool
+		if limits.Timeout, ok = r.Duration(n); ok && limits.Timeout == 0 {
+			r.check(n, invalid("leave it out for no timeout", "the timeout must be above zero"))
+		}
+	case "grace":
+		limits.Grace, _ = r.Duration(n)
+	case "memory":
+		limits.Memory, _ = r.Size(n)
+	case "maxOutput":
+		limits.MaxOutput, _ = r.Size(n)
+	case "scratch":
+		limits.Scratch, _ = r.Size(n)
+	case "cpus":
+		limits.CPUs = r.readCPUs(n)
+	case "pids":
+		limits.Pids = r.readPids(n)
+	}
+}
+
+func (r *reader) readCPUs(n *document.Node) float64 {
+	// The kernel's smallest quota is 1 ms in every 100.
+	const least, most = 0.01, 1 << 16
+	text, ok := r.Text(n)
+	cpus, err := strconv.ParseFloat(text, 64)
+	if inRange := least <= cpus && cpus <= most; ok && (err != nil || !inRange) {
+		r.check(n, invalid("write it like 0.5 or 2", "%s is not a number of CPUs from 0.01 to %d", document.Quote(text), most))
+	}
+	return cpus
+}
+
+func (r *reader) readPids(n *document.Node) int64 {
+	const most = 1 << 22 // the kernel's PID_MAX_LIMIT
+	text, ok := r.Text(n)
+	pids, err := strconv.ParseInt(text, 10, 64)
+	if ok && (err != nil || pids < 1 || pids > most) {
+		r.check(n, invalid("write it like 512", "%s is not a number of processes from 1 to %d", document.Quote(text), most))
+	}
+	return pids
+}
