@@ -1,0 +1,160 @@
+// Package firewall turns a network policy into the nftables ruleset of a run's
+// gateway namespace. [Compile] is pure, and the value that it returns is both
+// what is printed and what [Apply] puts in force.
+//
+// The ruleset keeps no connection state: every packet is judged by the sets, so
+// an update also applies to connections that are already open. It expects a
+// resolver on port 53, a transparent relay on port 1, and readers of two NFLOG
+// groups: 1 for granted packets that wait for the relay, 2 for denied ones.
+package firewall
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/postern/postern/policy"
+)
+
+// What the ruleset and the relay agree on.
+const (
+	resolverPort = 53
+	relayPort    = 1
+	waitingGroup = 1
+	deniedGroup  = 2
+	acceptedMark = 1
+	refusedMark  = 2
+)
+
+// Names of chains and counters.
+const (
+	tableName  = "postern"
+	prerouting = "prerouting"
+	replayed   = "replayed"
+	granted    = "granted"
+	denied     = "denied"
+	refused    = "refused"
+	dns        = "dns"
+)
+
+// Ruleset is a compiled policy. It does not change once it is made.
+type Ruleset struct {
+	network *policy.Network
+	own     []netip.Addr
+	sets    []set
+	// generation counts the updates before this ruleset. It is part of the
+	// sets' names, as the old and the new ones exist side by side for a moment.
+	generation int
+}
+
+type chain struct {
+	name  string
+	rules []rule
+}
+
+type rule struct {
+	comment string
+	terms   []term
+}
+
+func newRule(comment string, terms ...term) rule { return rule{comment, terms} }
+
+func counterNames() []string { return []string{dns, granted, denied} }
+
+// Compile returns the ruleset that enforces network on a host whose own
+// addresses are own.
+func Compile(network *policy.Network, own []netip.Addr) *Ruleset {
+	r := &Ruleset{network: network, own: slices.Clone(own)}
+	deniedSpans, grantedSpans := network.Spans(own)
+	r.addSpans(deniedKind, deniedSpans)
+	ports, ranges := namePorts(network)
+	if ports {
+		r.sets = append(r.sets, set{kind: learnedKind}, set{kind: learnedKind, ipv6: true})
+	}
+	if ranges {
+		r.sets = append(r.sets, set{kind: learnedRangesKind}, set{kind: learnedRangesKind, ipv6: true})
+	}
+	r.addSpans(grantedKind, grantedSpans)
+	if network.Unrestricted() {
+		r.addSpans(guardedKind, policy.Guarded(own))
+	}
+	return r
+}
+
+// namePorts reports whether grants of names have single ports, and ranges.
+func namePorts(network *policy.Network) (ports, ranges bool) {
+	for _, grant := range network.Grants() {
+		if grant.Name == "" {
+			continue
+		}
+		for _, p := range grant.Ports {
+			ports = ports || p.From == p.To
+			ranges = ranges || p.From != p.To
+		}
+	}
+	return ports, ranges
+}
+
+// addSpans adds a set for each family that has a span.
+func (r *Ruleset) addSpans(k kind, spans []policy.Span) {
+	for _, ipv6 := range []bool{false, true} {
+		s := set{kind: k, ipv6: ipv6}
+		for _, span := range spans {
+			if span.First.Is6() == ipv6 {
+				s.elements = append(s.elements, span)
+			}
+		}
+		if len(s.elements) > 0 {
+			r.sets = append(r.sets, s)
+		}
+	}
+}
+
+// find returns the position of a set in r.sets, or -1.
+func (r *Ruleset) find(k kind, ipv6 bool) int {
+	return slices.IndexFunc(r.sets, func(s set) bool { return s.kind == k && s.ipv6 == ipv6 })
+}
+
+// chains returns every rule. The first chain is the one on the hook.
+func (r *Ruleset) chains() []chain {
+	return []chain{
+		{prerouting, r.decisions()},
+		{replayed, []rule{
+			newRule("the destination accepted: connect to the relay", marked(acceptedMark), protocol(policy.TCP), toRelay(), accept()),
+			newRule("the destination or the relay refused", marked(refusedMark), goTo(refused)),
+		}},
+		{granted, []rule{
+			newRule("new connection: wait while the relay dials", opensConnection(), count(granted), logTo(waitingGroup), drop()),
+			newRule("open connection", protocol(policy.TCP), count(granted), accept()),
+			newRule("datagram: hand to the relay", protocol(policy.UDP), count(granted), toRelay(), accept()),
+			newRule("ping: the relay sends its own", echoRequest(false, true), count(granted), logTo(waitingGroup), drop()),
+			newRule("ping: the relay sends its own", echoRequest(true, true), count(granted), logTo(waitingGroup), drop()),
+			newRule("no other protocol is relayed", goTo(denied)),
+		}},
+		{denied, []rule{
+			newRule("record the denial", count(denied), logTo(deniedGroup), goTo(refused)),
+		}},
+		{refused, []rule{
+			newRule("fail at once", protocol(policy.TCP), rejectWithReset()),
+			newRule("fail at once", rejectAsUnreachable()),
+		}},
+	}
+}
+
+// decisions returns the rules that give a packet its verdict, in the policy's order.
+func (r *Ruleset) decisions() []rule {
+	rules := []rule{
+		newRule("sent again by the relay", fromLoopback(), goTo(replayed)),
+		newRule("postern answers for every DNS server", toPort(policy.UDP, resolverPort), count(dns), accept()),
+		newRule("postern answers for every DNS server", toPort(policy.TCP, resolverPort), count(dns), accept()),
+		newRule("the kernel's own messages are no denials", echoRequest(false, false), drop()),
+		newRule("the kernel's own messages are no denials", echoRequest(true, false), drop()),
+	}
+	for _, s := range r.sets {
+		about := s.kind.about()
+		rules = append(rules, newRule(about.comment, inSet(s, s.name(r.generation)), goTo(about.chain)))
+	}
+	if r.network.Unrestricted() {
+		return append(rules, newRule("unrestricted: any public address", goTo(granted)))
+	}
+	return append(rules, newRule("not granted", goTo(denied)))
+}

@@ -1,0 +1,135 @@
+package firewall
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/policy"
+)
+
+// maxComment is below the 128 bytes that nft reads back.
+const maxComment = 96
+
+// kind is what a set is for.
+type kind int
+
+const (
+	deniedKind kind = iota
+	learnedKind
+	learnedRangesKind
+	grantedKind
+	guardedKind
+)
+
+// purpose is a kind's name, with the comment and the target of its rule.
+type purpose struct{ name, comment, chain string }
+
+func (k kind) about() purpose {
+	return [...]purpose{
+		deniedKind:        {"denied", "a deny entry wins over every grant", denied},
+		learnedKind:       {"learned", "address of a granted name", granted},
+		learnedRangesKind: {"learned_ranges", "address of a granted name", granted},
+		grantedKind:       {"granted", "granted address", granted},
+		guardedKind:       {"guarded", "not a public address", denied},
+	}[k]
+}
+
+// set holds disjoint elements of one family. They are address . protocol . port,
+// except in the guarded sets, which hold addresses alone.
+type set struct {
+	kind     kind
+	ipv6     bool
+	elements []policy.Span
+}
+
+func (s set) name(generation int) string {
+	name := s.kind.about().name + "_ipv4"
+	if s.ipv6 {
+		name = s.kind.about().name + "_ipv6"
+	}
+	if generation > 0 {
+		name += "_update" + strconv.Itoa(generation)
+	}
+	return name
+}
+
+func (s set) hasPorts() bool { return s.kind != guardedKind }
+
+// hasRanges is false for the one kind that is a hash table. Adding to that is
+// cheap, where the kernel copies a whole set of ranges for each transaction.
+func (s set) hasRanges() bool { return s.kind != learnedKind }
+
+func (s set) keyType() nftables.SetDatatype {
+	address := nftables.TypeIPAddr
+	if s.ipv6 {
+		address = nftables.TypeIP6Addr
+	}
+	if !s.hasPorts() {
+		return address
+	}
+	return nftables.MustConcatSetType(address, nftables.TypeInetProto, nftables.TypeInetService)
+}
+
+// encode returns elements of s as the kernel takes them.
+func (s set) encode(spans []policy.Span) []nftables.SetElement {
+	elements := make([]nftables.SetElement, 0, len(spans))
+	for _, span := range spans {
+		element := nftables.SetElement{Comment: comment(span.Entries)}
+		if !s.hasPorts() {
+			// A plain range is its first address, then the first one past it.
+			element.Key = span.First.AsSlice()
+			elements = append(elements, element)
+			if past := span.Last.Next(); past.IsValid() {
+				elements = append(elements, nftables.SetElement{Key: past.AsSlice(), IntervalEnd: true})
+			}
+			continue
+		}
+		element.Key = key(span.First, span.Protocol, span.Ports.From)
+		if s.hasRanges() {
+			element.KeyEnd = key(span.Last, span.Protocol, span.Ports.To)
+		}
+		elements = append(elements, element)
+	}
+	return elements
+}
+
+// key pads each field to a register of four bytes.
+func key(addr netip.Addr, p policy.Protocol, port uint16) []byte {
+	number, _ := transport(p, addr.Is6())
+	b := append(addr.AsSlice(), number, 0, 0, 0)
+	return append(binary.BigEndian.AppendUint16(b, port), 0, 0)
+}
+
+// transport returns a protocol's number, and its name in nft.
+func transport(p policy.Protocol, ipv6 bool) (byte, string) {
+	switch {
+	case p == policy.TCP:
+		return unix.IPPROTO_TCP, "tcp"
+	case p == policy.UDP:
+		return unix.IPPROTO_UDP, "udp"
+	case ipv6:
+		return unix.IPPROTO_ICMPV6, "icmpv6"
+	default:
+		return unix.IPPROTO_ICMP, "icmp"
+	}
+}
+
+// comment names the entries behind an element. nft has no escapes, so whatever
+// could end the string or disturb a terminal is replaced.
+func comment(entries []string) string {
+	text := strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' || strings.ContainsRune(`"\$`, r) {
+			return '?'
+		}
+		return r
+	}, strings.Join(entries[:min(len(entries), maxComment)], ", "))
+	if len(text) > maxComment {
+		return text[:maxComment-3] + "..."
+	}
+	return text
+}

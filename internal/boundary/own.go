@@ -1,0 +1,93 @@
+package boundary
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// OwnAddresses returns the addresses of the caller's network namespace, which
+// is what [firewall.Compile] takes.
+func OwnAddresses() ([]netip.Addr, error) {
+	list, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	for tries := 0; errors.Is(err, netlink.ErrDumpInterrupted) && tries < 10; tries++ {
+		list, err = netlink.AddrList(nil, netlink.FAMILY_ALL)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list the host's addresses: %w", err)
+	}
+	var addrs []netip.Addr
+	for _, a := range list {
+		if addr, ok := netip.AddrFromSlice(a.IP); ok {
+			addrs = append(addrs, addr.Unmap())
+		}
+	}
+	return addrs, nil
+}
+
+// ownAddresses follows the host's addresses through a run. The kernel queues a
+// notice on a socket for each change, so finding that socket empty proves, in
+// one system call, that the list is still right.
+type ownAddresses struct {
+	mu      sync.Mutex
+	notices int
+	stale   bool
+	addrs   []netip.Addr
+}
+
+func watchOwnAddresses() (*ownAddresses, error) {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
+	if err == nil {
+		err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR})
+		if err == nil {
+			return &ownAddresses{notices: fd, stale: true}, nil
+		}
+		_ = unix.Close(fd)
+	}
+	return nil, fmt.Errorf("watch the host's addresses: %w", err)
+}
+
+// current returns a list that the caller must not change.
+func (o *ownAddresses) current() (_ []netip.Addr, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for {
+		var notice [1]byte
+		_, err := unix.Read(o.notices, notice[:])
+		if errors.Is(err, unix.EAGAIN) {
+			break
+		}
+		// ENOBUFS stands for notices that were lost.
+		if err != nil && !errors.Is(err, unix.ENOBUFS) {
+			return nil, fmt.Errorf("watch the host's addresses: %w", err)
+		}
+		o.stale = true
+	}
+	if o.stale {
+		o.addrs, err = OwnAddresses()
+		o.stale = err != nil
+	}
+	return o.addrs, err
+}
+
+// contains says yes when it cannot tell, as that is the answer that denies.
+func (o *ownAddresses) contains(addr netip.Addr) bool {
+	addrs, err := o.current()
+	return err != nil || isOwn(addrs, addr)
+}
+
+func isOwn(own []netip.Addr, addr netip.Addr) bool {
+	return slices.Contains(own, addr.Unmap().WithZone(""))
+}
+
+func (o *ownAddresses) close() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	_ = unix.Close(o.notices)
+	o.notices = -1
+}

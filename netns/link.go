@@ -1,0 +1,152 @@
+package netns
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// The link is never a wire, so a packet can be nearly as large as IP allows.
+	mtu = 65520
+	// The kernel delays a carrier change by up to a second when both ends of a
+	// veth have the same index, as they would in two fresh namespaces.
+	gatewayIndex  = 100
+	loopbackIndex = 1
+	// IN6_ADDR_GEN_MODE_NONE: no link-local address, and so no router solicitation.
+	noLinkLocal = 1
+
+	// The last byte of each end's addresses.
+	gatewayHost = 1
+	sandboxHost = 2
+)
+
+// GatewayAddr returns the gateway's IPv4 address, the same in every pair.
+func GatewayAddr() netip.Addr { return prefixes(gatewayHost)[0].Addr() }
+
+// prefixes returns an end's IPv4 and IPv6 address. 192.0.0.0/29 is reserved for
+// links that never leave a host, so it hides no real destination.
+func prefixes(host byte) []netip.Prefix {
+	return []netip.Prefix{
+		netip.PrefixFrom(netip.AddrFrom4([4]byte{192, 0, 0, host}), 30),
+		netip.PrefixFrom(netip.AddrFrom16([16]byte{0xfd, 'p', 'o', 's', 't', 'e', 15: host}), 126),
+	}
+}
+
+func hardwareAddr(host byte) net.HardwareAddr { return net.HardwareAddr{2, 'p', 'o', 's', 't', host} }
+
+// end is one namespace while it is being configured.
+type end struct {
+	*netlink.Handle
+	host, peer byte
+	link       netlink.Link
+	ipv6       bool
+}
+
+// Connect links the namespaces. The sandbox gets eth0 and default routes to the
+// gateway, where every other address is local, so that a transparent socket can
+// answer for any destination. IPv6 is left out if the kernel has none. It needs
+// CAP_NET_ADMIN.
+func (p *Pair) Connect() error {
+	gateway := &end{host: gatewayHost, peer: sandboxHost}
+	if err := gateway.open(p.Gateway, tuneGateway); err != nil {
+		return err
+	}
+	defer gateway.Close()
+	sandbox := &end{host: sandboxHost, peer: gatewayHost}
+	if err := sandbox.open(p.Sandbox, tuneSandbox); err != nil {
+		return err
+	}
+	defer sandbox.Close()
+
+	veth := netlink.NewVeth(netlink.NewLinkAttrs())
+	veth.Name, veth.Index, veth.HardwareAddr = "sandbox", gatewayIndex, hardwareAddr(gatewayHost)
+	veth.PeerName, veth.PeerHardwareAddr = "eth0", hardwareAddr(sandboxHost)
+	veth.PeerNamespace = netlink.NsFd(p.Sandbox.Fd())
+	// Left to itself the kernel makes a queue for each CPU, then removes all but
+	// one and waits for RCU.
+	veth.MTU, veth.NumTxQueues, veth.NumRxQueues = mtu, 1, 1
+	err := gateway.LinkAdd(veth)
+	if err != nil {
+		return fmt.Errorf("create a veth link: %w", err)
+	}
+	gateway.link = veth
+	if sandbox.link, err = sandbox.LinkByName(veth.PeerName); err != nil {
+		return fmt.Errorf("find the sandbox's link: %w", err)
+	}
+	for _, step := range []func() error{gateway.up, sandbox.up, gateway.address, sandbox.address} {
+		if err := step(); err != nil {
+			return fmt.Errorf("configure the veth link: %w", err)
+		}
+	}
+	// The end that came up first drops packets until the kernel has handled its
+	// carrier. Asking about the link makes it do so now.
+	if _, err := gateway.LinkByIndex(gatewayIndex); err != nil {
+		return fmt.Errorf("find the gateway's link: %w", err)
+	}
+	return nil
+}
+
+func (e *end) open(ns *os.File, tune func(ipv6 bool) error) error {
+	return Do(ns, func() (err error) {
+		e.ipv6 = hasIPv6()
+		// Containers mount /proc/sys read-only. The settings are conveniences,
+		// and nothing that is enforced depends on them.
+		if err := tune(e.ipv6); err != nil && !errors.Is(err, unix.EROFS) {
+			return fmt.Errorf("configure a network namespace: %w", err)
+		}
+		if e.Handle, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
+			return fmt.Errorf("open a routing socket: %w", err)
+		}
+		return nil
+	})
+}
+
+func (e *end) up() error {
+	if e.ipv6 {
+		if err := e.LinkSetIP6AddrGenMode(e.link, noLinkLocal); err != nil {
+			return err
+		}
+	}
+	if err := e.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}); err != nil {
+		return err
+	}
+	return e.LinkSetUp(e.link)
+}
+
+// address gives the end its address, neighbour and default route in each family.
+func (e *end) address() error {
+	for i, own := range prefixes(e.host) {
+		if own.Addr().Is6() && !e.ipv6 {
+			continue
+		}
+		peer, index := prefixes(e.peer)[i].Addr().AsSlice(), e.link.Attrs().Index
+		if err := e.AddrAdd(e.link, &netlink.Addr{IPNet: ipNet(own), Flags: unix.IFA_F_NODAD}); err != nil {
+			return fmt.Errorf("add address %s: %w", own, err)
+		}
+		// Permanent entries do not count against the host-wide neighbour table.
+		neighbour := &netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: peer, HardwareAddr: hardwareAddr(e.peer)}
+		if err := e.NeighAdd(neighbour); err != nil {
+			return fmt.Errorf("add the neighbour of %s: %w", own, err)
+		}
+		route := &netlink.Route{LinkIndex: index, Gw: peer}
+		if e.host == gatewayHost {
+			// In the main table, so that the link's own, longer prefix wins.
+			route = &netlink.Route{LinkIndex: loopbackIndex, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, Table: unix.RT_TABLE_MAIN}
+		}
+		route.Dst = ipNet(netip.PrefixFrom(own.Addr(), 0).Masked())
+		if err := e.RouteAdd(route); err != nil {
+			return fmt.Errorf("add the default route of %s: %w", own, err)
+		}
+	}
+	return nil
+}
+
+func ipNet(p netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
+}

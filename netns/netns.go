@@ -1,0 +1,98 @@
+// Package netns makes the two network namespaces of a run and the veth between
+// them. The sandbox's only link ends in the gateway namespace, which has no
+// other, so no packet can leave the pair.
+//
+// The namespaces have no name and are held by descriptors alone: the kernel
+// removes them with the last one, however the process ends.
+package netns
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+)
+
+// Pair holds the two namespaces.
+type Pair struct {
+	Sandbox, Gateway *os.File
+}
+
+// NewPair creates two empty namespaces, which [Pair.Connect] then links. It
+// needs CAP_SYS_ADMIN.
+func NewPair() (*Pair, error) {
+	var p Pair
+	gateway := make(chan error, 1)
+	go func() { gateway <- create(&p.Gateway) }()
+	err := create(&p.Sandbox)
+	if other := <-gateway; err == nil {
+		err = other
+	}
+	if err != nil {
+		_ = p.Close()
+		return nil, fmt.Errorf("create a network namespace: %w", err)
+	}
+	return &p, nil
+}
+
+// Close lets go of both namespaces. Each lives on while a process or a socket
+// is in it.
+func (p *Pair) Close() error {
+	return errors.Join(p.Sandbox.Close(), p.Gateway.Close())
+}
+
+// Do calls f on a thread inside the namespace ns. The sockets that f opens
+// stay there, and can be used from any thread afterwards. Goroutines that f
+// starts are outside.
+func Do(ns *os.File, f func() error) error {
+	return onSpareThread(func() error {
+		if err := netns.Set(netns.NsHandle(ns.Fd())); err != nil {
+			return fmt.Errorf("enter a network namespace: %w", err)
+		}
+		return f()
+	})
+}
+
+func create(ns **os.File) error {
+	return onSpareThread(func() error {
+		handle, err := netns.New()
+		if err == nil {
+			*ns = os.NewFile(uintptr(handle), "network namespace")
+		}
+		return err
+	})
+}
+
+// onSpareThread calls f on a thread whose network namespace f may change.
+func onSpareThread(f func() error) error {
+	done := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == unix.Getpid() {
+			// /proc/PID/net shows the main thread's namespace, so that one must
+			// not move. While it is held here, the next try gets another.
+			defer runtime.UnlockOSThread()
+			done <- onSpareThread(f)
+			return
+		}
+		home, err := netns.Get()
+		if err != nil {
+			runtime.UnlockOSThread()
+			done <- fmt.Errorf("open this thread's network namespace: %w", err)
+			return
+		}
+		err = f()
+		// A thread that cannot go home stays locked, and Go ends it with this
+		// goroutine. Ending every one would fire the parent-death signal of any
+		// child that the thread once started.
+		if netns.Set(home) == nil {
+			runtime.UnlockOSThread()
+		}
+		_ = home.Close()
+		done <- err
+	}()
+	return <-done
+}
