@@ -65,20 +65,17 @@ func (l *lesson) study(r *Ruleset, known *lesson, a answer, own bool) error {
 	return nil
 }
 
-// place puts span into the best of the sets that r has.
+// place puts span into its set.
 func (l *lesson) place(r *Ruleset, span policy.Span) {
-	single, ranges := r.find(learnedKind, span.First.Is6()), r.find(learnedRangesKind, span.First.Is6())
-	if ranges >= 0 && (single < 0 || span.Ports.From != span.Ports.To) {
-		l.elements[ranges] = append(l.elements[ranges], span)
-		l.size++
-		return
+	key := setKey{learnedKindFor(span.Protocol, span.Ports), span.Protocol, span.First.Is6()}
+	i := r.find(key)
+	if i < 0 {
+		// No grant has a single port: this is what was left of a range.
+		key.kind = learnedRangesKind
+		i = r.find(key)
 	}
-	// Even where no grant has a range, adjacent ports of several can form one.
-	for port, last := int(span.Ports.From), int(span.Ports.To); port <= last; port++ {
-		span.Ports = policy.PortRange{From: uint16(port), To: uint16(port)}
-		l.elements[single] = append(l.elements[single], span)
-		l.size++
-	}
+	l.elements[i] = append(l.elements[i], span)
+	l.size++
 }
 
 func (l *lesson) merge(other *lesson) {
@@ -95,7 +92,7 @@ func (l *lesson) merge(other *lesson) {
 func relearn(r *Ruleset, answers map[answer]struct{}) (*lesson, error) {
 	l, nothing := newLesson(), newLesson()
 	for _, a := range sorted(answers) {
-		if err := l.study(r, nothing, a, slices.Contains(r.own, a.addr)); err != nil {
+		if err := l.study(r, nothing, a, slices.Contains(r.own, policy.NormalizeAddr(a.addr))); err != nil {
 			return nil, err
 		}
 	}

@@ -63,8 +63,7 @@ func (s set) lines() []string {
 	for _, span := range s.elements {
 		text := addresses(span.First, span.Last)
 		if s.hasPorts() {
-			_, name := transport(span.Protocol, s.ipv6)
-			text += " . " + name + " . " + ports(span.Ports)
+			text += " . " + ports(span.Ports)
 		}
 		if c := comment(span.Entries); c != "" {
 			text += ` comment "` + c + `"`

@@ -66,13 +66,7 @@ func Compile(network *policy.Network, own []netip.Addr) *Ruleset {
 	r := &Ruleset{network: network, own: slices.Clone(own)}
 	deniedSpans, grantedSpans := network.Spans(own)
 	r.addSpans(deniedKind, deniedSpans)
-	ports, ranges := namePorts(network)
-	if ports {
-		r.sets = append(r.sets, set{kind: learnedKind}, set{kind: learnedKind, ipv6: true})
-	}
-	if ranges {
-		r.sets = append(r.sets, set{kind: learnedRangesKind}, set{kind: learnedRangesKind, ipv6: true})
-	}
+	r.addLearnedSets()
 	r.addSpans(grantedKind, grantedSpans)
 	if network.Unrestricted() {
 		r.addSpans(guardedKind, policy.Guarded(own))
@@ -80,38 +74,47 @@ func Compile(network *policy.Network, own []netip.Addr) *Ruleset {
 	return r
 }
 
-// namePorts reports whether grants of names have single ports, and ranges.
-func namePorts(network *policy.Network) (ports, ranges bool) {
-	for _, grant := range network.Grants() {
-		if grant.Name == "" {
-			continue
-		}
-		for _, p := range grant.Ports {
-			ports = ports || p.From == p.To
-			ranges = ranges || p.From != p.To
-		}
-	}
-	return ports, ranges
-}
+// protocols lists what a set can be for. The guarded sets are for no single one.
+func protocols() []policy.Protocol { return []policy.Protocol{policy.TCP, policy.UDP, policy.ICMP, ""} }
 
-// addSpans adds a set for each family that has a span.
-func (r *Ruleset) addSpans(k kind, spans []policy.Span) {
-	for _, ipv6 := range []bool{false, true} {
-		s := set{kind: k, ipv6: ipv6}
-		for _, span := range spans {
-			if span.First.Is6() == ipv6 {
-				s.elements = append(s.elements, span)
+// addLearnedSets adds the empty sets that grants of names will need.
+func (r *Ruleset) addLearnedSets() {
+	needed := map[setKey]bool{}
+	for _, grant := range r.network.Grants() {
+		if grant.Name != "" {
+			for _, ports := range grant.Ports {
+				needed[setKey{kind: learnedKindFor(grant.Protocol, ports), protocol: grant.Protocol}] = true
 			}
 		}
-		if len(s.elements) > 0 {
-			r.sets = append(r.sets, s)
+	}
+	for _, k := range []kind{learnedKind, learnedRangesKind} {
+		for _, p := range protocols() {
+			if needed[setKey{kind: k, protocol: p}] {
+				r.sets = append(r.sets, set{setKey: setKey{k, p, false}}, set{setKey: setKey{k, p, true}})
+			}
+		}
+	}
+}
+
+// addSpans adds a set for each protocol and family that has a span.
+func (r *Ruleset) addSpans(k kind, spans []policy.Span) {
+	sorted := map[setKey][]policy.Span{}
+	for _, span := range spans {
+		key := setKey{k, span.Protocol, span.First.Is6()}
+		sorted[key] = append(sorted[key], span)
+	}
+	for _, p := range protocols() {
+		for _, key := range []setKey{{k, p, false}, {k, p, true}} {
+			if len(sorted[key]) > 0 {
+				r.sets = append(r.sets, set{key, sorted[key]})
+			}
 		}
 	}
 }
 
 // find returns the position of a set in r.sets, or -1.
-func (r *Ruleset) find(k kind, ipv6 bool) int {
-	return slices.IndexFunc(r.sets, func(s set) bool { return s.kind == k && s.ipv6 == ipv6 })
+func (r *Ruleset) find(key setKey) int {
+	return slices.IndexFunc(r.sets, func(s set) bool { return s.setKey == key })
 }
 
 // chains returns every rule. The first chain is the one on the hook.

@@ -39,18 +39,37 @@ func (k kind) about() purpose {
 	}[k]
 }
 
-// set holds disjoint elements of one family. They are address . protocol . port,
-// except in the guarded sets, which hold addresses alone.
-type set struct {
+func learnedKindFor(p policy.Protocol, ports policy.PortRange) kind {
+	if p == policy.ICMP || ports.From == ports.To {
+		return learnedKind
+	}
+	return learnedRangesKind
+}
+
+// setKey tells the sets of a ruleset apart. The protocol could be a field of the
+// elements instead, but nft 1.0.6 compiles "meta l4proto" in a set of ranges to
+// something that newer kernels refuse, so the printed ruleset would not load.
+type setKey struct {
 	kind     kind
+	protocol policy.Protocol
 	ipv6     bool
+}
+
+// set holds disjoint elements: address . port for TCP and UDP, else addresses.
+type set struct {
+	setKey
 	elements []policy.Span
 }
 
 func (s set) name(generation int) string {
-	name := s.kind.about().name + "_ipv4"
+	name := s.kind.about().name
+	if s.protocol != "" {
+		name += "_" + string(s.protocol)
+	}
 	if s.ipv6 {
-		name = s.kind.about().name + "_ipv6"
+		name += "_ipv6"
+	} else {
+		name += "_ipv4"
 	}
 	if generation > 0 {
 		name += "_update" + strconv.Itoa(generation)
@@ -58,7 +77,7 @@ func (s set) name(generation int) string {
 	return name
 }
 
-func (s set) hasPorts() bool { return s.kind != guardedKind }
+func (s set) hasPorts() bool { return s.protocol == policy.TCP || s.protocol == policy.UDP }
 
 // hasRanges is false for the one kind that is a hash table. Adding to that is
 // cheap, where the kernel copies a whole set of ranges for each transaction.
@@ -72,37 +91,32 @@ func (s set) keyType() nftables.SetDatatype {
 	if !s.hasPorts() {
 		return address
 	}
-	return nftables.MustConcatSetType(address, nftables.TypeInetProto, nftables.TypeInetService)
+	return nftables.MustConcatSetType(address, nftables.TypeInetService)
 }
 
 // encode returns elements of s as the kernel takes them.
 func (s set) encode(spans []policy.Span) []nftables.SetElement {
 	elements := make([]nftables.SetElement, 0, len(spans))
 	for _, span := range spans {
-		element := nftables.SetElement{Comment: comment(span.Entries)}
-		if !s.hasPorts() {
-			// A plain range is its first address, then the first one past it.
-			element.Key = span.First.AsSlice()
-			elements = append(elements, element)
-			if past := span.Last.Next(); past.IsValid() {
-				elements = append(elements, nftables.SetElement{Key: past.AsSlice(), IntervalEnd: true})
-			}
-			continue
-		}
-		element.Key = key(span.First, span.Protocol, span.Ports.From)
-		if s.hasRanges() {
-			element.KeyEnd = key(span.Last, span.Protocol, span.Ports.To)
+		element := nftables.SetElement{Key: s.key(span.First, span.Ports.From), Comment: comment(span.Entries)}
+		if s.hasRanges() && s.hasPorts() {
+			element.KeyEnd = s.key(span.Last, span.Ports.To)
 		}
 		elements = append(elements, element)
+		// A range of addresses alone ends with an element for the first one past it.
+		if past := span.Last.Next(); s.hasRanges() && !s.hasPorts() && past.IsValid() {
+			elements = append(elements, nftables.SetElement{Key: past.AsSlice(), IntervalEnd: true})
+		}
 	}
 	return elements
 }
 
-// key pads each field to a register of four bytes.
-func key(addr netip.Addr, p policy.Protocol, port uint16) []byte {
-	number, _ := transport(p, addr.Is6())
-	b := append(addr.AsSlice(), number, 0, 0, 0)
-	return append(binary.BigEndian.AppendUint16(b, port), 0, 0)
+func (s set) key(addr netip.Addr, port uint16) []byte {
+	if !s.hasPorts() {
+		return addr.AsSlice()
+	}
+	// Each field fills whole registers of four bytes.
+	return append(binary.BigEndian.AppendUint16(addr.AsSlice(), port), 0, 0)
 }
 
 // transport returns a protocol's number, and its name in nft.

@@ -81,8 +81,7 @@ func echoRequest(ipv6, is bool) term {
 	return newTerm(name+" type "+operator+"echo-request", header(0, 1), compare).after(protocolIn(policy.ICMP, ipv6)).after(family(ipv6))
 }
 
-// inSet looks up the destination. Where TCP and UDP have their port, ICMP has
-// its checksum, which is why its elements cover every port.
+// inSet looks up the destination.
 func inSet(s set, name string) term {
 	address := &expr.Payload{Base: expr.PayloadBaseNetworkHeader, Offset: 16, Len: 4, DestRegister: register}
 	t := newTerm("ip daddr", address)
@@ -90,14 +89,19 @@ func inSet(s set, name string) term {
 		t.text, address.Offset, address.Len = "ip6 daddr", 24, 16
 	}
 	if s.hasPorts() {
-		next := unix.NFT_REG32_00 + address.Len/4
 		port := header(2, 2)
-		port.DestRegister = next + 1
-		t.text += " . meta l4proto . th dport"
-		t.exprs = append(t.exprs, &expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next}, port)
+		port.DestRegister = unix.NFT_REG32_00 + address.Len/4
+		t.text += " . " + string(s.protocol) + " dport"
+		t.exprs = append(t.exprs, port)
+		t = t.after(protocol(s.protocol))
 	}
 	t.text += " @" + name
 	t.exprs = append(t.exprs, &expr.Lookup{SourceRegister: register, SetName: name})
+	if s.protocol == policy.ICMP {
+		ping := echoRequest(s.ipv6, true) // It implies the family.
+		t.text = ping.text + " " + t.text
+		return t.after(ping)
+	}
 	return t.after(family(s.ipv6))
 }
 

@@ -9,6 +9,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/policy"
 )
 
 // OwnAddresses returns the addresses of the caller's network namespace, which
@@ -24,7 +26,7 @@ func OwnAddresses() ([]netip.Addr, error) {
 	var addrs []netip.Addr
 	for _, a := range list {
 		if addr, ok := netip.AddrFromSlice(a.IP); ok {
-			addrs = append(addrs, addr.Unmap())
+			addrs = append(addrs, policy.NormalizeAddr(addr))
 		}
 	}
 	return addrs, nil
@@ -78,11 +80,7 @@ func (o *ownAddresses) current() (_ []netip.Addr, err error) {
 // contains says yes when it cannot tell, as that is the answer that denies.
 func (o *ownAddresses) contains(addr netip.Addr) bool {
 	addrs, err := o.current()
-	return err != nil || isOwn(addrs, addr)
-}
-
-func isOwn(own []netip.Addr, addr netip.Addr) bool {
-	return slices.Contains(own, addr.Unmap().WithZone(""))
+	return err != nil || slices.Contains(addrs, policy.NormalizeAddr(addr))
 }
 
 func (o *ownAddresses) close() {

@@ -1,0 +1,64 @@
+package boundary
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/policy"
+)
+
+func TestDiagnoseNamesTheRemedy(t *testing.T) {
+	for _, c := range []struct {
+		errno        unix.Errno
+		at           stage
+		rootless     bool
+		sysctl, want string
+	}{
+		{unix.EPERM, makingNamespaces, false, "kernel.apparmor_restrict_unprivileged_userns=1", "--cap-add"},
+		{unix.EPERM, makingNamespaces, true, "kernel.apparmor_restrict_unprivileged_userns=1", "userns,"},
+		{unix.EPERM, makingUserNamespace, true, "kernel.unprivileged_userns_clone=0", "userns_clone=1"},
+		{unix.EPERM, makingUserNamespace, true, "", "seccomp"},
+		{unix.ENOSPC, makingUserNamespace, true, "", "max_user_namespaces"},
+		{unix.ENOSPC, makingNamespaces, false, "", "max_net_namespaces"},
+		{unix.EOPNOTSUPP, makingLink, false, "", "modprobe veth"},
+		{unix.ENOENT, loadingRules, true, "", "nft_tproxy"},
+	} {
+		cause, hint := diagnose(c.errno, c.at, c.rootless, func(name string) string { return strings.TrimPrefix(c.sysctl, name+"=") })
+		if cause == "" || !strings.Contains(hint, c.want) {
+			t.Errorf("%+v: got %q, %q", c, cause, hint)
+		}
+	}
+	if err := explain(unix.EMFILE, makingLink); errors.As(err, new(policy.Problem)) {
+		t.Errorf("running out of descriptors was blamed on the host: %v", err)
+	}
+}
+
+func TestChannelCarriesFilesAndProblems(t *testing.T) {
+	parent, helper, err := newChannel()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer closeAll(parent.file)
+	if err := helper.send([]*os.File{nil, os.Stdout}); err != nil {
+		t.Fatal(err)
+	}
+	sent := explain(unix.EOPNOTSUPP, makingLink)
+	helper.fail(sent)
+	closeAll(helper.file)
+
+	files, err := parent.receive()
+	defer closeAll(files...)
+	if err != nil || len(files) != 2 || files[0] != nil || files[1] == nil {
+		t.Errorf("received %v, %v", files, err)
+	}
+	if _, err := parent.receive(); !errors.Is(err, sent) {
+		t.Errorf("received %#v, want %#v", err, sent)
+	}
+	if _, err := parent.receive(); err == nil {
+		t.Error("a helper that is gone was taken for an empty list")
+	}
+}
