@@ -1,0 +1,55 @@
+# make              build bin/postern
+# make demo         a real call in an offline lab
+# make test         unit tests, then integration tests; RUN=Regexp picks some
+# make bench        start-up and memory, beside other sandboxes
+# make lint         static checks
+#
+# Each installs the Debian packages that it lacks, and uses sudo only for that
+# and for creating namespaces.
+
+BUILD_PACKAGES := gcc libc6-dev
+LAB_PACKAGES   := ca-certificates curl git iproute2 nftables
+TEST_PACKAGES  := $(LAB_PACKAGES) bind9-dnsutils python3
+BENCH_PACKAGES := $(LAB_PACKAGES) bubblewrap runc
+
+RUN ?= .
+ISOLATE := $(CURDIR)/scripts/isolate
+ROOT_TESTS = $(sort $(dir $(shell grep -rlE '^//go:build.* integration' --include '*_test.go' .)))
+
+export POSTERN := $(CURDIR)/bin/postern
+# Go turns cgo off by itself when it finds no compiler, which hides the cause.
+export CGO_ENABLED := 1
+
+.PHONY: build compiler demo test unit integration bench lint clean
+.NOTPARALLEL:
+
+build: compiler
+	go build -trimpath -ldflags '-s -w' -o bin/postern ./cmd/postern
+
+compiler:
+	@scripts/need $(BUILD_PACKAGES)
+
+demo: build
+	@scripts/need $(LAB_PACKAGES)
+	@go run -exec "'$(ISOLATE)' --root" ./integration/cmd/demo
+
+test: unit integration
+
+unit: build
+	@scripts/need $(TEST_PACKAGES)
+	go test -exec "'$(ISOLATE)'" -run '$(RUN)' ./...
+
+integration: build
+	@scripts/need $(TEST_PACKAGES)
+	go test -exec "'$(ISOLATE)' --root" -tags integration -count 1 -p 1 -timeout 20m -run '$(RUN)' $(ROOT_TESTS)
+
+bench: build
+	@scripts/need $(BENCH_PACKAGES)
+	@go run -exec "'$(ISOLATE)' --root" ./integration/cmd/bench -run '$(RUN)'
+
+lint: compiler
+	@scripts/need shellcheck
+	scripts/lint
+
+clean:
+	rm -rf bin dist

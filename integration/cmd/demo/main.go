@@ -1,0 +1,78 @@
+// Command demo shows real calls in the offline lab: one destination allowed,
+// one denied, and the ruleset of a live run. Start it with `make demo`.
+package main
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+
+	"github.com/postern/postern/integration/internal/lab"
+)
+
+func main() {
+	lab.Main(func(l *lab.Lab) int {
+		if err := demo(l); err != nil {
+			fmt.Fprintln(os.Stderr, "demo:", err)
+			return 1
+		}
+		return 0
+	})
+}
+
+func demo(l *lab.Lab) error {
+	work, err := os.MkdirTemp(l.Dir, "work-")
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.Chdir(work), os.Setenv("PATH", l.Dir+":"+os.Getenv("PATH"))); err != nil {
+		return err
+	}
+	fmt.Println("# This is a pretend host on a pretend internet. No packet leaves your machine.")
+
+	if err := show("A granted destination works.",
+		"postern run --allow git.example --write . -- git clone https://git.example/repo.git && cat repo/README").Run(); err != nil {
+		return err
+	}
+	if err := show("The host can reach another site...", "curl -sS https://other.example").Run(); err != nil {
+		return err
+	}
+	if show("...but under the same grant it is denied.", "postern run --allow git.example -- curl -sS https://other.example").Run() == nil {
+		return errors.New("an ungranted destination was reached")
+	}
+	return showRuleset()
+}
+
+func showRuleset() error {
+	run := show("A run that tries "+lab.Other4+", reaches git.example, and then waits.",
+		"postern run --name demo --allow git.example -- sh -c 'curl -s "+lab.Other4+"; curl -s https://git.example && cat'")
+	run.Stdout = nil
+	stdout, err := run.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	stdin, err := run.StdinPipe()
+	if err != nil {
+		return err
+	}
+	if err := run.Start(); err != nil {
+		return err
+	}
+	line, err := bufio.NewReader(stdout).ReadString('\n')
+	if err == nil {
+		fmt.Print(line)
+		err = show("Its live ruleset, with the address that it learned from DNS.", "ip netns exec postern-demo nft list ruleset").Run()
+	}
+	stdin.Close()
+	return errors.Join(err, run.Wait())
+}
+
+// show prints a command line and returns that very line, ready to run.
+func show(comment, line string) *exec.Cmd {
+	fmt.Printf("\n# %s\n$ %s\n", comment, line)
+	cmd := exec.Command("sh", "-c", line)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	return cmd
+}

@@ -1,0 +1,133 @@
+//go:build integration
+
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// outcome is how a program ended. Its checks chain, and a failed one shows all of it.
+type outcome struct {
+	t              *testing.T
+	argv           []string
+	status         int
+	stdout, stderr string
+}
+
+func (o outcome) expect(ok bool, format string, args ...any) outcome {
+	o.t.Helper()
+	if !ok {
+		o.t.Errorf("want %s\ncommand: %q\nstatus:  %d\nstdout:  %.2000s\nstderr:  %.2000s",
+			fmt.Sprintf(format, args...), o.argv, o.status, o.stdout, o.stderr)
+	}
+	return o
+}
+
+func (o outcome) exits(status int) outcome {
+	o.t.Helper()
+	return o.expect(o.status == status, "status %d", status)
+}
+
+// prints checks for success and for this stdout, apart from surrounding space.
+func (o outcome) prints(text string) outcome {
+	o.t.Helper()
+	return o.expect(o.status == 0 && strings.TrimSpace(o.stdout) == strings.TrimSpace(text), "status 0 and stdout %q", text)
+}
+
+// fails checks that the command itself ran and failed, as opposed to postern.
+func (o outcome) fails() outcome {
+	o.t.Helper()
+	return o.expect(o.status != 0 && (o.status < 123 || o.status > 127), "the command to run and fail")
+}
+
+// says checks that each text is somewhere in the two streams.
+func (o outcome) says(texts ...string) outcome {
+	o.t.Helper()
+	for _, text := range texts {
+		o.expect(strings.Contains(o.stdout+o.stderr, text), "%q in the output", text)
+	}
+	return o
+}
+
+// result is a run's JSON result with its outcome. It is declared here, not
+// imported, so that a renamed field fails the tests.
+type result struct {
+	outcome `json:"-"`
+
+	Version, ExitCode        int
+	ID, Status, PolicyDigest string
+	Signal                   any
+	DurationMs               *int
+	Stdout, Stderr           stream
+	Network                  struct {
+		Allowed []flow
+		Denied  []denial
+		Omitted int
+	}
+	SecretsSeen      []string
+	Usage            struct{ CPUMs, PeakMemoryBytes int64 }
+	Errors, Warnings []problem
+}
+
+type stream struct {
+	Text, Base64 string
+	Bytes        int
+	Truncated    bool
+}
+
+type flow struct {
+	Host, Address, Protocol, Grant, Binary      string
+	Port, Connections, BytesSent, BytesReceived int
+}
+
+type denial struct {
+	Host, Address, Protocol, Reason, Binary string
+	Port, Count                             int
+}
+
+type problem struct {
+	Path, Code, Message, Hint string
+	Line, Column              int
+}
+
+func parseResult(o outcome, text string) result {
+	o.t.Helper()
+	r := result{outcome: o}
+	if err := json.Unmarshal([]byte(text), &r); err != nil {
+		o.expect(false, "a JSON result: %v", err)
+		o.t.FailNow()
+	}
+	o.expect(r.ExitCode == o.status, "exitCode %d to be postern's status", r.ExitCode)
+	if len(r.Errors) > 0 {
+		o.t.Logf("errors in the result: %+v", r.Errors)
+	}
+	return r
+}
+
+// ends checks the result's status and postern's.
+func (r result) ends(status string, code int) result {
+	r.t.Helper()
+	r.expect(r.Status == status && r.status == code, "%s with %d, got %s", status, code, r.Status)
+	return r
+}
+
+// refused checks that the command never started, for an error with this code.
+func (r result) refused(code string) result {
+	r.t.Helper()
+	r.expect(slices.ContainsFunc(r.Errors, func(p problem) bool { return p.Code == code }), "an error %s", code)
+	return r.ends("refused", 125)
+}
+
+// denied checks that a denial of this name or address was recorded.
+func (r result) denied(destination, reason string) result {
+	r.t.Helper()
+	found := slices.ContainsFunc(r.Network.Denied, func(d denial) bool {
+		return (d.Host == destination || d.Address == destination) && d.Reason == reason && d.Count > 0
+	})
+	r.expect(found, "%s denied as %s, got %+v", destination, reason, r.Network.Denied)
+	return r
+}

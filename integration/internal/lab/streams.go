@@ -1,0 +1,81 @@
+package lab
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+)
+
+// Ports of the servers that are not HTTP.
+const (
+	EchoPort    = 7    // TCP and UDP: sends back what it gets
+	GreeterPort = 2525 // sends Greeting before the client says anything, then echoes
+	CountPort   = 7001 // after the client's half-close, sends the number of bytes received
+	ClosedPort  = 7002 // nothing listens
+)
+
+// Greeting is the first line from GreeterPort.
+const Greeting = "220 lab ready\n"
+
+func serveStreams() error {
+	// A client that leaves early is the test's business, so errors are dropped.
+	echo := func(c net.Conn) { _, _ = io.Copy(c, c) }
+	for port, handle := range map[int]func(net.Conn){
+		EchoPort: echo,
+		GreeterPort: func(c net.Conn) {
+			fmt.Fprint(c, Greeting)
+			echo(c)
+		},
+		CountPort: func(c net.Conn) {
+			n, _ := io.Copy(io.Discard, c)
+			fmt.Fprintln(c, n)
+		},
+	} {
+		listener, err := net.Listen("tcp", ":"+strconv.Itoa(port))
+		if err != nil {
+			return err
+		}
+		go Accept(listener, handle)
+	}
+	// One socket for each address, so that replies come from the address that was asked.
+	for _, address := range []string{Web4, Web6, Other4, Other6, Private4, LinkLocal} {
+		conn, err := net.ListenPacket("udp", net.JoinHostPort(address, strconv.Itoa(EchoPort)))
+		if err != nil {
+			return err
+		}
+		background(func() error { return echoPackets(conn) })
+	}
+	return nil
+}
+
+// Accept handles and then closes each connection, until the listener is closed.
+func Accept(listener net.Listener, handle func(net.Conn)) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		go func() {
+			defer conn.Close()
+			handle(conn)
+		}()
+	}
+}
+
+func echoPackets(conn net.PacketConn) error {
+	buf := make([]byte, 1<<16)
+	for {
+		n, from, err := conn.ReadFrom(buf)
+		if err != nil {
+			return err
+		}
+		_, _ = conn.WriteTo(buf[:n], from) // a lost datagram is ordinary
+	}
+}
+
+// background runs a server for the life of the lab. If it stopped in silence,
+// tests of denials would pass for the wrong reason.
+func background(serve func() error) {
+	go func() { panic(fmt.Sprint("lab: a server stopped: ", serve())) }()
+}

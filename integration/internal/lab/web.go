@@ -1,0 +1,115 @@
+package lab
+
+import (
+	"crypto/tls"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/cgi"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// Readme is the text of README, the one file in /repo.git.
+const Readme = "cloned from the lab\n"
+
+// Web serves HTTP on ports 80 and 8080 and HTTPS on 443 and 8443, for any name:
+//
+//	/           "hello from HOST"
+//	/bytes/N    N bytes
+//	/repo.git   a git repository, over smart HTTP
+//
+// Tests may add routes, under a name of their own.
+type Web struct {
+	*http.ServeMux
+	authority *authority
+
+	mu       sync.Mutex
+	requests []string
+}
+
+func newWeb(dir string) (*Web, error) {
+	authority, err := newAuthority()
+	if err != nil {
+		return nil, err
+	}
+	git, err := gitServer(filepath.Join(dir, "git"))
+	if err != nil {
+		return nil, err
+	}
+	w := &Web{ServeMux: http.NewServeMux(), authority: authority}
+	w.Handle("/repo.git/", git)
+	w.HandleFunc("/{$}", func(out http.ResponseWriter, r *http.Request) { fmt.Fprintln(out, "hello from", r.Host) })
+	w.HandleFunc("/bytes/{n}", sendBytes)
+	return w, nil
+}
+
+// Requests returns every request so far, as "HOST/PATH".
+func (w *Web) Requests() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.requests)
+}
+
+// ServeHTTP records the request and routes it.
+func (w *Web) ServeHTTP(out http.ResponseWriter, r *http.Request) {
+	w.mu.Lock()
+	w.requests = append(w.requests, r.Host+r.URL.Path)
+	w.mu.Unlock()
+	w.ServeMux.ServeHTTP(out, r)
+}
+
+func (w *Web) serve() error {
+	for _, port := range []string{":80", ":8080", ":443", ":8443"} {
+		listener, err := net.Listen("tcp", port)
+		if err != nil {
+			return err
+		}
+		// Handshakes that postern cuts short are expected, and not worth a log line.
+		server := &http.Server{Handler: w, ErrorLog: log.New(io.Discard, "", 0)}
+		if strings.HasSuffix(port, "443") {
+			server.TLSConfig = &tls.Config{GetCertificate: w.authority.certificate}
+			background(func() error { return server.ServeTLS(listener, "", "") })
+		} else {
+			background(func() error { return server.Serve(listener) })
+		}
+	}
+	return nil
+}
+
+func sendBytes(out http.ResponseWriter, r *http.Request) {
+	left, err := strconv.Atoi(r.PathValue("n"))
+	if err != nil {
+		http.Error(out, err.Error(), http.StatusBadRequest)
+		return
+	}
+	out.Header().Set("Content-Length", r.PathValue("n"))
+	for block := make([]byte, 256<<10); left > 0 && err == nil; left -= len(block) {
+		_, err = out.Write(block[:min(left, len(block))])
+	}
+}
+
+func gitServer(root string) (http.Handler, error) {
+	const script = `export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1
+git init -q -b main "$1/source"
+cd "$1/source"
+cat >README
+git add README
+git -c user.name=Lab -c user.email=lab@git.example commit -q -m "Add a README"
+git clone -q --bare . ../repo.git`
+	if err := run(Readme, "sh", "-ec", script, "sh", root); err != nil {
+		return nil, err
+	}
+	git, err := exec.LookPath("git")
+	return &cgi.Handler{
+		Path: git,
+		Args: []string{"http-backend"},
+		Env:  []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1"},
+	}, err
+}
