@@ -6,8 +6,6 @@ import (
 	"os/exec"
 	"strconv"
 	"syscall"
-
-	"github.com/postern/postern/netns"
 )
 
 // Without root, only a new process can enter a user namespace. The helper is
@@ -84,20 +82,20 @@ func createInHelper(loopback []uint16) (*namespaces, error) {
 		closeAll(helper.file)
 		return nil, explain(fmt.Errorf("create a user namespace: %w", err), makingUserNamespace)
 	}
-	// The helper's status adds nothing to what it has sent, or failed to send.
-	finish := func() {
-		closeAll(helper.file)
-		_ = cmd.Wait()
-	}
+	spaces := &namespaces{furnish: func() (sockets, error) {
+		defer closeAll(helper.file)
+		return receiveSockets(helper)
+	}}
+	// The status adds nothing to what the helper has sent, or failed to send.
+	spaces.helper.Go(func() { _ = cmd.Wait() })
 	files, err := helper.receive()
 	if err != nil {
-		finish()
+		closeAll(helper.file)
+		spaces.close()
 		return nil, err
 	}
-	return &namespaces{user: files[0], Pair: netns.Pair{Sandbox: files[1], Gateway: files[2]}, furnish: func() (sockets, error) {
-		defer finish()
-		return receiveSockets(helper)
-	}}, nil
+	spaces.user, spaces.Sandbox, spaces.Gateway = files[0], files[1], files[2]
+	return spaces, nil
 }
 
 func receiveSockets(helper channel) (s sockets, err error) {

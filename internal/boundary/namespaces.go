@@ -3,6 +3,7 @@ package boundary
 import (
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/postern/postern/firewall"
 	"github.com/postern/postern/internal/gateway"
@@ -19,6 +20,8 @@ type namespaces struct {
 	// furnish links the pair and opens its sockets. It must be called, once. The
 	// caller closes what it returns, also after an error.
 	furnish func() (sockets, error)
+	// helper is done once that process has been reaped.
+	helper sync.WaitGroup
 }
 
 // sockets is every socket that a run needs in either namespace. They are all
@@ -92,7 +95,10 @@ func (s *sockets) close() {
 	closeAll(s.diag, s.nftables)
 }
 
-func (n *namespaces) close() { closeAll(n.Sandbox, n.Gateway, n.user) }
+func (n *namespaces) close() {
+	closeAll(n.Sandbox, n.Gateway, n.user)
+	n.helper.Wait()
+}
 
 // closeAll passes over nil files.
 func closeAll(files ...*os.File) {
