@@ -4,6 +4,7 @@ package integration
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -69,7 +70,7 @@ func TestEnvironmentIsClosed(t *testing.T) {
 	r.says("PASSED=a=b c\n", "SET=1\n", "EMPTY=\n", "HOME=/root\n", "USER=root\n", "/usr/bin")
 	for line := range strings.Lines(r.stdout) {
 		name, _, _ := strings.Cut(line, "=")
-		r.expect(strings.Contains(" PATH HOME USER LANG TERM PASSED SET EMPTY ", " "+name+" "), "no variable %s", name)
+		r.expect(slices.Contains(strings.Fields("PATH HOME USER LANG TERM PASSED SET EMPTY"), name), "no variable %s", name)
 	}
 	r.expect(!strings.Contains(r.stdout, h.dir), "no invisible folder in PATH")
 	r.expect(len(r.Warnings) == 1 && strings.Contains(r.Warnings[0].Message, "UNSET"), "a warning about UNSET, got %+v", r.Warnings)

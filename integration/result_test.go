@@ -65,7 +65,7 @@ func TestBadInputStartsNothing(t *testing.T) {
 		{flags: "--policy absent.yaml", mentions: "absent.yaml"},
 		{flags: "--result no/such/folder", mentions: "no/such/folder"},
 		{flags: "--alow web.example", mentions: "alow"},
-		{policy: "netwrok: {}", code: "UNKNOWN_FIELD", mentions: "network"},
+		{policy: "networ: {}", code: "UNKNOWN_FIELD", mentions: "network"},
 		{policy: "network: [", code: "SYNTAX", mentions: "policy.yaml"},
 		{policy: "network: {grants: [{host: web.example, ports: []}]}", code: "MIN_ITEMS", mentions: "port"},
 	} {

@@ -64,9 +64,12 @@ func TestKernelRefuses(t *testing.T) {
 		{"fchmod", unix.SYS_FCHMOD, badFD, 0o4755, 0, unix.EPERM},
 		{"openat2", unix.SYS_OPENAT2, badFD, 0, 0, unix.ENOSYS},
 	}
+	// In a container, another filter may already refuse the same calls.
+	mode, err := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
+	unfiltered := err == nil && mode == unix.SECCOMP_MODE_DISABLED
 	for _, c := range calls {
-		if _, _, errno := unix.Syscall(c.number, c.a, c.b, c.c); errno == c.want {
-			t.Logf("%s fails with %v even before the filter", c.name, errno)
+		if _, _, errno := unix.Syscall(c.number, c.a, c.b, c.c); errno == c.want && unfiltered {
+			t.Errorf("%s fails with %v even before the filter", c.name, errno)
 		}
 	}
 	attach(t, Options{NoSetID: true})
