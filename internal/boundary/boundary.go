@@ -189,6 +189,17 @@ func (b *Boundary) Drain(ctx context.Context) {
 	}
 }
 
+// Warnings returns what has gone wrong on the host's side since Ready, such as
+// a silent DNS server. It can be called after Close.
+func (b *Boundary) Warnings() []policy.Problem {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.gateway == nil {
+		return nil
+	}
+	return b.gateway.Warnings()
+}
+
 // Close is safe at any stage, and more than once.
 func (b *Boundary) Close() {
 	b.mu.Lock()

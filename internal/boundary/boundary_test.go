@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/firewall"
+	"github.com/postern/postern/policy"
 )
 
 func TestOnlyGrantedDestinationsAnswer(t *testing.T) {
@@ -163,6 +164,40 @@ func TestWithoutRoot(t *testing.T) {
 	in.expect(false, "tcp", "8", web4, web6)
 	in.expect(false, "udp", "7", web4, web6)
 	in.expect(true, "tcp", "7007", "127.0.0.1", "::1")
+}
+
+// printRefusal prints the problem that keeps a boundary from serving.
+func printRefusal() error {
+	b, err := Open(config(network(``)))
+	if err == nil {
+		defer b.Close()
+		_, err = b.Ready()
+	}
+	var problem policy.Problem
+	if !errors.As(err, &problem) {
+		return err
+	}
+	_, err = fmt.Println(problem.Code, problem.Message, problem.Hint)
+	return err
+}
+
+func TestUnsupportedHostNamesTheRemedy(t *testing.T) {
+	// The limits are set in a user namespace of the test's own.
+	const asUser = ` && exec setpriv --inh-caps=-all --ambient-caps=-all "$0"' "$0"`
+	const limit = `unshare --map-user=1000 --map-group=1000 --keep-caps sh -c 'echo 0 >/proc/sys/user/`
+	for script, want := range map[string]string{
+		`setpriv --bounding-set=-sys_admin "$0"`: "--cap-add SYS_ADMIN",
+		`setpriv --bounding-set=-net_admin "$0"`: "--cap-add NET_ADMIN",
+		limit + `max_user_namespaces` + asUser:   "user.max_user_namespaces",
+		limit + `max_net_namespaces` + asUser:    "user.max_net_namespaces",
+	} {
+		cmd := exec.Command("sh", "-c", script, must(os.Executable()))
+		cmd.Env = append(os.Environ(), roleVariable+"=refused")
+		out, err := cmd.CombinedOutput()
+		if got := string(out); err != nil || !strings.HasPrefix(got, "HOST_UNSUPPORTED") || !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, %v; want a problem with %q", script, got, err, want)
+		}
+	}
 }
 
 func TestSandboxLink(t *testing.T) {

@@ -67,6 +67,8 @@ func TestMain(m *testing.M) {
 		}
 	case "rootless":
 		err = serveRootless()
+	case "refused":
+		err = printRefusal()
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
