@@ -17,6 +17,7 @@ func (b *builder) readYAML(root *Node, text []byte) {
 		b.tooManyValues(root.Position)
 		return
 	}
+	text = clearBlankLines(text)
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	for !b.stopped {
 		var doc yaml.Node
@@ -34,6 +35,21 @@ func (b *builder) readYAML(root *Node, text []byte) {
 			b.convert(root, doc.Content[0], 1)
 		}
 	}
+}
+
+// clearBlankLines drops tabs that indent nothing, which the library would refuse.
+func clearBlankLines(text []byte) []byte {
+	if bytes.IndexByte(text, '\t') < 0 {
+		return text
+	}
+	cleared := make([]byte, 0, len(text))
+	for line := range bytes.Lines(text) {
+		if len(bytes.TrimSpace(line)) == 0 {
+			line = []byte{'\n'}
+		}
+		cleared = append(cleared, line...)
+	}
+	return cleared
 }
 
 // estimateValues counts the punctuation that can bring a value with it.
