@@ -116,9 +116,9 @@ func (f *Firewall) Update(r *Ruleset) error {
 	return nil
 }
 
-// swap fills the new sets first, while no rule uses them. The kernel publishes
-// a set of ranges only after the rules of the same transaction, and a packet in
-// between would find it empty.
+// swap fills the new sets first, while no rule uses them and they have no
+// effect. That can take several transactions, so a policy of any size fits the
+// send buffer, and no rule ever sees a set that is still filling.
 func (f *Firewall) swap(next *Ruleset, learned *lesson) error {
 	b := newBatch(&f.socket)
 	b.addSets(next, learned.elements)
