@@ -122,6 +122,9 @@ func echo(address string) error {
 		time.Sleep(10 * time.Millisecond)
 		streams, err = net.Listen("tcp", address)
 	}
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil // An earlier round of -count serves it.
+	}
 	if err != nil {
 		return err
 	}
