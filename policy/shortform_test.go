@@ -94,7 +94,7 @@ func TestShortForm(t *testing.T) {
 func TestNormalizeName(t *testing.T) {
 	for name, want := range map[string]string{
 		"A.Example.": "a.example", "_sip._tcp.Ü.test": "_sip._tcp.xn--tda.test",
-		"": "", ".": "", "a..": "", "*.a.test": "", "10.0.0.1": "", "a\x00.test": "", "\xff.test": "", " a.test": "",
+		"": "", ".": "", "a..": "", "*.a.test": "", "10.0.0.1": "", "a\x00.test": "", "\xff.test": "", "a b.test": "",
 	} {
 		if got, ok := NormalizeName(name); got != want || ok != (want != "") {
 			t.Errorf("%q: got %q, %v", name, got, ok)

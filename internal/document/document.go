@@ -18,7 +18,7 @@ import (
 const (
 	MaxSize   = 8 << 20
 	MaxDepth  = 32
-	MaxValues = 600_000 // field names count too
+	MaxValues = 500_000 // field names count too
 )
 
 // Codes of problems.

@@ -97,6 +97,9 @@ func TestCausesAreNamed(t *testing.T) {
 		{"a: [!b c]\n", "tag", Position{1, 5}},
 		{"a: 1\nb: caf\xe9\n", "not UTF-8", Position{2, 7}},
 		{"a: 1\nb: c: d\n", "not valid YAML", Position{2, 1}},
+		{"```yaml\na: 1\n```\n", "Markdown", Position{1, 1}},
+		{"// note\n{\n\"a\": 1}", "comments", Position{1, 1}},
+		{"a:\u00a01\nb: 2\n", "no-break space", Position{1, 3}},
 		{"<<: 1\n", "merge", Position{1, 5}},
 	} {
 		_, problems := Parse([]byte(c.text))

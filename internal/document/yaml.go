@@ -170,7 +170,8 @@ func (b *builder) diagnose(text []byte, err error) {
 		}
 	}
 	has := func(part string) bool { return strings.Contains(message, part) }
-	find := func(offset func(line string) int) bool { return locate(text, &at, offset) }
+	find := func(offset func(line string) int) bool { return locate(text, at.Line, &at, offset) }
+	findAnywhere := func(offset func(line string) int) bool { return locate(text, 1, &at, offset) }
 	switch {
 	case has("exceeded max depth"):
 		b.tooDeep(at)
@@ -181,16 +182,22 @@ func (b *builder) diagnose(text []byte, err error) {
 		b.stop(at, Syntax, "YAML does not allow a tab as indentation", "indent with spaces")
 	case has("did not find expected") && find(bareBracket):
 		b.stop(at, Syntax, "YAML reads the unquoted brackets of an address as a list", `put it in quotes, as in "[2001:db8::1]:443"`)
+	case findAnywhere(startsWith("```")):
+		b.stop(at, Syntax, "the file has a Markdown code fence", "remove the lines that start with ```")
+	case findAnywhere(startsWith("//")), findAnywhere(startsWith("/*")):
+		b.stop(at, Syntax, "neither YAML nor JSON has comments that start with a slash", "remove the comment, or start it with #")
+	case findAnywhere(func(line string) int { return strings.IndexRune(line, '\u00a0') }):
+		b.stop(at, Syntax, "YAML does not take a no-break space (U+00A0) for a space", "type a plain space in its place")
 	default:
 		b.stop(at, Syntax, "not valid YAML or JSON: "+shorten(message), "check the indentation, quotes and brackets from this line on")
 	}
 }
 
-// locate moves at to the first place, on its line or later, that offset finds.
-func locate(text []byte, at *Position, offset func(line string) int) bool {
+// locate moves at to the first place, on firstLine or later, that offset finds.
+func locate(text []byte, firstLine int, at *Position, offset func(line string) int) bool {
 	number := 0
 	for line := range strings.Lines(string(text)) {
-		if number++; number < at.Line || strings.HasPrefix(strings.TrimSpace(line), "#") {
+		if number++; number < firstLine || strings.HasPrefix(strings.TrimSpace(line), "#") {
 			continue
 		}
 		if i := offset(line); i >= 0 {
@@ -200,6 +207,15 @@ func locate(text []byte, at *Position, offset func(line string) int) bool {
 		}
 	}
 	return false
+}
+
+func startsWith(mark string) func(line string) int {
+	return func(line string) int {
+		if !strings.HasPrefix(strings.TrimSpace(line), mark) {
+			return -1
+		}
+		return strings.Index(line, mark)
+	}
 }
 
 func bareStar(line string) int {
