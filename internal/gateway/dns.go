@@ -1,0 +1,156 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"golang.org/x/net/dns/dnsmessage"
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/hostdns"
+	"github.com/postern/postern/internal/ledger"
+	"github.com/postern/postern/policy"
+)
+
+const (
+	plainSize = 512
+	ednsSize  = 4096
+	frameSize = 0xffff
+
+	dnsIdleTime = 30 * time.Second
+)
+
+// query is as much of a client's message as its reply needs.
+type query struct {
+	header   dnsmessage.Header
+	question dnsmessage.Question
+	// problem is the code for a query that is not answered at all.
+	problem dnsmessage.RCode
+	edns    bool
+	size    int
+}
+
+// parseQuery fails for what deserves no reply.
+func parseQuery(message []byte) (q query, ok bool) {
+	var parser dnsmessage.Parser
+	var err error
+	if q.header, err = parser.Start(message); err != nil || q.header.Response {
+		return q, false
+	}
+	q.size = plainSize
+	q.question, err = parser.Question()
+	switch {
+	case err != nil || parser.SkipQuestion() != dnsmessage.ErrSectionDone:
+		q.problem = dnsmessage.RCodeFormatError
+	case q.header.OpCode != 0 || q.question.Class != dnsmessage.ClassINET:
+		q.problem = dnsmessage.RCodeNotImplemented
+	case parser.SkipAllAnswers() == nil && parser.SkipAllAuthorities() == nil:
+		if extra, err := parser.AdditionalHeader(); err == nil && extra.Type == dnsmessage.TypeOPT {
+			q.edns, q.size = true, min(max(int(extra.Class), plainSize), ednsSize)
+		}
+	}
+	return q, true
+}
+
+// reply packs an answer under the name as the client wrote it. One that does
+// not fit is marked, and keeps some records for clients that never try TCP.
+func (q *query) reply(answer hostdns.Answer) []byte {
+	message := dnsmessage.Message{Header: dnsmessage.Header{
+		ID: q.header.ID, OpCode: q.header.OpCode, RecursionDesired: q.header.RecursionDesired,
+		Response: true, RecursionAvailable: true, RCode: answer.Code,
+	}}
+	if q.problem != dnsmessage.RCodeFormatError {
+		message.Questions = []dnsmessage.Question{q.question}
+	}
+	if q.edns {
+		option := dnsmessage.Resource{Body: &dnsmessage.OPTResource{}}
+		_ = option.Header.SetEDNS0(ednsSize, 0, false) // It never fails.
+		message.Additionals = []dnsmessage.Resource{option}
+	}
+	header := dnsmessage.ResourceHeader{
+		Name: q.question.Name, Class: dnsmessage.ClassINET,
+		TTL: uint32(max(time.Until(answer.Expires).Round(time.Second), 0) / time.Second),
+	}
+	for _, record := range answer.Records {
+		message.Answers = append(message.Answers, dnsmessage.Resource{Header: header, Body: record})
+	}
+	for {
+		wire, err := message.Pack()
+		switch {
+		case len(message.Answers) == 0, err == nil && len(wire) <= q.size:
+			return wire
+		case err != nil:
+			message.RCode, message.Answers = dnsmessage.RCodeServerFailure, nil
+		default:
+			message.Truncated, message.Answers = true, message.Answers[:len(message.Answers)*q.size/len(wire)]
+		}
+	}
+}
+
+// onQuery answers at once when no server need be asked.
+func (g *Gateway) onQuery(t tuple, message []byte) {
+	q, ok := parseQuery(message)
+	if !ok {
+		return
+	}
+	answer, err := g.resolve(&q, g.cached)
+	if err == nil {
+		g.sendReply(t, q.reply(answer))
+		return
+	}
+	if !g.lookups.acquire(maxLookups) {
+		name, _ := q.name()
+		g.sendReply(t, q.reply(g.overLimit(name)))
+		return
+	}
+	message = bytes.Clone(message)
+	g.workers.Go(func() {
+		defer g.lookups.release()
+		q, _ := parseQuery(message)
+		answer, _ := g.resolve(&q, g.upstream)
+		g.sendReply(t, q.reply(answer))
+	})
+}
+
+// sendReply answers from the address that was asked, whichever that is.
+func (g *Gateway) sendReply(t tuple, reply []byte) {
+	var source []byte
+	if from := t.dst.Addr(); from.Is4() {
+		source = unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: from.As4()})
+	} else {
+		source = unix.PktInfo6(&unix.Inet6Pktinfo{Addr: from.As16()})
+	}
+	// A client asks again when a reply is lost.
+	_ = g.dnsUDP.control(func(fd int) error { return unix.Sendmsg(fd, reply, source, sockaddr(t.src), 0) })
+}
+
+func (g *Gateway) onDNSConn(t tuple, conn socket) {
+	if !g.dnsConns.acquire(maxDNSConns) {
+		g.config.Ledger.Deny(ledger.Denial{
+			Address: t.dst.Addr().String(), Port: dnsPort, Protocol: string(policy.TCP), Reason: string(policy.Limit),
+		})
+		conn.reset()
+		return
+	}
+	g.workers.Go(func() {
+		defer g.dnsConns.release()
+		hangUp := func() { _ = conn.Close() }
+		defer hangUp()
+		defer context.AfterFunc(g.ctx, hangUp)()
+		for g.answerFrame(conn) {
+		}
+	})
+}
+
+func (g *Gateway) answerFrame(conn socket) bool {
+	_ = conn.SetDeadline(time.Now().Add(dnsIdleTime))
+	message, err := hostdns.ReadFrame(conn)
+	q, ok := parseQuery(message)
+	if err != nil || !ok {
+		return false
+	}
+	q.size = frameSize
+	answer, _ := g.resolve(&q, g.upstream)
+	return conn.send(hostdns.Frame(q.reply(answer))) == nil
+}

@@ -1,0 +1,87 @@
+package gateway
+
+import (
+	"io"
+	"os"
+	"time"
+
+	"github.com/postern/postern/internal/sniff"
+	"github.com/postern/postern/policy"
+)
+
+// What may be TLS or HTTP is held for no more than this.
+const (
+	maxHeld  = 64 << 10
+	holdTime = 10 * time.Second
+)
+
+// checkName reads the client's first bytes, and passes them on if the name in
+// them is allowed: an address may serve many sites. It reports false once it
+// has refused the flow.
+func (f *flow) checkName() bool {
+	if !f.wantsName() {
+		f.enter()
+		return true
+	}
+	in := newReader(f.client.socket, nil)
+	var seen []byte
+	passed, timed := 0, false
+	for {
+		data, err := in.next()
+		if err == nil {
+			seen = append(seen, data.bytes...)
+			data.free()
+		}
+		hosts, state := sniff.Scan(seen, err != nil && err != os.ErrDeadlineExceeded)
+		if state == sniff.Unclear && len(seen) > maxHeld {
+			state = sniff.Complete
+		}
+		if state == sniff.Incomplete && err == nil && len(seen) <= maxHeld {
+			if !timed {
+				timed = f.client.SetReadDeadline(time.Now().Add(holdTime)) == nil
+			}
+			continue
+		}
+		if state != sniff.Unclear && !f.acceptHosts(hosts, state == sniff.Complete) {
+			return false
+		}
+		if timed {
+			timed = f.client.SetReadDeadline(time.Time{}) != nil
+		}
+		if passed < len(seen) {
+			f.pass(&f.server, &f.client, &chunk{size: len(seen) - passed, bytes: seen[passed:]})
+			passed = len(seen)
+		}
+		if err != nil && err != io.EOF && err != os.ErrDeadlineExceeded {
+			// The next read would show a plain end.
+			f.client.cut.Store(true)
+			f.client.dead.Store(true)
+		}
+		if state != sniff.Unclear {
+			return true
+		}
+	}
+}
+
+func (f *flow) wantsName() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.strict || f.gateway.rules.Load().Learning() != nil
+}
+
+// acceptHosts rules on what was read. Unreadable TLS or HTTP could name anyone.
+func (f *flow) acceptHosts(hosts []string, readable bool) bool {
+	f.mu.Lock()
+	f.hosts = hosts
+	over, strict, host := f.over, f.strict, f.ruling.host
+	f.mu.Unlock()
+	switch {
+	case over:
+		return len(hosts) == 0 && readable
+	case !readable && strict:
+		f.gateway.deny(f.attempt, refusal(policy.NameMismatch, host))
+		f.abort()
+		return false
+	}
+	return len(hosts) == 0 || f.review()
+}
