@@ -113,6 +113,10 @@ func (c *Client) Lookup(ctx context.Context, q Question) (Answer, error) {
 		return answer, nil
 	}
 	c.mu.Lock()
+	if answer, ok := c.cache[q]; ok && time.Now().Before(answer.Expires) { // A query has just ended.
+		c.mu.Unlock()
+		return answer, nil
+	}
 	flight := c.flights[q]
 	if flight == nil {
 		flight = sync.OnceValues(func() (Answer, error) { return c.fetch(ctx, q) })

@@ -1,0 +1,79 @@
+package gateway
+
+import (
+	"crypto/tls"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/miekg/dns"
+
+	"github.com/postern/postern/policy"
+)
+
+func get(host string) string { return "GET / HTTP/1.1\r\nHost: " + host + "\r\n\r\n" }
+
+func TestNameCheck(t *testing.T) {
+	const (
+		both      = `grants: ["web.test:*", "neighbour.test:*"]`
+		byAddress = `grants: ["web.test:*", "203.0.113.10:*"]`
+		denying   = "access: unrestricted, deny: [neighbour.test]"
+	)
+	for _, c := range []struct{ name, policy, sends, host, denial string }{
+		{"granted", anyPort, get("WEB.test.:8080"), "web.test", ""},
+		{"neighbour", anyPort, get("neighbour.test"), "", "neighbour.test 203.0.113.10 tcp name-mismatch"},
+		{"granted neighbour", both, get("neighbour.test"), "neighbour.test", ""},
+		{"address grant", byAddress, get("neighbour.test"), "web.test", ""},
+		{"denied name", denying, get("neighbour.test"), "", "neighbour.test 203.0.113.10 tcp deny-rule"},
+		{"other name", denying, get("edge.test"), "edge.test", ""},
+		{"own address", anyPort, get("203.0.113.10:80"), "web.test", ""},
+		{"other address", anyPort, get("203.0.113.66"), "", "203.0.113.66 203.0.113.10 tcp name-mismatch"},
+		{"second host", anyPort, get("web.test\r\nHost: x.test"), "", "x.test 203.0.113.10 tcp name-mismatch"},
+		{"endless head", anyPort, "GET /" + strings.Repeat("a", maxHeld), "", "web.test 203.0.113.10 tcp name-mismatch"},
+		{"other protocol", anyPort, "SSH-2.0-x\r\n", "web.test", ""},
+		{"a word that waits", anyPort, "ping", "web.test", ""},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			r := newRig(t, c.policy)
+			client, server := r.pair("web.test")
+			if c.denial == "" {
+				carry(t, client, server, c.sends)
+				equal(t, r.allowed()[0].Host, c.host)
+				return
+			}
+			_, _ = io.WriteString(client, c.sends)
+			wantReset(t, server, "")
+			r.wantDenials(c.denial)
+			equal(t, r.allowed(), nil)
+		})
+	}
+}
+
+func TestNameCheckOutlastsAnUnclearStart(t *testing.T) {
+	r := newRig(t, anyPort)
+	client, server := r.pair("web.test")
+	carry(t, client, server, "G")
+	must(io.WriteString(client, get("neighbour.test")[1:]))
+	wantReset(t, server, "")
+}
+
+func TestNameCheckInTLS(t *testing.T) {
+	r := newRig(t, anyPort)
+	for name, passes := range map[string]bool{"web.test": true, "neighbour.test": false} {
+		client, server := r.pair("web.test")
+		go func() { _ = tls.Client(client, &tls.Config{ServerName: name}).Handshake() }()
+		_, err := server.Read(make([]byte, 1))
+		equal(t, err == nil, passes)
+	}
+	r.wantDenials("neighbour.test 203.0.113.10 tcp name-mismatch")
+}
+
+func TestLearningRecordsAndLetsPass(t *testing.T) {
+	r := newRig(t, "", func(c *Config) { c.Network = networkOf(t, anyPort, policy.Flag{Name: "learn", Value: "true"}) })
+	equal(t, r.lookup("neighbour.test", dns.TypeA), "203.0.113.10")
+	for _, host := range []string{"web.test", "neighbour.test"} {
+		client, server := r.pair("web.test")
+		carry(t, client, server, get(host))
+	}
+	r.wantDenials("neighbour.test dns not-granted", "neighbour.test 203.0.113.10 tcp not-granted")
+}

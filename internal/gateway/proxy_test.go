@@ -1,0 +1,61 @@
+package gateway
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/miekg/dns"
+
+	"github.com/postern/postern/policy"
+)
+
+func TestProxy(t *testing.T) {
+	// The proxy greets with the target that it was given.
+	listener := (&rig{t: t}).listener()
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			request := must(http.ReadRequest(bufio.NewReader(conn)))
+			status := 200
+			if request.Header.Get("Proxy-Authorization") != "Basic bWU6c2VzYW1l" || request.Host == "edge.test:443" {
+				status = 403
+			}
+			_, _ = fmt.Fprintf(conn, "HTTP/1.1 %d sesame\r\nVia: test\r\n\r\n%s %s", status, request.Method, request.Host)
+			_ = conn.Close()
+		}
+	}()
+	r := newRig(t, "grants: [web.test, edge.test, 203.0.113.20]", func(c *Config) {
+		c.Proxy = must(url.Parse("http://me:sesame@" + listener.Addr().String()))
+	})
+	equal(t, r.initialWarnings()[0].Code, codeNotEnforced)
+	equal(t, r.lookup("web.test", dns.TypeA), "198.18.0.1")
+	equal(t, r.lookup("web.test", dns.TypeAAAA), "NOERROR")
+	for _, host := range []string{"web.test", "203.0.113.20"} {
+		equal(t, string(must(io.ReadAll(r.connect(host, 443)))), "CONNECT "+host+":443")
+	}
+	equal(t, r.asked(), nil)
+
+	equal(t, r.connect("198.18.0.9", 443), nil)
+	equal(t, r.connect("web.test", 22), nil)
+	r.wantDenials("198.18.0.9 tcp not-granted", "web.test tcp port-not-granted")
+
+	equal(t, r.connect("edge.test", 443), nil)
+	if message := r.Warnings()[0].Message; !strings.Contains(message, "403") || strings.Contains(message, "sesame") {
+		t.Errorf("want the status and no password in %q", message)
+	}
+	problem, _ := errors.AsType[policy.Problem](r.Check(networkOf(t, `grants: ["udp://web.test:7"]`)))
+	equal(t, problem.Code, codeUnsupported)
+}
+
+func TestBadProxyKeepsItsPassword(t *testing.T) {
+	for _, text := range []string{"socks5://me:sesame@proxy.test", "me:sesame@proxy.test", "http://me:sesame@proxy.test:99999"} {
+		if _, err := newProxy(must(url.Parse(text))); err == nil || strings.Contains(err.Error(), "sesame") {
+			t.Errorf("%s: got %v", text, err)
+		}
+	}
+}
