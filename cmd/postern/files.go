@@ -1,0 +1,132 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/fs"
+	"github.com/postern/postern/internal/account"
+	"github.com/postern/postern/internal/rootfs"
+	"github.com/postern/postern/policy"
+)
+
+// asInvoker opens the command line's files with the access of whoever called sudo.
+func asInvoker(work func() error) error {
+	invoker, err := account.Invoker()
+	if err != nil {
+		return err
+	}
+	return invoker.Do(work)
+}
+
+// descriptorNamed returns N for /dev/fd/N and its other spellings.
+func descriptorNamed(name string) (int, bool) {
+	for fd, standard := range []string{"/dev/stdin", "/dev/stdout", "/dev/stderr"} {
+		if name == standard {
+			return fd, true
+		}
+	}
+	for _, prefix := range []string{"/dev/fd/", "/proc/self/fd/"} {
+		if number, ok := strings.CutPrefix(name, prefix); ok {
+			fd, err := strconv.ParseUint(number, 10, 31)
+			return int(fd), err == nil
+		}
+	}
+	return 0, false
+}
+
+// inherited copies the descriptor rather than opening its path, which fails for
+// a socket, and for a pipe of another user's.
+func inherited(fd int, name string, wrongMode int) (*os.File, error) {
+	// One that closes on exec did not come through one: it is postern's own.
+	if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err != nil || flags&unix.FD_CLOEXEC != 0 {
+		return nil, errors.New("postern was not given that descriptor (sudo closes all but the first three)")
+	}
+	if flags, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0); flags&unix.O_ACCMODE == wrongMode {
+		return nil, errors.New("the descriptor is open in the other direction")
+	}
+	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(duplicate), name), nil
+}
+
+// readSource reads a policy or a file like one. It reads one byte past the
+// size limit, for admission to refuse.
+func readSource(name string) (policy.Source, error) { return readUpTo(name, policy.MaxFileSize+1) }
+
+func readUpTo(name string, limit int64) (policy.Source, error) {
+	source := policy.Source{Name: name}
+	source.Dir, _ = os.Getwd() // without one, admission refuses relative paths
+	var file *os.File
+	var err error
+	fd, isDescriptor := descriptorNamed(name)
+	if isDescriptor || name == "-" {
+		file, err = inherited(fd, name, unix.O_WRONLY)
+	} else {
+		err = asInvoker(func() (err error) { file, err = os.Open(name); return err })
+	}
+	if err == nil {
+		defer file.Close()
+		source.Data, err = io.ReadAll(io.LimitReader(file, limit))
+	}
+	if err != nil {
+		return source, fileProblem("read", name, err)
+	}
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && !isDescriptor && name != "-" {
+		source.Dir, _ = filepath.Abs(filepath.Dir(name))
+	}
+	return source, nil
+}
+
+// createOutput opens a file for postern to write, which may lie where view lets commands write.
+func createOutput(name string, view fs.Request) (file *os.File, err error) {
+	if fd, ok := descriptorNamed(name); ok {
+		file, err = inherited(fd, name, unix.O_RDONLY)
+	} else {
+		err = asInvoker(func() error {
+			path, err := filepath.Abs(name)
+			if err == nil {
+				path, err = fs.Output(os.DirFS("/"), view, path)
+			}
+			if err == nil {
+				file, err = rootfs.OpenExact(path, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NOCTTY, 0o666)
+			}
+			return err
+		})
+	}
+	if err != nil {
+		return nil, fileProblem("write", name, err)
+	}
+	return file, nil
+}
+
+func fileProblem(verb, name string, err error) policy.Problem {
+	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return policy.Problem{Code: "PATH_NOT_FOUND", Message: fmt.Sprintf("cannot %s %s: %v", verb, name, err)}
+}
+
+// sameFile reports whether two names are, or are about to be, one regular file.
+func sameFile(a, b string) bool {
+	_, aIsDescriptor := descriptorNamed(a)
+	_, bIsDescriptor := descriptorNamed(b)
+	if a == "" || b == "" || aIsDescriptor && bIsDescriptor {
+		return false
+	}
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	if errA != nil || errB != nil {
+		return filepath.Clean(a) == filepath.Clean(b)
+	}
+	return first.Mode().IsRegular() && os.SameFile(first, second)
+}

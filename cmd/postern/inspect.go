@@ -1,0 +1,122 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern/postern/internal/printable"
+	"github.com/postern/postern/internal/registry"
+	"github.com/postern/postern/runner"
+)
+
+func inspectCommand() *cobra.Command {
+	return command(&cobra.Command{
+		Use: "inspect ID", Short: "Show a run's policy, traffic, learned addresses and ruleset", Args: takes("ID"),
+		Long:    "Show a live run's policy, traffic, learned addresses, counters and ruleset, or an ended run's result.",
+		Example: "  sudo postern inspect build-42", ValidArgsFunction: completeRun,
+	}, func(args []string, asJSON bool) error {
+		known, err := registry.Open()
+		if err != nil {
+			return err
+		}
+		response, err := known.Ask(args[0], registry.Request{Op: registry.Inspect})
+		if errors.Is(err, registry.ErrNoRun) {
+			ended := endedRuns(known, args[0])
+			if len(ended) == 0 || args[0] == "" {
+				return noRun(args[0], "run", asJSON)
+			}
+			response.Run = ended[len(ended)-1]
+		} else if err != nil {
+			return err
+		}
+		if asJSON {
+			return printJSON(response.Run)
+		}
+		return printRun(response.Run)
+	})
+}
+
+func printRun(run registry.Run) error {
+	var result runner.Result
+	var err error
+	if run.Result != nil {
+		err = json.Unmarshal(run.Result, &result)
+		run.Status = fmt.Sprintf("%s, exit status %d, after %d ms", run.Status, result.ExitCode, result.DurationMs)
+	} else {
+		err = json.Unmarshal(run.Network, &result.Network)
+	}
+	if err != nil {
+		return fmt.Errorf("read the run's record: %w", err)
+	}
+	field := func(name, value string) {
+		if value != "" {
+			fmt.Printf("%-13s %s\n", name+":", printable.Line(value))
+		}
+	}
+	field("Run", run.ID)
+	field("Status", run.Status)
+	field("Command", commandLine(run.Command))
+	field("User", run.User)
+	field("Started", localTime(run.Started))
+	field("Installation", run.Installation)
+	field("Policy", cmp.Or(string(run.Policy), result.PolicyDigest))
+	for _, problem := range result.Errors {
+		field("Error", problem.Message)
+	}
+	for _, problem := range result.Warnings {
+		field("Warning", problem.Message)
+	}
+	if err := printTraffic(result.Network); err != nil || run.Snapshot == nil {
+		return err
+	}
+
+	var learned, counters [][]any
+	for _, entry := range run.Learned {
+		learned = append(learned, []any{entry.Address, strings.Join(entry.Names, " ")})
+	}
+	for _, counter := range run.Counters {
+		counters = append(counters, []any{counter.Name, counter.Packets, counter.Bytes})
+	}
+	err = errors.Join(section("Learned addresses", "ADDRESS NAMES", learned), section("Counters", "COUNTER PACKETS BYTES", counters))
+	fmt.Printf("\nRuleset\n%s", run.Ruleset)
+	return err
+}
+
+func printTraffic(network runner.Network) error {
+	port := func(number int) string {
+		if number == 0 {
+			return ""
+		}
+		return strconv.Itoa(number)
+	}
+	var allowed, denied [][]any
+	for _, f := range network.Allowed {
+		allowed = append(allowed, []any{f.Host, f.Address, port(f.Port), f.Protocol, f.Grant, f.Connections, f.BytesSent, f.BytesReceived, f.Binary})
+	}
+	for _, d := range network.Denied {
+		denied = append(denied, []any{d.Host, d.Address, port(d.Port), d.Protocol, d.Reason, d.Count, d.Binary})
+	}
+	err := errors.Join(
+		section("Allowed", "HOST ADDRESS PORT PROTOCOL GRANT CONNECTIONS SENT RECEIVED BINARY", allowed),
+		section("Denied", "HOST ADDRESS PORT PROTOCOL REASON COUNT BINARY", denied),
+	)
+	if network.Omitted > 0 {
+		fmt.Printf("\n%d more are not listed.\n", network.Omitted)
+	}
+	return err
+}
+
+func section(title, header string, rows [][]any) error {
+	if len(rows) == 0 {
+		_, err := fmt.Printf("\n%s: none\n", title)
+		return err
+	}
+	fmt.Printf("\n%s\n", title)
+	return printTable(header, rows)
+}

@@ -1,0 +1,135 @@
+package fs
+
+import (
+	"fmt"
+	iofs "io/fs"
+	"slices"
+
+	"github.com/postern/postern/policy"
+)
+
+// access is what a policy asks for a path, from the widest to the narrowest.
+type access int
+
+const (
+	write access = iota
+	read
+	hide
+)
+
+// entry is a path from the policy, resolved.
+type entry struct {
+	resolved
+	name   string
+	at     policy.Place
+	access access
+}
+
+func (e entry) step() Step {
+	if e.access == hide {
+		return Step{Kind: Hidden, Path: e.real, At: e.at}
+	}
+	return Step{Kind: Named, Path: e.real, Source: e.real, Writable: e.access == write, Create: e.missing, At: e.at}
+}
+
+// addNamed adds the policy's paths. One that passes through a link which a
+// command could have made is added only if the others already cover its target.
+func (p *planner) addNamed() {
+	writes := p.entries(p.Filesystem.Write, write)
+	// In this order, the narrowest wins when a path is named twice.
+	all := slices.Concat(writes, p.entries(p.Filesystem.Read, read), p.entries(p.Filesystem.Hide, hide))
+	writable := map[string]bool{}
+	for _, e := range writes {
+		writable[e.real] = true
+	}
+	var doubtful []entry
+	for _, e := range all {
+		if e.access != write {
+			p.held = append(p.held, e.links...)
+		}
+		if e.access != hide {
+			p.links = append(p.links, e.links...)
+		}
+		if _, found := plantedLink(e.resolved, writable); found && e.access != hide {
+			doubtful = append(doubtful, e)
+		} else if e.access != hide || !e.missing {
+			p.tree[e.real] = e.step()
+		}
+	}
+	for _, e := range doubtful {
+		if over := p.tree.over(e.real); over.Kind == Named && (over.Writable || e.access == read) {
+			p.tree[e.real] = e.step()
+			continue
+		}
+		k, _ := plantedLink(e.resolved, writable)
+		p.refuse(e.at, "INVALID_VALUE", "if that is intended, name "+e.real+" itself",
+			"%s leads to %s through the link %s, which an earlier command could have made", e.name, e.real, k.at)
+	}
+}
+
+func (p *planner) entries(paths []policy.Path, wanted access) []entry {
+	var all []entry
+	for _, named := range paths {
+		name := p.expand(named.Name)
+		r, err := resolve(p.host, name)
+		switch {
+		case err != nil:
+			p.refuse(named.At, "PATH_NOT_FOUND", "", "%s cannot be opened: %v", name, err)
+		case r.missing && wanted == read:
+			p.refuse(named.At, "PATH_NOT_FOUND", "create it, or leave it out", "%s does not exist", name)
+		case reserved(r.real) != "":
+			p.refuse(named.At, "INVALID_VALUE", "name the files or folders that the command needs", "%s cannot be named: %s", name, reserved(r.real))
+		case wanted == write && within(r.real, "/sys"):
+			p.refuse(named.At, "INVALID_VALUE", "use --read", "%s cannot be writable: it holds the host's settings and limits", name)
+		default:
+			all = append(all, entry{r, name, named.At, wanted})
+		}
+	}
+	return all
+}
+
+// reserved says why nothing of the host can be put at name, if that is so.
+func reserved(name string) string {
+	switch {
+	case name == "/":
+		return "the sandbox has a root folder of its own"
+	case within(name, "/proc"), name == "/dev", within(name, "/dev/pts"):
+		return "the sandbox has a fresh one"
+	}
+	return ""
+}
+
+// plantedLink returns the first link on r's way that lies in a writable folder.
+func plantedLink(r resolved, writable map[string]bool) (link, bool) {
+	for _, k := range r.links {
+		for dir := range writable {
+			if within(k.at, dir) {
+				return k, true
+			}
+		}
+	}
+	return link{}, false
+}
+
+// Output returns where a file that postern is to write, such as the result,
+// really is. It refuses a path through a link that a command could have made
+// in one of req's writable paths.
+func Output(host iofs.FS, req Request, name string) (string, error) {
+	r, err := resolve(host, name)
+	if err != nil {
+		return "", err
+	}
+	p := &planner{Request: req, host: host}
+	writable := map[string]bool{}
+	for _, e := range p.entries(req.Filesystem.Write, write) {
+		writable[e.real] = true
+	}
+	if k, found := plantedLink(r, writable); found {
+		return "", fmt.Errorf("it passes through the link %s, which an earlier command could have made", k.at)
+	}
+	return r.real, nil
+}
+
+func (p *planner) refuse(at policy.Place, code, hint, format string, args ...any) {
+	p.problems = append(p.problems, policy.Problem{Place: at, Code: code, Message: fmt.Sprintf(format, args...), Hint: hint})
+}

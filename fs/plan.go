@@ -1,0 +1,242 @@
+package fs
+
+import (
+	iofs "io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/policy"
+)
+
+// Request is all that decides a layout. Its paths are absolute.
+type Request struct {
+	Filesystem policy.Filesystem
+	// User and Home describe whoever the command runs as.
+	User, Home string
+	// Dir is the caller's working folder.
+	Dir string
+	// Protect lists files that the command must not change, such as its policy.
+	// They are read-only inside a named path, and hidden in a system folder.
+	Protect []string
+	// Program is the runner's executable. It is protected too, but never hidden.
+	Program string
+	// Conceal lists paths that the command must not see, whatever is named.
+	Conceal []string
+	// Extra holds steps that show a host path, which has no links, at another path.
+	Extra []Step
+}
+
+func systemFolders() []string {
+	return []string{"/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}
+}
+
+type planner struct {
+	Request
+	host iofs.FS
+	tree tree
+	// links are those that visible paths pass through.
+	links []link
+	// held are links that lead to something restricted, and so must stay as they are.
+	held     []link
+	problems []policy.Problem
+}
+
+// Plan lays out a sandbox on host, which is the host's root as the invoking
+// user sees it. It reports every path that it has to refuse.
+func Plan(host iofs.FS, req Request) (*Layout, []policy.Problem) {
+	p := &planner{Request: req, host: host, tree: tree{}}
+	p.addSystem()
+	p.addNamed()
+	home := p.addScratch()
+	p.addExtra()
+	p.protect()
+	p.conceal()
+	p.dropIdleHides()
+	p.addLinks()
+	layout := &Layout{Home: home, tree: p.tree, host: host}
+	layout.Workdir = p.workdir(layout)
+	if len(p.problems) > 0 {
+		return nil, p.problems
+	}
+	p.pinParents()
+	layout.Steps = p.tree.sorted()
+	return layout, nil
+}
+
+func (p *planner) addSystem() {
+	for _, name := range systemFolders() {
+		r, err := resolve(p.host, name)
+		if err != nil || r.missing || r.real == "/" {
+			continue
+		}
+		p.links = append(p.links, r.links...)
+		if !p.tree.shows(r.real) {
+			p.tree[r.real] = Step{Kind: System, Path: r.real, Source: r.real}
+		}
+	}
+}
+
+// addScratch returns the home folder. A policy that names one of these folders
+// gets the host's instead, and so does one that names a parent of home.
+func (p *planner) addScratch() string {
+	scratch := func(kind Kind, name string) {
+		if _, named := p.tree[name]; !named {
+			p.tree[name] = Step{Kind: kind, Path: name, Writable: true}
+		}
+	}
+	for _, name := range []string{"/tmp", "/var/tmp", "/run", "/dev/shm"} {
+		scratch(Scratch, name)
+	}
+	p.links = append(p.links, link{"/var/run", "/run"})
+
+	home, err := resolve(p.host, p.Home)
+	if err != nil {
+		home = resolved{real: p.Home, dir: true}
+	}
+	over := p.tree.over(home.real)
+	// Service accounts have homes such as /, /bin and /dev/null.
+	if !home.dir || reserved(home.real) != "" || over.Kind == System || over.Kind == Named && home.missing {
+		scratch(Home, "/home/"+p.User)
+		return "/home/" + p.User
+	}
+	p.links = append(p.links, home.links...)
+	if over.Kind != Named {
+		scratch(Home, home.real)
+	}
+	return p.Home
+}
+
+func (p *planner) addExtra() {
+	for _, step := range p.Extra {
+		_, taken := p.tree[step.Path]
+		linked := slices.ContainsFunc(p.links, func(k link) bool { return within(step.Path, k.at) })
+		if taken || linked || !path.IsAbs(step.Path) || step.Path != path.Clean(step.Path) || reserved(step.Path) != "" || p.tree.shows(step.Path) {
+			p.refuse(step.At, "INVALID_VALUE", "choose a folder of its own, such as /data", "nothing can be shown at %s", step.Path)
+			continue
+		}
+		step.Kind = Named
+		p.tree[step.Path] = step
+	}
+}
+
+func (p *planner) protect() {
+	for _, name := range append(slices.Clip(p.Protect), p.Program) {
+		r, err := resolve(p.host, name)
+		if err != nil || r.missing || r.dir {
+			continue
+		}
+		p.held = append(p.held, r.links...)
+		switch over := p.tree.over(r.real); {
+		case over.Kind == System && name != p.Program:
+			p.tree[r.real] = Step{Kind: Hidden, Path: r.real}
+		case over.Kind == Named && over.Path == r.real:
+			over.Writable = false
+			p.tree[r.real] = over
+		case over.Writable && p.tree.shows(r.real):
+			p.tree[r.real] = Step{Kind: Pinned, Path: r.real}
+		}
+	}
+}
+
+func (p *planner) conceal() {
+	for _, name := range p.Conceal {
+		r, err := resolve(p.host, name)
+		if err != nil || r.missing {
+			continue
+		}
+		for _, step := range p.tree.sorted() {
+			if step.Kind == Named && step.Source == step.Path && within(step.Path, r.real) {
+				p.refuse(step.At, "INVALID_VALUE", "", "%s belongs to postern itself, and is never visible inside", step.Path)
+			}
+		}
+		p.held = append(p.held, r.links...)
+		if p.tree.shows(r.real) {
+			p.tree[r.real] = Step{Kind: Hidden, Path: r.real}
+		}
+	}
+}
+
+// dropIdleHides removes hides of what would not be visible anyway.
+func (p *planner) dropIdleHides() {
+	for _, step := range p.tree.sorted() {
+		if step.Kind == Hidden && !p.tree.shows(path.Dir(step.Path)) {
+			delete(p.tree, step.Path)
+		}
+	}
+}
+
+// addLinks recreates the links that are not visible already.
+func (p *planner) addLinks() {
+	for _, k := range p.links {
+		if _, taken := p.tree[k.at]; !taken && !p.tree.shows(k.at) {
+			p.tree[k.at] = Step{Kind: Link, Path: k.at, Source: k.target}
+		}
+	}
+}
+
+// pinParents stops the command from moving a restricted path aside and making
+// another in its place. A mount cannot be renamed, but its parent folders can,
+// so they become mounts too.
+func (p *planner) pinParents() {
+	for _, k := range p.held {
+		if p.tree.shows(k.at) && p.tree.over(k.at).Writable {
+			p.tree[k.at] = Step{Kind: Pinned, Path: k.at}
+		}
+	}
+	for _, step := range p.tree.sorted() {
+		if step.Writable {
+			continue
+		}
+		for dir := path.Dir(step.Path); dir != "/"; dir = path.Dir(dir) {
+			if over := p.tree.over(dir); over.Path != dir && over.Writable && p.tree.shows(dir) {
+				p.tree[dir] = Step{Kind: Pinned, Path: dir, Writable: true}
+			}
+		}
+	}
+}
+
+func (p *planner) workdir(layout *Layout) string {
+	named := p.Filesystem.Workdir
+	if named.Name == "" {
+		if p.Dir != "" && p.reaches(layout, p.Dir) {
+			return p.Dir
+		}
+		return layout.Home
+	}
+	if named.Name == "~" {
+		return layout.Home
+	}
+	name := p.expand(named.Name)
+	if p.reaches(layout, name) {
+		return name
+	}
+	// The folders on the way to a step exist inside, though nothing else of them does.
+	r, err := resolve(p.host, name)
+	for _, step := range p.tree {
+		if step.Kind != Hidden && within(step.Path, name) {
+			return name
+		}
+		if err == nil && step.Kind != Hidden && within(step.Path, r.real) {
+			return r.real
+		}
+	}
+	if err != nil || r.missing {
+		p.refuse(named.At, "PATH_NOT_FOUND", "", "the working folder %s does not exist", name)
+	} else {
+		p.refuse(named.At, "PATH_NOT_FOUND", "add --read or --write for it", "the working folder %s is not visible inside the sandbox", name)
+	}
+	return name
+}
+
+// reaches is Shows, for folders that are about to be created as well.
+func (p *planner) reaches(layout *Layout, name string) bool {
+	return p.tree[name].Create || layout.Shows(name)
+}
+
+func (p *planner) expand(name string) string {
+	if rest, ok := strings.CutPrefix(name, "~"); ok {
+		return path.Join(p.Home, rest)
+	}
+	return name
+}

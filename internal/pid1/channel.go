@@ -1,0 +1,187 @@
+// Package pid1 is the first process of a sandbox, and the runner's end of the
+// conversation with it. PID 1 loads the seccomp filter, starts the command,
+// passes on signals, reaps, and exits when the runner's end closes.
+package pid1
+
+// #include "pid1.h"
+import "C"
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/fdpass"
+)
+
+const (
+	// Env is the environment in which this executable becomes PID 1.
+	Env = C.PID1_VARIABLE + "=1"
+	// FD is the descriptor at which PID 1 expects its end of the channel.
+	FD = C.CHANNEL
+)
+
+// Command is what PID 1 is to start.
+type Command struct {
+	Args, Env []string
+	Workdir   string
+	Filter    []unix.SockFilter
+	// Streams that are nil stay as PID 1 has them, which is the Terminal.
+	Streams  [3]*os.File
+	Terminal bool
+	// Cgroups are files that the command joins by writing "0" to them.
+	Cgroups []*os.File
+	// Remap asks for a further user namespace in which the ids are these.
+	Remap    bool
+	UID, GID int
+}
+
+// Whom says which processes get a signal.
+type Whom uint8
+
+// The command alone, its process group, or everything in the sandbox.
+const (
+	ToCommand Whom = C.TO_COMMAND
+	ToGroup   Whom = C.TO_GROUP
+	ToAll     Whom = C.TO_ALL
+)
+
+// Change is news of a started command: it has stopped, or else it has ended
+// and so has every other process.
+type Change struct {
+	Stopped bool
+	Status  syscall.WaitStatus
+	CPU     time.Duration
+	// PeakMemory is the resident size of the largest process, in bytes.
+	PeakMemory int64
+}
+
+// Stage is a part of starting the command.
+type Stage int32
+
+// The stages whose failures call for their own advice.
+const (
+	User    Stage = C.FAILED_USER
+	Seccomp Stage = C.FAILED_SECCOMP
+	Limits  Stage = C.FAILED_LIMITS
+	Workdir Stage = C.FAILED_WORKDIR
+	Exec    Stage = C.FAILED_EXEC
+)
+
+// StartError says why the command did not start.
+type StartError struct {
+	Stage Stage
+	Errno syscall.Errno
+}
+
+func (e *StartError) Error() string { return e.Errno.Error() }
+
+// Channel is the runner's end.
+type Channel struct{ conn *net.UnixConn }
+
+// NewChannel also returns PID 1's end, which the caller passes on and closes.
+func NewChannel() (*Channel, *os.File, error) {
+	conn, theirs, err := fdpass.Pair()
+	if err != nil {
+		return nil, nil, err
+	}
+	return &Channel{conn}, theirs, nil
+}
+
+// Start returns once the command's exec has succeeded.
+func (c *Channel) Start(command Command) error {
+	message, fds := encode(command)
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	n, _, err := c.conn.WriteMsgUnix(message, rights, nil)
+	if err == nil && n < len(message) {
+		_, err = c.conn.Write(message[n:])
+	}
+	// PID 1 may have left a reason for not listening.
+	report, readErr := c.read()
+	switch {
+	case readErr == nil && report.kind != C.STARTED:
+		return &StartError{Stage(report.kind), syscall.Errno(report.value)}
+	case err != nil:
+		return fmt.Errorf("send the command to PID 1: %w", err)
+	}
+	return readErr
+}
+
+func encode(command Command) (message []byte, fds []int) {
+	var strings bytes.Buffer
+	for _, s := range slices.Concat([]string{command.Workdir}, command.Args, command.Env) {
+		strings.WriteString(s)
+		strings.WriteByte(0)
+	}
+	var filter []byte
+	for _, op := range command.Filter {
+		filter = binary.NativeEndian.AppendUint16(filter, op.Code)
+		filter = binary.NativeEndian.AppendUint32(append(filter, op.Jt, op.Jf), op.K)
+	}
+	launch := C.struct_launch{
+		terminal: flag(command.Terminal), remap: flag(command.Remap),
+		uid: C.uint32_t(command.UID), gid: C.uint32_t(command.GID),
+		argc: C.uint32_t(len(command.Args)), envc: C.uint32_t(len(command.Env)),
+		filter_size: C.uint32_t(len(filter)), strings_size: C.uint32_t(strings.Len()),
+	}
+	for n, stream := range command.Streams {
+		if stream != nil {
+			launch.streams |= 1 << n
+			fds = append(fds, int(stream.Fd()))
+		}
+	}
+	for _, file := range command.Cgroups {
+		fds = append(fds, int(file.Fd()))
+	}
+	return slices.Concat(bytesOf(&launch), filter, strings.Bytes()), fds
+}
+
+func flag(set bool) C.uint32_t {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func bytesOf[T any](value *T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
+}
+
+func (c *Channel) read() (report C.struct_report, err error) {
+	if _, err := io.ReadFull(c.conn, bytesOf(&report)); err != nil {
+		return report, fmt.Errorf("the sandbox's PID 1 ended without a report: %w", err)
+	}
+	return report, nil
+}
+
+// Next waits for the command to stop or end.
+func (c *Channel) Next() (Change, error) {
+	report, err := c.read()
+	return Change{
+		Stopped:    report.kind == C.STOPPED,
+		Status:     syscall.WaitStatus(report.value),
+		CPU:        time.Duration(report.cpu_microseconds) * time.Microsecond,
+		PeakMemory: int64(report.peak_kilobytes) << 10,
+	}, err
+}
+
+// Signal has PID 1 send sig. If PID 1 has gone, so has everyone it could tell,
+// and Next reports that.
+func (c *Channel) Signal(whom Whom, sig syscall.Signal) {
+	_, _ = c.conn.Write([]byte{byte(whom), byte(sig)})
+}
+
+// Close ends the sandbox, if it is still there.
+func (c *Channel) Close() { c.conn.Close() }

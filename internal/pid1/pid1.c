@@ -1,0 +1,254 @@
+// PID 1 of a sandbox. It is a constructor, so that it runs in place of the Go
+// runtime: that saves a start, and leaves one small thread per run.
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "pid1.h"
+
+struct command {
+	struct launch launch;
+	int files[MAX_FILES], file_count;
+	struct sock_fprog filter;
+	char *workdir, **argv, **envp;
+};
+
+// Where failures go: the runner, or in the command's process, PID 1.
+static int report_to = CHANNEL;
+
+static void tell(struct report report)
+{
+	if (write(report_to, &report, sizeof report) != sizeof report)
+		_exit(125);
+}
+
+static void require(int ok, int failure)
+{
+	if (ok)
+		return;
+	tell((struct report){ .kind = failure, .value = errno });
+	_exit(125);
+}
+
+// Leaving is enough when the runner has gone: the kernel then kills the namespace.
+static void receive(void *into, size_t size)
+{
+	for (char *at = into; size > 0;) {
+		ssize_t n = read(CHANNEL, at, size);
+		if (n <= 0)
+			_exit(125);
+		at += n, size -= n;
+	}
+}
+
+static void *receive_new(size_t size)
+{
+	void *data = malloc(size);
+	require(data != NULL, FAILED_SETUP);
+	receive(data, size);
+	return data;
+}
+
+static char **take_strings(char **next, uint32_t count)
+{
+	char **list = calloc(count + 1, sizeof *list);
+	require(list != NULL, FAILED_SETUP);
+	for (uint32_t i = 0; i < count; i++, *next += strlen(*next) + 1)
+		list[i] = *next;
+	return list;
+}
+
+static void receive_command(struct command *c)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof c->files)];
+	struct iovec data = { &c->launch, sizeof c->launch };
+	struct msghdr message = { .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control };
+	if (recvmsg(CHANNEL, &message, MSG_WAITALL | MSG_CMSG_CLOEXEC) != sizeof c->launch)
+		_exit(125);
+	errno = EMFILE;
+	require(!(message.msg_flags & MSG_CTRUNC), FAILED_SETUP);
+	struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+	if (rights) {
+		c->file_count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+		memcpy(c->files, CMSG_DATA(rights), c->file_count * sizeof(int));
+	}
+	c->filter.len = c->launch.filter_size / sizeof(struct sock_filter);
+	c->filter.filter = receive_new(c->launch.filter_size);
+	char *next = receive_new(c->launch.strings_size);
+	c->workdir = take_strings(&next, 1)[0];
+	c->argv = take_strings(&next, c->launch.argc);
+	c->envp = take_strings(&next, c->launch.envc);
+}
+
+static void map_id(const char *file, uint32_t id)
+{
+	int fd = open(file, O_WRONLY | O_CLOEXEC);
+	require(fd >= 0 && dprintf(fd, "%u 0 1\n", id) > 0, FAILED_USER);
+	close(fd);
+}
+
+// Without root only one id can be mapped, and libcontainer needs it to be 0.
+// A second user namespace gives the command its user's own id back.
+static void remap(uint32_t uid, uint32_t gid)
+{
+	require(unshare(CLONE_NEWUSER) == 0, FAILED_USER);
+	map_id("/proc/self/uid_map", uid);
+	map_id("/proc/self/gid_map", gid);
+	for (int cap = 0; prctl(PR_CAPBSET_READ, cap) >= 0; cap++)
+		require(prctl(PR_CAPBSET_DROP, cap) == 0, FAILED_USER);
+}
+
+// The command inherits all of this but the first.
+static void confine(const struct command *c)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[2] = { 0 };
+	require(prctl(PR_SET_DUMPABLE, 0) == 0, FAILED_SETUP);
+	require(syscall(SYS_capset, &header, none) == 0, FAILED_SETUP);
+	require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0, FAILED_SETUP);
+	require(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &c->filter) == 0, FAILED_SECCOMP);
+}
+
+static void become_command(const struct command *c)
+{
+	// A group of its own is what a shell would give it, and lets Ctrl-Z stop it.
+	require(setpgid(0, 0) == 0, FAILED_SETUP);
+	require(!c->launch.terminal || tcsetpgrp(STDIN_FILENO, getpid()) == 0, FAILED_SETUP);
+	int next = 0;
+	for (int stream = 0; stream < 3; stream++)
+		if (c->launch.streams & 1 << stream)
+			require(dup2(c->files[next++], stream) == stream, FAILED_SETUP);
+	// Only the command is limited, so PID 1 is never the OOM killer's victim.
+	while (next < c->file_count)
+		require(write(c->files[next++], "0", 1) == 1, FAILED_LIMITS);
+	require(chdir(c->workdir) == 0, FAILED_WORKDIR);
+
+	sigset_t none;
+	sigemptyset(&none);
+	for (int sig = 1; sig < NSIG; sig++)
+		signal(sig, SIG_DFL);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	environ = c->envp;
+	execvp(c->argv[0], c->argv);
+	require(0, FAILED_EXEC);
+}
+
+static pid_t start(const struct command *c)
+{
+	int outcome[2];
+	require(pipe2(outcome, O_CLOEXEC) == 0, FAILED_SETUP);
+	pid_t pid = fork();
+	require(pid >= 0, FAILED_FORK);
+	if (pid == 0) {
+		report_to = outcome[1];
+		become_command(c);
+	}
+	close(outcome[1]);
+	for (int i = 0; i < c->file_count; i++)
+		close(c->files[i]);
+	// A successful exec closes the pipe, and leaves the report as it is.
+	struct report report = { .kind = STARTED };
+	require(read(outcome[0], &report, sizeof report) >= 0, FAILED_SETUP);
+	close(outcome[0]);
+	tell(report);
+	if (report.kind != STARTED)
+		_exit(125);
+	return pid;
+}
+
+// Reaping the rest before the report makes it mean that nothing is left, and
+// counts their time.
+static void finish(int status)
+{
+	do
+		kill(-1, SIGKILL);
+	while (waitpid(-1, NULL, __WALL) > 0);
+	struct rusage used;
+	getrusage(RUSAGE_CHILDREN, &used);
+	tell((struct report){
+		.kind = EXITED,
+		.value = status,
+		.cpu_microseconds = (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1000000LL + used.ru_utime.tv_usec + used.ru_stime.tv_usec,
+		.peak_kilobytes = used.ru_maxrss,
+	});
+	_exit(0);
+}
+
+static void reap(pid_t command)
+{
+	int status;
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
+		if (pid != command)
+			continue;
+		if (!WIFSTOPPED(status))
+			finish(status);
+		tell((struct report){ .kind = STOPPED, .value = WSTOPSIG(status) });
+	}
+}
+
+static void obey(pid_t command)
+{
+	struct order order;
+	receive(&order, sizeof order);
+	pid_t group = getpgid(command);
+	if (order.whom == TO_ALL)
+		kill(-1, order.signal);
+	else if (order.whom == TO_GROUP && group > 1)
+		kill(-group, order.signal);
+	else
+		kill(command, order.signal);
+}
+
+static void supervise(pid_t command, int children)
+{
+	struct pollfd ready[] = { { .fd = children, .events = POLLIN }, { .fd = CHANNEL, .events = POLLIN } };
+	for (struct signalfd_siginfo info;;) {
+		if (poll(ready, 2, -1) < 0)
+			continue;
+		if (ready[0].revents && read(children, &info, sizeof info) > 0)
+			reap(command);
+		if (ready[1].revents)
+			obey(command);
+	}
+}
+
+__attribute__((constructor)) static void pid1(void)
+{
+	if (getenv(PID1_VARIABLE) == NULL || getpid() != 1)
+		return;
+	prctl(PR_SET_NAME, "postern-init");
+	require(syscall(SYS_close_range, CHANNEL + 1, ~0U, 0) == 0, FAILED_SETUP);
+	require(fcntl(CHANNEL, F_SETFD, FD_CLOEXEC) == 0, FAILED_SETUP);
+
+	// SIGTTOU would stop the command while it takes over the terminal.
+	sigset_t blocked;
+	sigemptyset(&blocked);
+	sigaddset(&blocked, SIGCHLD);
+	signal(SIGCHLD, SIG_DFL);
+	int children = signalfd(-1, &blocked, SFD_CLOEXEC);
+	sigaddset(&blocked, SIGTTOU);
+	require(children >= 0 && sigprocmask(SIG_SETMASK, &blocked, NULL) == 0, FAILED_SETUP);
+
+	struct command command = { 0 };
+	receive_command(&command);
+	if (command.launch.remap)
+		remap(command.launch.uid, command.launch.gid);
+	confine(&command);
+	supervise(start(&command), children);
+}

@@ -1,0 +1,30 @@
+// What the runner and PID 1 say to each other, over the stream socket at CHANNEL.
+#include <stdint.h>
+
+#define PID1_VARIABLE "_POSTERN_PID1"
+enum { CHANNEL = 3, MAX_FILES = 16 };
+
+// The runner sends a launch, with descriptors attached: one for each bit of
+// streams, then the cgroup files. The filter and the strings follow it.
+struct launch {
+	uint32_t streams;  // bit N: stream N is attached; without it, N stays as it is
+	uint32_t terminal; // PID 1 has a controlling terminal, for the command to take over
+	uint32_t remap;    // become uid and gid, in a user namespace of our own
+	uint32_t uid, gid;
+	uint32_t filter_size;
+	uint32_t argc, envc;
+	uint32_t strings_size; // the working folder, the arguments, the environment; each ends in NUL
+};
+
+// After that it sends only orders.
+enum { TO_COMMAND, TO_GROUP, TO_ALL };
+struct order {
+	uint8_t whom, signal;
+};
+
+// PID 1 answers with reports. For the failures, value is an errno; for EXITED, a wait status.
+enum { STARTED, STOPPED, EXITED, FAILED_SETUP, FAILED_USER, FAILED_SECCOMP, FAILED_FORK, FAILED_LIMITS, FAILED_WORKDIR, FAILED_EXEC };
+struct report {
+	int32_t kind, value;
+	int64_t cpu_microseconds, peak_kilobytes;
+};

@@ -1,0 +1,277 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/fs"
+)
+
+// Spec is a root file system to build.
+type Spec struct {
+	// Dir is the folder to mount it on.
+	Dir   string
+	Steps []fs.Step
+	// Trees has, by path, the descriptors of sources that were cloned already.
+	Trees map[string]int
+	// Files cover files of the host, read-only.
+	Files map[string][]byte
+	// UID and GID are the command's.
+	UID, GID int
+	// Size bounds the scratch folders together.
+	Size int64
+}
+
+// builder works in one tmpfs. Its folder "root" becomes the sandbox's root;
+// the things mounted into that are made beside it, out of the command's sight.
+type builder struct {
+	Spec
+	stage, root int
+	parts       int
+	// hidden are folders to seal once the mount points inside them exist.
+	hidden []*os.File
+}
+
+// Build mounts the root at spec.Dir. The process must be alone in a fresh mount
+// namespace, and is expected to exit or exec soon: descriptors are left to that.
+func Build(spec Spec) error {
+	defer unix.Umask(unix.Umask(0))
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("detach from the host's mounts: %w", err)
+	}
+	// Sources come first, so that none can include the root being built.
+	trees := map[string]*os.File{}
+	steps := append(devices(), spec.Steps...)
+	for _, step := range steps {
+		if fd, ok := spec.Trees[step.Path]; ok {
+			trees[step.Path] = os.NewFile(uintptr(fd), step.Path)
+		} else if step.Kind == fs.System || step.Kind == fs.Named {
+			tree, err := Clone(step)
+			if err != nil {
+				return fmt.Errorf("%s: %w", step.Source, err)
+			}
+			trees[step.Path] = tree
+		}
+	}
+	b := &builder{Spec: spec}
+	if err := b.begin(); err != nil {
+		return fmt.Errorf("mount the scratch space: %w", err)
+	}
+	for _, step := range steps {
+		if err := b.take(step, trees[step.Path]); err != nil {
+			return fmt.Errorf("%s: %w", step.Path, err)
+		}
+	}
+	for name, data := range spec.Files {
+		if err := b.cover(name, data); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	for _, folder := range b.hidden {
+		if err := unix.MountSetattr(int(folder.Fd()), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
+			return fmt.Errorf("seal a hidden folder: %w", err)
+		}
+	}
+	return nil
+}
+
+func devices() []fs.Step {
+	var steps []fs.Step
+	for _, name := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"} {
+		// Read-only does not stop writes to a device, only changes to its node.
+		steps = append(steps, fs.Step{Kind: fs.System, Path: name, Source: name})
+	}
+	return steps
+}
+
+func (b *builder) begin() error {
+	// Empty files take no pages but do take kernel memory, so they are bounded
+	// too. The margin is for what Build itself makes.
+	options := fmt.Sprintf("mode=755,size=%d,nr_inodes=%d", b.Size+b.filesSize(), b.Size/2048+4096)
+	err := unix.Mount("postern", b.Dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options)
+	if err != nil {
+		return err
+	}
+	if b.stage, err = unix.Open(b.Dir, unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
+		return err
+	}
+	root, err := b.newFolder(0o755, false)
+	if err != nil {
+		return err
+	}
+	if b.root, err = unix.FcntlInt(root.Fd(), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+		return err
+	}
+	return attach(root, b.stage)
+}
+
+func (b *builder) filesSize() (size int64) {
+	for _, data := range b.Files {
+		size += int64(len(data) + os.Getpagesize())
+	}
+	return size
+}
+
+func (b *builder) take(step fs.Step, tree *os.File) (err error) {
+	switch step.Kind {
+	case fs.Link:
+		return b.inParent(step.Path, func(dir int, name string) error { return unix.Symlinkat(step.Source, dir, name) })
+	case fs.Pinned:
+		return b.pin(step)
+	case fs.Hidden:
+		return b.hide(step.Path)
+	case fs.Scratch:
+		tree, err = b.newFolder(0o1777, false)
+	case fs.Home:
+		tree, err = b.newFolder(0o700, true)
+	case fs.System, fs.Named:
+	}
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	return b.mount(tree, step.Path)
+}
+
+// mount puts tree at name, on a new mount point if there is none.
+func (b *builder) mount(tree *os.File, name string) error {
+	point, err := b.open(name)
+	if errors.Is(err, unix.ENOENT) {
+		err = b.inParent(name, func(dir int, base string) error {
+			if isFolder(int(tree.Fd())) {
+				return unix.Mkdirat(dir, base, 0o755)
+			}
+			return unix.Mknodat(dir, base, unix.S_IFREG|0o644, 0)
+		})
+		if err == nil {
+			point, err = b.open(name)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	defer unix.Close(point)
+	return attach(tree, point)
+}
+
+func (b *builder) pin(step fs.Step) error {
+	point, err := b.open(step.Path)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(point)
+	var restrict uint64
+	if !step.Writable {
+		restrict = unix.MOUNT_ATTR_RDONLY
+	}
+	tree, err := cloneAt(point, "", restrict)
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	return attach(tree, point)
+}
+
+func (b *builder) hide(name string) error {
+	point, err := b.open(name)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(point)
+	var cover *os.File
+	if isFolder(point) {
+		// It can be passed through, to a more specific path that is visible.
+		cover, err = b.newFolder(0o111, false)
+		b.hidden = append(b.hidden, cover)
+	} else {
+		cover, err = b.newFile(0, nil)
+	}
+	if err != nil {
+		return err
+	}
+	return attach(cover, point)
+}
+
+// cover puts data over the file or link at name, if the sandbox has one there.
+func (b *builder) cover(name string, data []byte) error {
+	point, err := b.open(name)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ELOOP) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer unix.Close(point)
+	file, err := b.newFile(0o644, data)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return attach(file, point)
+}
+
+// open returns the sandbox's name itself, even if that is a link.
+func (b *builder) open(name string) (int, error) {
+	return openAt(b.root, name[1:], unix.O_PATH|unix.O_NOFOLLOW, 0)
+}
+
+// inParent calls create in name's folder, which it makes if it has to. New
+// folders are the user's, so that naming ~/.cache/go leaves ~/.cache writable.
+func (b *builder) inParent(name string, create func(dir int, base string) error) error {
+	dir, err := openFolder(b.root, ".")
+	if err != nil {
+		return err
+	}
+	dir, err = descend(dir, path.Dir(name), 0o755, func(fd int) error {
+		return unix.Fchownat(fd, "", b.UID, b.GID, unix.AT_EMPTY_PATH)
+	})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	return create(dir, path.Base(name))
+}
+
+func (b *builder) newFolder(mode uint32, owned bool) (*os.File, error) {
+	name := b.newName()
+	err := unix.Mkdirat(b.stage, name, mode)
+	if err == nil && owned {
+		err = unix.Fchownat(b.stage, name, b.UID, b.GID, 0)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return cloneAt(b.stage, name, 0)
+}
+
+func (b *builder) newFile(mode uint32, data []byte) (*os.File, error) {
+	name := b.newName()
+	fd, err := openAt(b.stage, name, unix.O_CREAT|unix.O_WRONLY, mode)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), name)
+	defer file.Close()
+	if _, err := file.Write(data); err != nil {
+		return nil, err
+	}
+	return cloneAt(b.stage, name, unix.MOUNT_ATTR_RDONLY)
+}
+
+func (b *builder) newName() string {
+	b.parts++
+	return strconv.Itoa(b.parts)
+}
+
+func attach(tree *os.File, point int) error {
+	return unix.MoveMount(int(tree.Fd()), "", point, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+func isFolder(fd int) bool {
+	var stat unix.Stat_t
+	return unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR
+}

@@ -1,0 +1,185 @@
+package stdio
+
+import (
+	"errors"
+	"io"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// input feeds the command's stdin. From a file or a pipe it takes only what the
+// command reads, so that `while read line; do postern run …; done` keeps its lines.
+// Its methods do nothing on a nil input.
+type input struct {
+	src  io.Reader
+	ours *os.File
+	// theirs is kept to learn how much the command left unread.
+	theirs *os.File
+	*stopper
+	started bool
+	done    chan struct{}
+}
+
+func newInput(src io.Reader, owner int) (*input, *os.File, error) {
+	if src == nil || isNull(fileOf(src)) {
+		null, err := os.Open(os.DevNull)
+		return nil, null, err
+	}
+	stopper, err := newStopper()
+	if err != nil {
+		return nil, nil, err
+	}
+	in := &input{src: src, stopper: stopper, done: make(chan struct{})}
+	var theirs *os.File
+	if in.ours, in.theirs, err = pipe(1, owner); err == nil {
+		theirs, err = duplicate(in.theirs)
+	}
+	return in, theirs, err
+}
+
+func isNull(file *os.File) bool {
+	var stat unix.Stat_t
+	return file != nil && unix.Fstat(fdOf(file), &stat) == nil &&
+		stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Rdev == unix.Mkdev(1, 3)
+}
+
+func duplicate(file *os.File) (*os.File, error) {
+	fd, err := unix.FcntlInt(uintptr(fdOf(file)), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("dup", err)
+	}
+	return os.NewFile(uintptr(fd), file.Name()), nil
+}
+
+func (in *input) start() {
+	if in == nil {
+		return
+	}
+	file := fileOf(in.src)
+	if file == nil {
+		// Such a read cannot be interrupted, so stop does not wait for it.
+		go func() {
+			_, _ = io.Copy(in.ours, in.src)
+			in.ours.Close()
+		}()
+		return
+	}
+	in.started = true
+	go func() {
+		defer close(in.done)
+		if info, err := file.Stat(); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
+			in.lend(fdOf(file))
+			in.ours.Close()
+		} else {
+			in.copy(fdOf(file))
+		}
+	}()
+}
+
+// lend shows the command one page of a pipe at a time, and consumes it only once
+// the command has. A pipe of one page is writable exactly when it is empty.
+func (in *input) lend(src int) {
+	dst := fdOf(in.ours)
+	size, err := unix.FcntlInt(uintptr(dst), unix.F_SETPIPE_SZ, 1)
+	if err != nil {
+		return
+	}
+	discard := make([]byte, size)
+	for in.await(src, unix.POLLIN) {
+		n, err := unix.Tee(src, dst, size, unix.SPLICE_F_NONBLOCK)
+		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
+			continue
+		} else if n <= 0 {
+			return
+		}
+		running := in.await(dst, unix.POLLOUT)
+		// Another reader of src may have been quicker, and then a read would block.
+		if used := min(int(n)-unread(dst), unread(src)); used > 0 {
+			_, _ = unix.Read(src, discard[:used])
+		}
+		if !running {
+			return
+		}
+	}
+}
+
+// copy reads ahead, and at the end goes back over what was not used, if src can.
+func (in *input) copy(src int) {
+	dst, buffer := fdOf(in.ours), make([]byte, 16<<10)
+	var pending []byte
+	for len(pending) == 0 && in.await(src, unix.POLLIN) {
+		n, err := unix.Read(src, buffer)
+		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
+			continue
+		} else if n <= 0 {
+			break
+		}
+		pending = in.write(dst, buffer[:n])
+	}
+	in.ours.Close()
+	<-in.stopped
+	_, _ = unix.Seek(src, -int64(len(pending)+unread(fdOf(in.theirs))), io.SeekCurrent)
+}
+
+func unread(pipe int) int {
+	n, _ := unix.IoctlGetUint32(pipe, unix.TIOCINQ)
+	return int(n)
+}
+
+func (in *input) stop() {
+	if in == nil {
+		return
+	}
+	in.signal()
+	if in.started {
+		<-in.done
+	}
+	in.ours.Close()
+	in.theirs.Close()
+	in.event.Close()
+}
+
+// stopper interrupts waits on descriptors that are the caller's, whose blocking
+// mode is therefore not ours to change.
+type stopper struct {
+	event   *os.File
+	fd      int32
+	stopped chan struct{}
+	signal  func()
+}
+
+func newStopper() (*stopper, error) {
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("eventfd", err)
+	}
+	s := &stopper{event: os.NewFile(uintptr(fd), "stop"), fd: int32(fd), stopped: make(chan struct{})}
+	s.signal = sync.OnceFunc(func() {
+		close(s.stopped)
+		_, _ = s.event.Write([]byte{1, 0, 0, 0, 0, 0, 0, 1}) // not zero in either byte order
+	})
+	return s, nil
+}
+
+// await returns true when fd is ready, and false once stopped.
+func (s *stopper) await(fd int, events int16) bool {
+	fds := []unix.PollFd{{Fd: s.fd, Events: unix.POLLIN}, {Fd: int32(fd), Events: events}}
+	for fds[0].Revents == 0 && fds[1].Revents == 0 {
+		_, _ = unix.Poll(fds, -1) // only a signal interrupts it
+	}
+	return fds[0].Revents == 0
+}
+
+// write returns what it could not write to the non-blocking fd before it was stopped.
+func (s *stopper) write(fd int, data []byte) []byte {
+	for len(data) > 0 && s.await(fd, unix.POLLOUT) {
+		n, err := unix.Write(fd, data)
+		if err != nil && !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
+			break
+		}
+		data = data[max(n, 0):]
+	}
+	return data
+}

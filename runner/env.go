@@ -1,0 +1,105 @@
+package runner
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/output"
+	"github.com/postern/postern/policy"
+)
+
+const usualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// lookupEnv reads the caller's environment, in which the last setting counts.
+func (r *run) lookupEnv(name string) (string, bool) {
+	if r.Environ == nil {
+		return os.LookupEnv(name)
+	}
+	for _, entry := range slices.Backward(r.Environ) {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// readEnvironment collects the variables that the policy names.
+func (r *run) readEnvironment() error {
+	r.env = map[string]string{}
+	for _, entry := range r.Policy.Env {
+		name, value, set := strings.Cut(entry, "=")
+		if !set {
+			value, set = r.lookupEnv(name)
+		}
+		if set {
+			r.env[name] = value
+		} else {
+			r.warn("UNSET_VARIABLE", r.sudoHint(name), "%s is not set, so it is not passed", name)
+		}
+	}
+	var refused problems
+	secrets := map[string]string{}
+	for _, name := range r.Policy.Secrets {
+		value, set := r.env[name]
+		if !set {
+			value, _ = r.lookupEnv(name)
+		}
+		if value == "" {
+			refused = append(refused, policy.Problem{
+				Place: policy.Place{Path: "/secrets"}, Code: "REQUIRED",
+				Message: fmt.Sprintf("the secret %s is not set, or is empty", name), Hint: r.sudoHint(name),
+			})
+		}
+		r.env[name], secrets[name] = value, value
+	}
+	for name, value := range r.env {
+		if strings.ContainsRune(value, 0) {
+			refused = append(refused, invalid("", "the value of %s has a NUL byte in it", name))
+		}
+	}
+	r.secrets = output.NewSecrets(secrets)
+	return refused.orNil()
+}
+
+func (r *run) sudoHint(name string) string {
+	if r.who.invoker.UID == os.Geteuid() {
+		return ""
+	}
+	return "sudo drops most variables: use sudo --preserve-env=" + name
+}
+
+// environment is all that the command gets.
+func (r *run) environment() []string {
+	env := map[string]string{"PATH": r.searchPath(), "HOME": r.layout.Home, "USER": r.who.Name, "LANG": "C.UTF-8"}
+	for _, name := range []string{"LANG", "TERM"} {
+		if value, set := r.lookupEnv(name); set {
+			env[name] = value
+		}
+	}
+	maps.Copy(env, r.env)
+	var list []string
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		list = append(list, name+"="+env[name])
+	}
+	return list
+}
+
+func (r *run) callersPath() []string {
+	value, _ := r.lookupEnv("PATH")
+	return slices.DeleteFunc(filepath.SplitList(value), func(dir string) bool { return !filepath.IsAbs(dir) })
+}
+
+func (r *run) searchPath() string {
+	visible := slices.DeleteFunc(r.callersPath(), func(dir string) bool { return !r.layout.Shows(dir) })
+	var dirs []string
+	for _, dir := range append(visible, filepath.SplitList(usualPath)...) {
+		if !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return strings.Join(dirs, ":")
+}

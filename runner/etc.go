@@ -1,0 +1,78 @@
+package runner
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const hostname = "postern"
+
+// etcFiles returns the files of /etc that the sandbox has its own version of.
+func (r *run) etcFiles(resolvConf []byte) map[string][]byte {
+	files := map[string][]byte{
+		"/etc/resolv.conf": resolvConf,
+		// The host's own entries come through the resolver, which filters them.
+		"/etc/hosts": []byte("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 " + hostname + "\n"),
+	}
+	if _, err := os.Lstat("/etc/resolv.conf"); err != nil {
+		r.warn("HOST_UNSUPPORTED", "create it, even empty", "names will not resolve: the host has no /etc/resolv.conf to put the sandbox's over")
+	}
+	// The copy is world-readable, so only a visible file that is already may be its source.
+	edit := func(name string, change func(text string) (string, bool)) {
+		data, err := os.ReadFile(name)
+		if err != nil {
+			return
+		}
+		text, changed := change(string(data))
+		if !changed {
+			return
+		}
+		if info, err := os.Stat(name); err == nil && info.Mode()&0o004 != 0 && r.layout.Shows(name) {
+			files[name] = []byte(text)
+		}
+	}
+	edit("/etc/nsswitch.conf", hostsByDNS)
+	// ssh, git and psql refuse to work for a user that they cannot look up, and
+	// directory services are out of reach.
+	who := r.who
+	edit("/etc/passwd", withEntry(who.UID, fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh", who.Name, who.UID, who.GID, r.layout.Home)))
+	edit("/etc/group", withEntry(who.GID, fmt.Sprintf("%s:x:%d:", who.Name, who.GID)))
+	if who.mode != direct {
+		// In a user namespace root's files seem to be nobody's, and ssh refuses
+		// such an include. A copy belongs to the user.
+		includes, _ := filepath.Glob("/etc/ssh/ssh_config.d/*.conf")
+		for _, name := range includes {
+			edit(name, func(text string) (string, bool) { return text, true })
+		}
+	}
+	return files
+}
+
+// hostsByDNS drops the name services, such as systemd's, that are not inside.
+func hostsByDNS(nsswitch string) (string, bool) {
+	lines := strings.Split(nsswitch, "\n")
+	for n, line := range lines {
+		sources, found := strings.CutPrefix(strings.TrimSpace(line), "hosts:")
+		if found && !slices.Equal(strings.Fields(sources), []string{"files", "dns"}) {
+			lines[n] = "hosts: files dns"
+			return strings.Join(lines, "\n"), true
+		}
+	}
+	return nsswitch, false
+}
+
+// withEntry adds entry to a passwd or group file that has none for id.
+func withEntry(id int, entry string) func(string) (string, bool) {
+	return func(text string) (string, bool) {
+		for line := range strings.Lines(text) {
+			if fields := strings.Split(line, ":"); len(fields) > 2 && fields[2] == strconv.Itoa(id) {
+				return text, false
+			}
+		}
+		return strings.TrimRight(text, "\n") + "\n" + entry + "\n", true
+	}
+}

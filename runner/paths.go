@@ -1,0 +1,133 @@
+package runner
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/fs"
+	"github.com/postern/postern/internal/rootfs"
+	"github.com/postern/postern/policy"
+)
+
+// tree is a named path's mounts, cloned by root for the sandbox to attach.
+type tree struct {
+	step fs.Step
+	file *os.File
+}
+
+func (r *run) planFiles() error {
+	request := fs.Request{
+		Filesystem: r.Policy.Filesystem, User: r.who.Name, Home: r.who.Home,
+		Protect: absolute(r.Protect), Conceal: append(absolute(r.Conceal), r.registry.Dir),
+	}
+	request.Dir, _ = os.Getwd() // without one, the command starts at home
+	// A command that could replace this program would own the next run.
+	request.Program, _ = os.Executable()
+	for _, mount := range r.Mounts {
+		source, err := filepath.Abs(mount.Source)
+		if err == nil {
+			source, err = filepath.EvalSymlinks(source)
+		}
+		if err != nil {
+			return policy.Problem{Code: "PATH_NOT_FOUND", Message: fmt.Sprintf("nothing to show at %s: %v", mount.Target, err)}
+		}
+		request.Extra = append(request.Extra, fs.Step{Path: mount.Target, Source: source, Writable: mount.Writable})
+	}
+	return r.who.invoker.Do(func() error {
+		var refused problems
+		r.layout, refused = fs.Plan(os.DirFS("/"), request)
+		return refused.orNil()
+	})
+}
+
+func absolute(names []string) []string {
+	var all []string
+	for _, name := range names {
+		if name, err := filepath.Abs(name); err == nil {
+			all = append(all, name)
+		}
+	}
+	return all
+}
+
+// openPaths creates the missing writable folders. As root it also clones the
+// named paths, which the sandbox could not reach or could reach too well.
+func (r *run) openPaths() error {
+	r.onEnd(r.closeTrees)
+	for _, step := range r.layout.Steps {
+		if step.Kind != fs.Named {
+			continue
+		}
+		var made []*os.File
+		open := func() (err error) {
+			if step.Create {
+				made, err = rootfs.MakeFolder(step.Source)
+			}
+			if err == nil && r.who.mode != rootless {
+				t := tree{step: step}
+				if t.file, err = rootfs.Clone(step); err == nil {
+					r.trees = append(r.trees, t)
+				}
+			}
+			return err
+		}
+		var err error
+		if step.Source == step.Path {
+			err = r.who.invoker.Do(open)
+		} else {
+			err = open()
+		}
+		if err = errors.Join(err, r.giveAway(made)); errors.Is(err, unix.EPERM) {
+			return unsupported(fmt.Errorf("%s: %w", step.Source, err), privilegeHint)
+		} else if err != nil {
+			return policy.Problem{Place: step.At, Code: "PATH_NOT_FOUND", Message: fmt.Sprintf("%s cannot be created or opened: %v", step.Source, err)}
+		}
+	}
+	return nil
+}
+
+// giveAway makes new folders the command's, and closes them.
+func (r *run) giveAway(folders []*os.File) error {
+	defer closeAll(folders...)
+	for _, folder := range folders {
+		if r.who.UID == r.who.invoker.UID {
+			break
+		}
+		if err := unix.Fchownat(int(folder.Fd()), "", r.who.UID, r.who.GID, unix.AT_EMPTY_PATH); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) closeTrees() {
+	for _, t := range r.trees {
+		t.file.Close()
+	}
+}
+
+// remapTrees makes root's files in the named paths the stand-in's. Where a file
+// system cannot do that, reading as any other user is less than was granted, and
+// so is safe. Writing would fail, or leave files that belong to nobody.
+func (r *run) remapTrees(userns *os.File) error {
+	for _, t := range r.trees {
+		err := rootfs.Remap(t.file, userns)
+		if err == nil || strings.HasPrefix(t.step.Source, "/dev/") && !strings.HasPrefix(t.step.Source, "/dev/shm") {
+			continue
+		}
+		const hint = "run the command as another user (sudo, or --user), or use a folder on ext4, XFS or Btrfs"
+		cause := fmt.Sprintf("a file system at or below %s does not support idmapped mounts (%v)", t.step.Source, err)
+		if t.step.Writable {
+			return policy.Problem{Place: t.step.At, Code: "HOST_UNSUPPORTED", Message: "root cannot be confined to a writable path here: " + cause, Hint: hint}
+		}
+		if info, err := t.file.Stat(); err != nil || info.Mode()&0o004 == 0 || info.Mode()&os.ModeSocket != 0 {
+			r.warn("HOST_UNSUPPORTED", hint, "what only root may read stays unreadable: %s", cause)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,171 @@
+package runner
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/pid1"
+	"github.com/postern/postern/internal/printable"
+	"github.com/postern/postern/policy"
+)
+
+const privilegeHint = "postern needs root with CAP_SYS_ADMIN and CAP_NET_ADMIN, or user namespaces; `postern doctor` tells what this host lacks"
+
+// problems lets one step refuse for several reasons at once.
+type problems []policy.Problem
+
+func (p problems) Error() string { return p[0].Message }
+
+func (p problems) orNil() error {
+	if len(p) == 0 {
+		return nil
+	}
+	return p
+}
+
+func invalid(hint, format string, args ...any) policy.Problem {
+	return policy.Problem{Code: "INVALID_VALUE", Message: fmt.Sprintf(format, args...), Hint: hint}
+}
+
+// unsupported blames the host for err, unless it has only run out of something.
+func unsupported(err error, hint string) policy.Problem {
+	return policy.Problem{Code: "HOST_UNSUPPORTED", Message: err.Error(), Hint: cmp.Or(shortageHint(err), hint)}
+}
+
+// shortageHint goes by the text, as errors from other processes are only that.
+func shortageHint(err error) string {
+	switch text := err.Error(); {
+	case strings.Contains(text, unix.EMFILE.Error()):
+		return "raise the limit on open files: ulimit -n"
+	case strings.Contains(text, unix.ENOSPC.Error()) && !strings.Contains(text, "namespace"):
+		return "free some space on that file system"
+	}
+	return ""
+}
+
+func problemsOf(err error) []policy.Problem {
+	if many, ok := errors.AsType[problems](err); ok {
+		return many
+	}
+	if one, ok := errors.AsType[policy.Problem](err); ok {
+		return []policy.Problem{one}
+	}
+	return []policy.Problem{unsupported(err, "")}
+}
+
+func (r *run) warn(code, hint, format string, args ...any) {
+	r.result.Warnings = append(r.result.Warnings, policy.Problem{Code: code, Message: fmt.Sprintf(format, args...), Hint: hint})
+}
+
+func (r *run) refuse(err error) {
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		err = policy.Problem{Code: "CANCELLED", Message: "the call was cancelled before its command started"}
+	}
+	r.result.Errors = append(r.result.Errors, problemsOf(err)...)
+}
+
+// explainStart turns PID 1's errno into a cause and a remedy.
+func (r *run) explainStart(err error) error {
+	failure, ok := errors.AsType[*pid1.StartError](err)
+	if !ok {
+		return r.explainContainer(err)
+	}
+	switch failure.Stage {
+	case pid1.Exec:
+		return r.explainExec(failure.Errno)
+	case pid1.Workdir:
+		return policy.Problem{
+			Place: r.Policy.Filesystem.Workdir.At, Code: "PATH_NOT_FOUND", Hint: "choose another with --workdir",
+			Message: fmt.Sprintf("%s cannot enter the working folder %s: %v", r.who.Name, r.layout.Workdir, err),
+		}
+	case pid1.Seccomp:
+		return unsupported(fmt.Errorf("load the syscall filter: %w", err), "postern needs a kernel with CONFIG_SECCOMP_FILTER")
+	case pid1.User:
+		return unsupported(fmt.Errorf("create a second user namespace: %w", err), "raise the sysctl user.max_user_namespaces, or run postern with sudo")
+	case pid1.Limits:
+		return unsupported(fmt.Errorf("join the run's cgroup: %w", err), "run postern with sudo, or without --memory, --cpus and --pids")
+	}
+	return err
+}
+
+func (r *run) explainExec(errno unix.Errno) error {
+	name := r.Args[0]
+	onHost := r.findOnHost(name)
+	// The search also fails with EACCES if a folder on the path is closed to the user.
+	absent := errno == unix.ENOENT || errno == unix.ENOTDIR || errno == unix.EACCES && !strings.Contains(name, "/") && onHost == ""
+	if !absent {
+		r.result.ExitCode = exitNotExecutable
+		return invalid("", "%s cannot be executed: %v", name, errno)
+	}
+	r.result.ExitCode = exitNotFound
+	problem := policy.Problem{Code: "PATH_NOT_FOUND", Message: name + ": command not found"}
+	if onHost == "" {
+		return problem
+	}
+	if !r.layout.Shows(onHost) {
+		problem.Message = fmt.Sprintf("%s is at %s on the host, which is not visible inside the sandbox", name, onHost)
+		problem.Hint = "to make it visible: " + r.readFlags(onHost)
+	} else if interpreter := interpreterOf(onHost); interpreter != "" && !r.layout.Shows(interpreter) {
+		problem.Message = fmt.Sprintf("%s needs the interpreter %s, which is not inside the sandbox", name, interpreter)
+		problem.Hint = "if the host has it: " + r.readFlags(interpreter)
+	} else {
+		problem.Hint = fmt.Sprintf("the host has %s: check PATH, --workdir, and that its loader is visible", onHost)
+	}
+	return problem
+}
+
+// findOnHost returns where the caller's shell would have found name, if anywhere.
+func (r *run) findOnHost(name string) (found string) {
+	candidates := absolute([]string{name})
+	if !strings.Contains(name, "/") {
+		candidates = nil
+		for _, dir := range append(r.callersPath(), filepath.SplitList(usualPath)...) {
+			candidates = append(candidates, filepath.Join(dir, name))
+		}
+	}
+	_ = r.who.invoker.Do(func() error {
+		for _, candidate := range candidates {
+			if info, err := os.Stat(candidate); err == nil && info.Mode().IsRegular() {
+				found = candidate
+				break
+			}
+		}
+		return nil
+	})
+	return found
+}
+
+// readFlags names the program's folder, and that of the file it links to.
+func (r *run) readFlags(program string) string {
+	var flags []string
+	dir := filepath.Dir(program)
+	if !r.layout.Shows(dir) {
+		flags = append(flags, "--read "+printable.Word(dir))
+	}
+	if target, err := filepath.EvalSymlinks(program); err == nil && filepath.Dir(target) != dir && !r.layout.Shows(target) {
+		flags = append(flags, "--read "+printable.Word(filepath.Dir(target)))
+	}
+	return cmp.Or(strings.Join(flags, " "), "--read "+printable.Word(program))
+}
+
+func interpreterOf(script string) string {
+	file, err := os.OpenFile(script, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	line, _ := bufio.NewReader(io.LimitReader(file, 256)).ReadString('\n')
+	if rest, ok := strings.CutPrefix(line, "#!"); ok && len(strings.Fields(rest)) > 0 {
+		return strings.Fields(rest)[0]
+	}
+	return ""
+}

@@ -1,0 +1,237 @@
+package runner
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/fs"
+	"github.com/postern/postern/internal/boundary"
+	"github.com/postern/postern/internal/cgroup"
+	"github.com/postern/postern/internal/ledger"
+	"github.com/postern/postern/internal/output"
+	"github.com/postern/postern/internal/pid1"
+	"github.com/postern/postern/internal/registry"
+	"github.com/postern/postern/internal/stdio"
+	"github.com/postern/postern/policy"
+	"github.com/postern/postern/seccomp"
+)
+
+// run is the state of one call. Each step fills in a little more of it.
+type run struct {
+	Call
+	result  Result
+	began   time.Time
+	events  *eventQueue
+	cleanup []func()
+
+	who     identity
+	secrets *output.Secrets
+	env     map[string]string
+
+	registry *registry.Registry
+	entry    *registry.Entry
+	control  *registry.Server
+	live     liveState
+
+	ledger  *ledger.Ledger
+	network func() (*boundary.Boundary, error) // waits for the sandbox's namespace
+
+	layout *fs.Layout
+	trees  []tree
+
+	streams *stdio.Streams
+	sinks   [3]*sink
+
+	cgroup      *cgroup.Group
+	cgroupFiles []*os.File
+
+	init      *pid1.Channel
+	container *container
+}
+
+func newRun(call Call) *run {
+	r := &run{Call: call, began: time.Now(), secrets: output.NewSecrets(nil)}
+	r.result = newResult(call.Name)
+	r.events = newEventQueue(r.result.ID, call.OnEvent)
+	r.live.stop = make(chan struct{}, 1)
+	return r
+}
+
+func newID() string { return strings.ToLower(rand.Text()[:10]) }
+
+// beforeStep lets this package's tests fail each step in turn.
+var beforeStep = func(string) error { return nil }
+
+func (r *run) start(ctx context.Context) error {
+	for _, step := range steps() {
+		err := ctx.Err()
+		if err == nil {
+			err = beforeStep(step.name)
+		}
+		if err == nil {
+			err = step.take(r)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", step.name, err)
+		}
+	}
+	return nil
+}
+
+// onEnd leaves undo for the end of the run. The last one left runs first.
+func (r *run) onEnd(undo func()) { r.cleanup = append(r.cleanup, undo) }
+
+func (r *run) check() (err error) {
+	switch {
+	case !initialised:
+		return invalid("call runner.Init first in main", "the program cannot start a sandbox")
+	case r.Policy == nil || r.Policy.Network == nil:
+		return invalid("get one from policy.Admit", "there is no admitted policy")
+	case len(r.Args) == 0 || r.Args[0] == "":
+		return policy.Problem{Code: "REQUIRED", Message: "there is no command to run", Hint: "postern run [flags] -- COMMAND [ARG...]"}
+	case slices.ContainsFunc(r.Args, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
+		return invalid("", "an argument has a NUL byte in it")
+	case !registry.ValidID(r.result.ID):
+		return invalid("use up to 64 letters, digits and -_. and begin with a letter or digit", "%q cannot be a run's name", r.result.ID)
+	}
+	if r.Installation == "" {
+		r.result.PolicyDigest = r.Policy.Digest()
+	}
+	r.live.network = r.Policy.Network
+	if r.who, err = identify(r.Policy.User); err != nil {
+		return err
+	}
+	return r.readEnvironment()
+}
+
+func (r *run) claim() (err error) {
+	if r.registry, err = registry.Open(); err != nil {
+		return unsupported(err, "postern needs a writable runtime folder: /run for root, else $XDG_RUNTIME_DIR or /tmp")
+	}
+	r.entry, err = r.registry.Claim(r.result.ID)
+	if errors.Is(err, registry.ErrInUse) {
+		return policy.Problem{
+			Place: policy.Place{Flag: "--name"}, Code: "NAME_IN_USE",
+			Message: fmt.Sprintf("a live run is already named %q", r.result.ID),
+			Hint:    "choose another name, or end that run: postern stop " + r.result.ID,
+		}
+	} else if err != nil {
+		return err
+	}
+	var sweep sync.WaitGroup
+	sweep.Go(r.registry.Sweep)
+	r.onEnd(sweep.Wait)
+	if r.control, err = r.entry.Listen(); err != nil {
+		return err
+	}
+	r.onEnd(r.control.Close)
+	return nil
+}
+
+func (r *run) openNetwork() error {
+	r.ledger = ledger.New(
+		func(flow ledger.Flow) { r.events.send(r.allowed(flow).event()) },
+		func(denial ledger.Denial) { r.events.send(r.denied(denial).event()) },
+	)
+	r.network = sync.OnceValues(func() (*boundary.Boundary, error) {
+		return boundary.Open(boundary.Config{Network: r.Policy.Network, Proxy: r.UpstreamProxy, Ledger: r.ledger})
+	})
+	go r.network() //nolint:errcheck // the later calls get the same error
+	r.onEnd(func() {
+		if network, err := r.network(); err == nil {
+			network.Close()
+			r.result.Warnings = append(r.result.Warnings, network.Warnings()...)
+		}
+	})
+	return nil
+}
+
+func (r *run) setLimits() (err error) {
+	limits := r.Policy.Limits
+	// Runs under different runtime folders can have one name and one parent cgroup.
+	r.cgroup, err = cgroup.Plan(r.result.ID+"-"+newID(), cgroup.Limits{Memory: limits.Memory, CPUs: limits.CPUs, Pids: limits.Pids})
+	if err != nil {
+		return err
+	}
+	if err := r.entry.NoteCgroups(r.cgroup.Dirs()); err != nil {
+		return err
+	}
+	r.cgroupFiles, err = r.cgroup.Create()
+	r.onEnd(func() { closeAll(r.cgroupFiles...) })
+	return err
+}
+
+func (r *run) awaitNetwork() error {
+	network, err := r.network()
+	if err != nil {
+		return err
+	}
+	warnings, err := network.Ready()
+	if err != nil {
+		return err
+	}
+	r.result.Warnings = append(r.result.Warnings, warnings...)
+	network.Attach(r.container.pid)
+	_, _, gateway := network.Namespaces()
+	return r.entry.LinkNamespace(gateway)
+}
+
+func (r *run) startCommand() error {
+	err := r.init.Start(pid1.Command{
+		Args: r.Args, Env: r.environment(), Workdir: r.layout.Workdir,
+		Filter:  seccomp.Filter(seccomp.Options{NoSetID: r.who.UID == 0 || r.who.GID == 0 || slices.Contains(r.who.Groups, 0)}),
+		Streams: r.streams.Files, Terminal: r.streams.Terminal != nil,
+		Cgroups: r.cgroupFiles,
+		Remap:   r.who.mode == rootless, UID: r.who.UID, GID: r.who.GID,
+	})
+	if err != nil {
+		return r.explainStart(err)
+	}
+	r.events.begin(Event{Type: "started", Warnings: r.maskProblems(r.result.Warnings)})
+	r.streams.Start()
+	r.control.Serve(r.answer)
+	return nil
+}
+
+// finish undoes the steps, and completes the result.
+func (r *run) finish() Result {
+	for _, undo := range slices.Backward(r.cleanup) {
+		undo()
+	}
+	r.completeResult()
+	if r.entry != nil {
+		if err := errors.Join(r.remember(), r.entry.Release()); err != nil {
+			r.warn("CLEANUP", "the next run tries again", "could not tidy up after the run: %v", err)
+		}
+	}
+	r.events.end(r.result)
+	return r.result
+}
+
+// remember keeps the result for `postern ps --all` and `postern inspect`.
+func (r *run) remember() (err error) {
+	record := r.describe()
+	record.Status = string(r.result.Status)
+	if record.Result, err = json.Marshal(r.result.WithoutOutput()); err != nil {
+		return err
+	}
+	data, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	return r.entry.Remember(data)
+}
+
+func closeAll(files ...*os.File) {
+	for _, file := range files {
+		file.Close()
+	}
+}

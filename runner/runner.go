@@ -1,0 +1,114 @@
+// Package runner runs one command in a sandbox whose network is bounded by a
+// policy, and leaves nothing behind.
+//
+// A sandbox starts by executing the calling program again, so a program that
+// uses this package must call [Init] first in main, and needs cgo to build.
+// [Run] may be called from many goroutines at once.
+package runner
+
+import (
+	"context"
+	"io"
+	"net/url"
+	"os"
+
+	"github.com/postern/postern/internal/boundary"
+	"github.com/postern/postern/policy"
+)
+
+// Call is one command, and the terms on which it runs.
+type Call struct {
+	// Args is the command and its arguments. It is never given to a shell.
+	Args []string
+	// Policy comes from [policy.Admit].
+	Policy *policy.Policy
+	// Ceilings are those that Policy was admitted under. They bound live updates.
+	Ceilings []policy.Source
+	// Name is the run's id. It is random if empty.
+	Name string
+
+	// Stdin, Stdout and Stderr may be nil. If one is a terminal, the command
+	// gets a terminal of its own in its place.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Capture puts the output in the result instead of Stdout and Stderr.
+	Capture bool
+	// Environ is where the variables that the policy passes come from.
+	// Nil means this process's environment.
+	Environ []string
+
+	// Protect lists files that the command must not change, such as its policy.
+	Protect []string
+	// Conceal lists paths that the command must not see, whatever is named.
+	Conceal []string
+	// Mounts show folders of the host at other paths.
+	Mounts []Mount
+
+	// UpstreamProxy is an HTTP CONNECT proxy to reach all destinations through.
+	UpstreamProxy *url.URL
+	// FailOnDenial fails a command that succeeded although something was denied.
+	FailOnDenial bool
+	// Installation marks the run as one of that installation. Its result and
+	// events then do not show the grant, and `postern update` is refused.
+	Installation string
+
+	// Signals are forwarded to the command.
+	Signals <-chan os.Signal
+	// OnEvent is called in order, from one goroutine. If it is slow it delays
+	// neither the command nor a verdict; Run waits two seconds for it at the end.
+	OnEvent func(Event)
+}
+
+// Mount shows the host's Source at Target, which must be in no visible folder.
+// Source is opened with this process's own access, even under sudo.
+type Mount struct {
+	Source, Target string
+	Writable       bool
+}
+
+// Init must be the first call in main. It returns at once, unless Run started
+// this process as a part of a sandbox: then it never returns.
+func Init() {
+	boundary.Init()
+	if isStage() {
+		runStage()
+	}
+	initialised = true
+}
+
+var initialised bool
+
+// Run executes call. There is a result in every case, which says what went
+// wrong if anything did. Cancelling ctx stops the command as a timeout would.
+func Run(ctx context.Context, call Call) Result {
+	r := newRun(call)
+	if err := r.start(ctx); err != nil {
+		r.refuse(err)
+	} else {
+		r.supervise(ctx)
+	}
+	return r.finish()
+}
+
+// step is one part of starting. It leaves how to undo itself with r.onEnd.
+type step struct {
+	name string
+	take func(*run) error
+}
+
+// steps is the order of confinement. The network is built in the background
+// from its first step to its last, and the command does not exist until the end.
+func steps() []step {
+	return []step{
+		{"check the call", (*run).check},
+		{"claim the run's name", (*run).claim},
+		{"start the network", (*run).openNetwork},
+		{"plan the file system", (*run).planFiles},
+		{"open the named paths", (*run).openPaths},
+		{"connect the streams", (*run).connectStreams},
+		{"set the limits", (*run).setLimits},
+		{"create the namespaces", (*run).startContainer},
+		{"put the ruleset in force", (*run).awaitNetwork},
+		{"start the command", (*run).startCommand}, // PID 1 drops the last privilege and loads seccomp first
+	}
+}
