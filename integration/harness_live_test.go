@@ -29,7 +29,7 @@ type live struct {
 	file   string
 }
 
-// newID names a run. Cgroups are machine-wide, so labs must not share names.
+// newID names a run. Cgroups are machine-wide, and tests find them by this name.
 func newID() string { return "t" + strings.ToLower(rand.Text()[:10]) }
 
 // start begins a run and waits for the command to print the line "ready".
@@ -145,7 +145,7 @@ func processes() (list []string) {
 func cgroups(id string) (list []string) {
 	// Other cgroups may vanish during the walk.
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, _ fs.DirEntry, _ error) error {
-		if filepath.Base(path) == "postern-"+id {
+		if strings.HasPrefix(filepath.Base(path), "postern-"+id+"-") {
 			list = append(list, path)
 		}
 		return nil

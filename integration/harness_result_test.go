@@ -102,9 +102,6 @@ func parseResult(o outcome, text string) result {
 		o.t.FailNow()
 	}
 	o.expect(r.ExitCode == o.status, "exitCode %d to be postern's status", r.ExitCode)
-	if len(r.Errors) > 0 {
-		o.t.Logf("errors in the result: %+v", r.Errors)
-	}
 	return r
 }
 

@@ -181,6 +181,10 @@ func (h *host) run(flags string, argv ...string) result {
 	out := h.exec(runArgv("--json "+flags, argv)...)
 	r := parseResult(out, out.stdout)
 	r.stdout, r.stderr = r.Stdout.Text, r.Stderr.Text+out.stderr
+	// So that checks and failures see them as they would without --json.
+	for _, p := range r.Errors {
+		r.stderr += fmt.Sprintln(p.Code, p.Message, p.Hint)
+	}
 	return r
 }
 
