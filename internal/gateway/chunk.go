@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"io"
 	"os"
 	"sync"
@@ -111,7 +112,7 @@ func (s socket) writeAll(size int, write func(fd, left int) (int, error)) (left 
 				left -= n
 			}
 		}
-		return err != unix.EAGAIN
+		return !errors.Is(err, unix.EAGAIN)
 	}); closed != nil {
 		err = closed
 	}
@@ -161,7 +162,7 @@ func (r *reader) read(fd uintptr) bool {
 	// Splice also stops short at urgent data, which only a read gets past.
 	if c.size <= 0 {
 		c.free()
-		failed := c.pipe != nil && r.err != nil && r.err != unix.EAGAIN
+		failed := c.pipe != nil && r.err != nil && !errors.Is(r.err, unix.EAGAIN)
 		if c = (chunk{}); !failed {
 			c.buffer = streamBuffers.Get().(*[bufferSize]byte)
 			c.size, r.err = unix.Read(int(fd), c.buffer[:])
@@ -176,5 +177,5 @@ func (r *reader) read(fd uintptr) bool {
 	if r.err == nil {
 		r.err = io.EOF
 	}
-	return r.err != unix.EAGAIN
+	return !errors.Is(r.err, unix.EAGAIN)
 }

@@ -15,8 +15,12 @@ import (
 
 const (
 	// dialTime frees the place of a dial that gets no answer. A client that
-	// still waits then sends its SYN again, which starts another.
-	dialTime = 30 * time.Second
+	// still waits sends its SYN again, which starts another. It is short, as
+	// clients that race two addresses leave such dials behind all the time.
+	dialTime = 4 * time.Second
+	// longDialTime is for a proxy, which has a look-up and a dial of its own to
+	// make, and for loopback, where no SYN is sent again.
+	longDialTime = 30 * time.Second
 	// acceptTime is how long a dialled connection waits for a client that may
 	// have given up.
 	acceptTime = 5 * time.Second
@@ -141,7 +145,7 @@ func (f *flow) dial() (err error) {
 	if !f.review() {
 		return errRefused
 	}
-	deadline := time.Now().Add(dialTime)
+	deadline := time.Now().Add(longDialTime)
 	switch {
 	case f.dst.Addr().IsLoopback():
 		// Inside, both addresses stand for the host's service, on whichever it has.
@@ -151,7 +155,7 @@ func (f *flow) dial() (err error) {
 	case g.proxy != nil:
 		err = f.tunnel(deadline)
 	default:
-		err = f.connect(f.dst, deadline)
+		err = f.connect(f.dst, time.Now().Add(dialTime))
 	}
 	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
 		g.refuseExcess(f.attempt)
@@ -171,7 +175,7 @@ func (f *flow) connect(to netip.AddrPort, deadline time.Time) error {
 	_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_KEEPIDLE, keepAliveSeconds)
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
 	address := f.gateway.locate(to)
-	if err = unix.Connect(fd, address); err != nil && err != unix.EINPROGRESS {
+	if err = unix.Connect(fd, address); err != nil && !errors.Is(err, unix.EINPROGRESS) {
 		_ = unix.Close(fd)
 		return err
 	}
@@ -179,7 +183,7 @@ func (f *flow) connect(to netip.AddrPort, deadline time.Time) error {
 	f.attach(&f.server, conn)
 	waited := false
 	if interrupted := conn.raw.Write(func(fd uintptr) bool {
-		if err = unix.Connect(int(fd), address); err != unix.EALREADY { // Asking again gives the outcome.
+		if err = unix.Connect(int(fd), address); !errors.Is(err, unix.EALREADY) { // Asking again gives the outcome.
 			return true
 		}
 		waited = conn.SetWriteDeadline(deadline) == nil
@@ -187,7 +191,7 @@ func (f *flow) connect(to netip.AddrPort, deadline time.Time) error {
 	}); interrupted != nil {
 		err = interrupted
 	}
-	if err != nil && err != unix.EISCONN {
+	if err != nil && !errors.Is(err, unix.EISCONN) {
 		_ = conn.Close()
 		return err
 	}

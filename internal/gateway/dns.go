@@ -3,6 +3,7 @@ package gateway
 import (
 	"bytes"
 	"context"
+	"errors"
 	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
@@ -41,7 +42,7 @@ func parseQuery(message []byte) (q query, ok bool) {
 	q.size = plainSize
 	q.question, err = parser.Question()
 	switch {
-	case err != nil || parser.SkipQuestion() != dnsmessage.ErrSectionDone:
+	case err != nil || !errors.Is(parser.SkipQuestion(), dnsmessage.ErrSectionDone):
 		q.problem = dnsmessage.RCodeFormatError
 	case q.header.OpCode != 0 || q.question.Class != dnsmessage.ClassINET:
 		q.problem = dnsmessage.RCodeNotImplemented

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"maps"
 	"math/rand/v2"
 	"net/netip"
@@ -40,7 +41,7 @@ type exchange struct {
 }
 
 func (g *Gateway) onDatagram(t tuple, data []byte) {
-	if e := g.exchangeFor(exchangeKey{tuple: t, protocol: policy.UDP}); e == nil || e.send(data) == unix.ECONNREFUSED {
+	if e := g.exchangeFor(exchangeKey{tuple: t, protocol: policy.UDP}); e == nil || errors.Is(e.send(data), unix.ECONNREFUSED) {
 		g.refuseDatagram(t)
 	}
 }
@@ -86,7 +87,7 @@ func (g *Gateway) exchangeFor(key exchangeKey) *exchange {
 	}
 	g.rehearse(e.attempt, nil)
 	if err := e.open(g.locate(e.dst)); err != nil {
-		if err == unix.EMFILE || err == unix.ENFILE {
+		if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
 			g.refuseExcess(e.attempt)
 		}
 		return nil
@@ -179,7 +180,7 @@ func (g *Gateway) returnReplies(e *exchange) {
 		buffer := packetBuffers.Get().(*packetBuffer)
 		defer packetBuffers.Put(buffer)
 		n, err := unix.Read(fd, buffer.data[:])
-		if err == unix.ECONNREFUSED && e.protocol == policy.UDP {
+		if errors.Is(err, unix.ECONNREFUSED) && e.protocol == policy.UDP {
 			g.refuseDatagram(e.tuple)
 		}
 		if err != nil {
@@ -193,7 +194,8 @@ func (g *Gateway) returnReplies(e *exchange) {
 		return nil
 	}
 	// One packet a call, so that a flood of them cannot keep Close waiting.
-	for e.conn.raw.Read(func(fd uintptr) bool { return take(int(fd)) != unix.EAGAIN }) == nil {
+	for open := true; open; {
+		open = e.conn.raw.Read(func(fd uintptr) bool { return !errors.Is(take(int(fd)), unix.EAGAIN) }) == nil
 	}
 }
 

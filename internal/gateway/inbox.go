@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"os"
 	"sync"
@@ -41,7 +42,7 @@ func (in *inbox) empty(ctx context.Context, fd int) {
 		in.mu.Lock()
 		err := in.take(fd)
 		in.mu.Unlock()
-		if err == unix.EAGAIN {
+		if errors.Is(err, unix.EAGAIN) {
 			return
 		}
 		if err != nil { // Descriptors or memory are short, and the item still waits.

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"io"
 	"os"
 	"time"
@@ -32,7 +33,7 @@ func (f *flow) checkName() bool {
 			seen = append(seen, data.bytes...)
 			data.free()
 		}
-		hosts, state := sniff.Scan(seen, err != nil && err != os.ErrDeadlineExceeded)
+		hosts, state := sniff.Scan(seen, err != nil && !errors.Is(err, os.ErrDeadlineExceeded))
 		if state == sniff.Unclear && len(seen) > maxHeld {
 			state = sniff.Complete
 		}
@@ -52,7 +53,7 @@ func (f *flow) checkName() bool {
 			f.pass(&f.server, &f.client, &chunk{size: len(seen) - passed, bytes: seen[passed:]})
 			passed = len(seen)
 		}
-		if err != nil && err != io.EOF && err != os.ErrDeadlineExceeded {
+		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, os.ErrDeadlineExceeded) {
 			// The next read would show a plain end.
 			f.client.cut.Store(true)
 			f.client.dead.Store(true)

@@ -36,7 +36,7 @@ func (f *flow) forward(dst, src *end) {
 	if errors.Is(err, os.ErrClosed) {
 		return
 	}
-	if err != io.EOF {
+	if !errors.Is(err, io.EOF) {
 		src.cut.Store(true)
 		src.dead.Store(true)
 	}
@@ -68,7 +68,7 @@ func (f *flow) pass(dst, src *end, data *chunk) {
 	if err := data.writeTo(dst.socket); err != nil {
 		// The kernel reports a reset once, so dst's reader will see a plain end.
 		// EPIPE is a reset that came after a proper close.
-		if err != unix.EPIPE {
+		if !errors.Is(err, unix.EPIPE) {
 			dst.cut.Store(true)
 		}
 		dst.dead.Store(true)

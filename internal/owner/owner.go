@@ -3,6 +3,7 @@ package owner
 
 import (
 	"bytes"
+	"errors"
 	"net/netip"
 	"os"
 	"slices"
@@ -110,7 +111,7 @@ func (f *Finder) resolve(path string) (fileID, bool) {
 	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
 	fd, err := unix.Openat2(root, path, how)
 	// A rename anywhere on the host makes the kernel doubt a "..".
-	for tries := 0; err == unix.EAGAIN && tries < 32; tries++ {
+	for tries := 0; errors.Is(err, unix.EAGAIN) && tries < 32; tries++ {
 		fd, err = unix.Openat2(root, path, how)
 	}
 	if err != nil {
