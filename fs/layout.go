@@ -76,9 +76,6 @@ func (t tree) over(name string) Step {
 	return Step{}
 }
 
-// above is over for name's parent.
-func (t tree) above(name string) Step { return t.over(path.Dir(name)) }
-
 func (t tree) shows(name string) bool {
 	step := t.over(name)
 	return step.Kind == System || step.Kind == Pinned || step.Kind == Named && step.Source == step.Path

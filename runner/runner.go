@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"runtime"
 
 	"github.com/postern/postern/internal/boundary"
 	"github.com/postern/postern/policy"
@@ -77,6 +78,11 @@ func Init() {
 }
 
 var initialised bool
+
+// libcontainer moves some thread into each sandbox's mount namespace, and relies
+// on Go to end that thread. Go never ends the main one, which would keep the
+// namespace alive and make /proc/self describe it. So main's goroutine keeps it.
+func init() { runtime.LockOSThread() }
 
 // Run executes call. There is a result in every case, which says what went
 // wrong if anything did. Cancelling ctx stops the command as a timeout would.

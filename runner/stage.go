@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"runtime"
 
 	"github.com/opencontainers/runc/libcontainer"
 	_ "github.com/opencontainers/runc/libcontainer/nsenter" // enters the namespaces, before Go starts
@@ -28,7 +27,6 @@ func isStage() bool {
 // runStage builds the root, then lets libcontainer move into it, drop
 // privileges and execute PID 1.
 func runStage() {
-	runtime.LockOSThread()
 	go pid1.ExitWithRunner()
 	if err := buildRoot(); err != nil {
 		fmt.Fprintln(os.Stderr, err)

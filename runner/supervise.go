@@ -150,9 +150,10 @@ func (s *supervisor) deliver() (err error) {
 			}
 			return nil
 		case sig := <-s.Signals:
-			if sig == nil {
+			switch sig {
+			case nil:
 				s.Signals = nil
-			} else if sig == unix.SIGINT || sig == unix.SIGTERM || sig == unix.SIGHUP || sig == unix.SIGQUIT {
+			case unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT:
 				giveUp()
 			}
 		case <-s.timeout:

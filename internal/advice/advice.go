@@ -97,10 +97,10 @@ func (d Denial) Remedy(terms Terms) string {
 
 // Grant returns the short form that covers d at host, which is d's name or address.
 func (d Denial) Grant(host string) string {
-	switch {
-	case d.Protocol == policy.DNS:
+	switch d.Protocol {
+	case policy.DNS:
 		return host
-	case d.Protocol == policy.TCP:
+	case policy.TCP:
 		return withPort(host, d.Port)
 	}
 	return string(d.Protocol) + "://" + withPort(host, d.Port)

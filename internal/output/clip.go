@@ -5,6 +5,7 @@ package output
 import (
 	"fmt"
 	"io"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -61,7 +62,7 @@ func (c *Clipper) keep(p []byte) {
 // Flush ends the stream: it writes the tail, after a line that says how much
 // is missing if anything is.
 func (c *Clipper) Flush() error {
-	tail := append(c.tail[c.oldest:len(c.tail):len(c.tail)], c.tail[:c.oldest]...)
+	tail := slices.Concat(c.tail[c.oldest:], c.tail[:c.oldest])
 	if c.omitted > 0 {
 		for n := 1; n < utf8.UTFMax && len(tail) > 0 && !utf8.RuneStart(tail[0]); n++ {
 			tail = tail[1:]

@@ -141,8 +141,10 @@ static void become_command(const struct command *c)
 
 	sigset_t none;
 	sigemptyset(&none);
+	// The C library would leave the two signals that it reserves as they are.
+	const uint64_t default_action[4] = { 0 };
 	for (int sig = 1; sig < NSIG; sig++)
-		signal(sig, SIG_DFL);
+		syscall(SYS_rt_sigaction, sig, default_action, NULL, sizeof(uint64_t));
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	environ = c->envp;
 	execvp(c->argv[0], c->argv);

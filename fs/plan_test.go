@@ -1,0 +1,197 @@
+package fs
+
+import (
+	"fmt"
+	iofs "io/fs"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/postern/postern/policy"
+)
+
+// hostWith adds to a small host. An entry is "file", "folder/" or "link -> target".
+func hostWith(entries ...string) fstest.MapFS {
+	host := fstest.MapFS{}
+	for _, entry := range append(entries, "usr/bin/sh", "etc/passwd", "bin -> usr/bin", "home/me/", "w/.git/hooks/x", "w/.env") {
+		if name, target, ok := strings.Cut(entry, " -> "); ok {
+			host[name] = &fstest.MapFile{Mode: iofs.ModeSymlink, Data: []byte(target)}
+		} else if name, ok := strings.CutSuffix(entry, "/"); ok {
+			host[name] = &fstest.MapFile{Mode: iofs.ModeDir}
+		} else {
+			host[entry] = &fstest.MapFile{}
+		}
+	}
+	return host
+}
+
+// request reads pairs such as "w /srv": write, read, hide, workdir (C), protect, conceal.
+func request(pairs ...string) Request {
+	req := Request{User: "me", Home: "/home/me", Dir: "/w"}
+	for _, pair := range pairs {
+		kind, name, _ := strings.Cut(pair, " ")
+		named := policy.Path{Name: name, At: policy.Place{Path: pair}}
+		switch files := &req.Filesystem; kind {
+		case "w":
+			files.Write = append(files.Write, named)
+		case "r":
+			files.Read = append(files.Read, named)
+		case "hide":
+			files.Hide = append(files.Hide, named)
+		case "C":
+			files.Workdir = named
+		case "protect":
+			req.Protect = append(req.Protect, name)
+		case "conceal":
+			req.Conceal = append(req.Conceal, name)
+		case "program":
+			req.Program = name
+		case "home":
+			req.Home = name
+		}
+	}
+	return req
+}
+
+func describe(steps []Step) (lines []string) {
+	for _, step := range steps {
+		line := fmt.Sprint(step.Kind, " ", step.Path)
+		if step.Kind == Link {
+			line += " -> " + step.Source
+		}
+		if step.Writable {
+			line += " rw"
+		}
+		if step.Create {
+			line += " create"
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+func TestDefaultLayout(t *testing.T) {
+	layout, problems := Plan(hostWith(), request())
+	if problems != nil {
+		t.Fatal(problems)
+	}
+	want := []string{
+		"link /bin -> usr/bin", "scratch /dev/shm rw", "system /etc", "home /home/me rw", "scratch /run rw",
+		"scratch /tmp rw", "system /usr", "link /var/run -> /run", "scratch /var/tmp rw",
+	}
+	if diff := cmp.Diff(want, describe(layout.Steps)); diff != "" {
+		t.Error(diff)
+	}
+	for name, want := range map[string]bool{"/bin/sh": true, "/usr": true, "/w": false, "/home/me": false, "/usr/none": false} {
+		if layout.Shows(name) != want {
+			t.Errorf("Shows(%s) is not %v", name, want)
+		}
+	}
+}
+
+func TestStepsBeyondTheDefault(t *testing.T) {
+	for name, c := range map[string]struct{ host, request, want []string }{
+		"parents of a restriction are pinned": {
+			nil, []string{"w /w", "r /w/.git/hooks", "hide /w/.env"},
+			[]string{"named /w rw", "hidden /w/.env", "pinned /w/.git rw", "named /w/.git/hooks"},
+		},
+		"the narrower of two wins": {nil, []string{"r /w", "w /w"}, []string{"named /w"}},
+		"visible inside hidden": {
+			nil, []string{"r /w", "hide /w/.git", "r /w/.git/hooks"}, []string{"named /w", "hidden /w/.git", "named /w/.git/hooks"},
+		},
+		"hides that do nothing":   {nil, []string{"hide /w/.env", "hide /nowhere"}, nil},
+		"missing folder and home": {nil, []string{"w ~/.cache/go"}, []string{"named /home/me/.cache/go rw create"}},
+		"links are recreated": {
+			[]string{"a -> b/c", "b -> /w/..", "c/f"}, []string{"r /a/f"}, []string{"link /a -> b/c", "link /b -> /w/..", "named /c/f"},
+		},
+		"link to a named path": {
+			[]string{"w/out -> /data/out", "data/out/"}, []string{"w /w", "w /data", "w /w/out"},
+			[]string{"named /data rw", "named /data/out rw", "named /w rw"},
+		},
+		"link to a hidden file is pinned": {
+			[]string{"w/key -> .env"}, []string{"w /w", "hide /w/key"}, []string{"named /w rw", "hidden /w/.env", "pinned /w/key"},
+		},
+		"policies": {
+			[]string{"w/ci/p.yaml", "etc/c.yaml"}, []string{"w /w", "protect /w/ci/p.yaml", "protect /etc/c.yaml"},
+			[]string{"hidden /etc/c.yaml", "named /w rw", "pinned /w/ci rw", "pinned /w/ci/p.yaml"},
+		},
+		"policy named as writable":   {nil, []string{"w /w/.env", "protect /w/.env"}, []string{"named /w/.env"}},
+		"program in a system folder": {nil, []string{"program /usr/bin/sh"}, nil},
+		"program in the workspace": {
+			[]string{"w/postern"}, []string{"w /w", "program /w/postern"}, []string{"named /w rw", "pinned /w/postern"},
+		},
+		"runtime folder": {[]string{"run/postern/"}, []string{"r /run", "conceal /run/postern"}, []string{"named /run", "hidden /run/postern"}},
+		"no usable home": {nil, []string{"home /bin"}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			host := hostWith(c.host...)
+			usual, _ := Plan(host, request())
+			layout, problems := Plan(host, request(c.request...))
+			if problems != nil {
+				t.Fatal(problems)
+			}
+			var added []Step
+			for _, step := range layout.Steps {
+				if usual.tree[step.Path] != step {
+					added = append(added, step)
+				}
+			}
+			if diff := cmp.Diff(c.want, describe(added)); diff != "" {
+				t.Error(diff)
+			}
+		})
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	host := hostWith("w/up -> /etc", "w/env -> .env", "w/data -> /data", "data/", "loop -> loop", "run/postern/runs/", "sys/fs/")
+	for _, c := range []struct {
+		request []string // the last one is at fault
+		want    string
+	}{
+		{[]string{"r /absent"}, "does not exist"},
+		{[]string{"r /loop"}, "too many levels"},
+		{[]string{"w /"}, "root folder of its own"},
+		{[]string{"r /proc"}, "does not exist"},
+		{[]string{"w /proc/sys"}, "fresh one"},
+		{[]string{"w /sys/fs"}, "cannot be writable"},
+		{[]string{"w /w", "r /w/up/passwd"}, "through the link /w/up"},
+		{[]string{"w /w", "hide /w/.env", "r /w/env"}, "through the link /w/env"},
+		{[]string{"w /w", "r /data", "w /w/data"}, "through the link /w/data"},
+		{[]string{"conceal /run/postern", "w /run/postern/runs"}, "belongs to postern"},
+		{[]string{"C /data"}, "not visible"},
+		{[]string{"C /absent"}, "does not exist"},
+	} {
+		_, problems := Plan(host, request(c.request...))
+		if len(problems) != 1 || !strings.Contains(problems[0].Message, c.want) || problems[0].Path != c.request[len(c.request)-1] {
+			t.Errorf("%q: want one problem with %q, got %#v", c.request, c.want, problems)
+		}
+	}
+}
+
+func TestWorkdir(t *testing.T) {
+	for want, requests := range map[string][][]string{
+		"/home/me": {{}, {"r /w/.git"}, {"r /w", "C ~"}},
+		"/w":       {{"r /w"}, {"r /w/.git", "C /w"}},
+		"/w/new":   {{"w /w/new", "C /w/new"}},
+		"/tmp":     {{"C /tmp"}},
+	} {
+		for _, pairs := range requests {
+			if layout, problems := Plan(hostWith(), request(pairs...)); problems != nil || layout.Workdir != want {
+				t.Errorf("%q: want %s, got %+v, %v", pairs, want, layout, problems)
+			}
+		}
+	}
+}
+
+func TestOutputRefusesOnlyPlantedLinks(t *testing.T) {
+	host := hostWith("w/result.json -> /etc/passwd", "ws -> w")
+	if name, err := Output(host, request("w /w"), "/w/result.json"); err == nil {
+		t.Errorf("would write %s", name)
+	}
+	if name, err := Output(host, request("w /w"), "/ws/new.json"); err != nil || name != "/w/new.json" {
+		t.Errorf("got %q, %v", name, err)
+	}
+}

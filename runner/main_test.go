@@ -1,0 +1,156 @@
+//go:build integration
+
+package runner
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/postern/postern/policy"
+)
+
+func TestMain(m *testing.M) {
+	Init()
+	os.Exit(m.Run())
+}
+
+// admit takes flags as "name=value".
+func admit(t *testing.T, flags ...string) *policy.Policy {
+	t.Helper()
+	var input policy.Input
+	for _, flag := range flags {
+		name, value, _ := strings.Cut(flag, "=")
+		input.Flags = append(input.Flags, policy.Flag{Name: name, Value: value})
+	}
+	admitted, report := policy.Admit(input)
+	if !report.Valid {
+		t.Fatal(report.Errors)
+	}
+	return admitted
+}
+
+// holdings is what this process has that a run could leak.
+func holdings() map[string]int {
+	count := func(pattern string) int {
+		names, _ := filepath.Glob(pattern)
+		return len(names)
+	}
+	return map[string]int{
+		"descriptors": count("/proc/self/fd/*"), "goroutines": runtime.NumGoroutine(), "processes": count("/proc/[0-9]*"),
+		"runs": count("/run/postern/runs/*"), "links": count("/run/netns/*"),
+	}
+}
+
+// expectNoLeak checks, when the test ends, that the holdings return to what they are now.
+func expectNoLeak(t *testing.T) {
+	t.Helper()
+	// The first run starts what the Go runtime keeps, such as its poller.
+	Run(t.Context(), Call{Args: []string{"true"}, Policy: admit(t)})
+	time.Sleep(100 * time.Millisecond)
+	before := holdings()
+	t.Cleanup(func() {
+		var diff string
+		for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+			if diff = cmp.Diff(before, holdings()); diff == "" {
+				return
+			}
+		}
+		t.Errorf("leaked (+):\n%s", diff)
+	})
+}
+
+func TestAFailureAtAnyStepStartsNothingAndLeavesNothing(t *testing.T) {
+	expectNoLeak(t)
+	defer func(usual func(string) error) { beforeStep = usual }(beforeStep)
+	dir := t.TempDir()
+	call := Call{
+		Name: "steps", Args: []string{"touch", dir + "/ran"}, Stdin: strings.NewReader("x"),
+		Policy: admit(t, "allow=a.example", "write="+dir, "pids=16", "memory=64MiB"),
+	}
+	for _, failing := range append(steps(), step{name: "none"}) {
+		beforeStep = func(name string) error {
+			if name == failing.name {
+				return errors.New("injected")
+			}
+			return nil
+		}
+		result := Run(t.Context(), call)
+		_, err := os.Stat(dir + "/ran")
+		if failing.name == "none" {
+			if result.ExitCode != 0 || err != nil {
+				t.Errorf("with no failure: %+v", result)
+			}
+		} else if err == nil || result.Status != Refused || result.ExitCode != 125 || result.Errors[0].Message != failing.name+": injected" {
+			t.Errorf("%s: ran %v, %+v", failing.name, err == nil, result)
+		}
+	}
+}
+
+func TestCallsAtOnceKeepTheirOwnStreamsAndLeakNothing(t *testing.T) {
+	expectNoLeak(t)
+	admitted := admit(t, "allow=a.example")
+	var calls sync.WaitGroup
+	for n := range 8 {
+		calls.Go(func() {
+			for range 10 {
+				text := strings.Repeat(string(rune('a'+n)), 100_000)
+				result := Run(t.Context(), Call{Args: []string{"cat"}, Policy: admitted, Stdin: strings.NewReader(text), Capture: true})
+				if result.ExitCode != 0 || result.Stdout.Text != text {
+					t.Errorf("status %d, %d bytes, %v", result.ExitCode, result.Stdout.Bytes, result.Errors)
+				}
+			}
+		})
+	}
+	calls.Wait()
+}
+
+func TestCancellingStopsTheCommand(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var events []string
+	call := Call{Args: []string{"sleep", "600"}, Policy: admit(t), OnEvent: func(event Event) {
+		events = append(events, event.Type)
+		cancel()
+	}}
+	if result := Run(ctx, call); result.Status != Stopped || result.Signal != "SIGTERM" || !slices.Equal(events, []string{"started", "ended"}) {
+		t.Errorf("%+v after %v", result, events)
+	}
+	if result := Run(ctx, call); result.Status != Refused || result.Errors[0].Code != "CANCELLED" {
+		t.Errorf("already cancelled: %+v", result)
+	}
+}
+
+func TestMountsAndEnviron(t *testing.T) {
+	dir := t.TempDir()
+	result := Run(t.Context(), Call{
+		Args: []string{"sh", "-c", "echo $GIVEN > /out/f"}, Policy: admit(t, "env=GIVEN"),
+		Environ: []string{"GIVEN=value"}, Mounts: []Mount{{Source: dir, Target: "/out", Writable: true}},
+	})
+	if written, _ := os.ReadFile(dir + "/f"); string(written) != "value\n" {
+		t.Errorf("%q after %+v", written, result)
+	}
+}
+
+func TestBadCallsAreRefused(t *testing.T) {
+	admitted := admit(t)
+	for want, call := range map[string]Call{
+		"no admitted policy": {Args: []string{"true"}},
+		"no command":         {Policy: admitted},
+		"NUL":                {Args: []string{"echo", "a\x00b"}, Policy: admitted},
+		"cannot be a run's":  {Args: []string{"true"}, Policy: admitted, Name: "../x"},
+		"nothing can be":     {Args: []string{"true"}, Policy: admitted, Mounts: []Mount{{Source: "/etc", Target: "/usr/x"}}},
+	} {
+		if result := Run(t.Context(), call); result.Status != Refused || !strings.Contains(result.Errors[0].Message, want) {
+			t.Errorf("want %q, got %+v", want, result)
+		}
+	}
+}
