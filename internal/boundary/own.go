@@ -10,11 +10,13 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/netns"
 	"github.com/postern/postern/policy"
 )
 
-// OwnAddresses returns the addresses of the caller's network namespace, which
-// is what [firewall.Compile] takes.
+// OwnAddresses returns the addresses of the caller's network namespace and of
+// the gateway, which is what [firewall.Compile] takes. Unguarded, the gateway's
+// would pass for a destination, and the sandbox could answer connections from it.
 func OwnAddresses() ([]netip.Addr, error) {
 	list, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	for tries := 0; errors.Is(err, netlink.ErrDumpInterrupted) && tries < 10; tries++ {
@@ -23,7 +25,7 @@ func OwnAddresses() ([]netip.Addr, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the host's addresses: %w", err)
 	}
-	var addrs []netip.Addr
+	addrs := []netip.Addr{netns.GatewayAddr(), netns.GatewayAddr6()}
 	for _, a := range list {
 		if addr, ok := netip.AddrFromSlice(a.IP); ok {
 			addrs = append(addrs, policy.NormalizeAddr(addr))
