@@ -55,6 +55,9 @@ func (d Denial) why() string {
 	case policy.GuardedAddress:
 		return cmp.Or(d.Address, "its address") + " is guarded, not public"
 	case policy.NameMismatch:
+		if d.Host == "" {
+			return "its TLS or HTTP greeting gave no readable name"
+		}
 		return "the address is granted under another name"
 	case policy.Limit:
 		return "the run has too many connections or look-ups"
@@ -78,6 +81,7 @@ func (d Denial) Remedy(terms Terms) string {
 		if host == "" || !d.allowedBy(grant, Terms{Own: terms.Own}) {
 			continue
 		}
+		grant = d.withinCeilings(grant, terms)
 		flag := "--allow " + printable.Word(grant)
 		switch {
 		case !d.allowedBy(grant, terms):
@@ -104,6 +108,20 @@ func (d Denial) Grant(host string) string {
 		return withPort(host, d.Port)
 	}
 	return string(d.Protocol) + "://" + withPort(host, d.Port)
+}
+
+// withinCeilings narrows a look-up's grant, whose ports are only a guess, to one
+// that the ceilings admit. It returns grant if there is none.
+func (d Denial) withinCeilings(grant string, terms Terms) string {
+	if d.Protocol != policy.DNS {
+		return grant
+	}
+	for _, narrower := range []string{grant, withPort(grant, 443), withPort(grant, 80), withPort(grant, 22)} {
+		if d.allowedBy(narrower, terms) {
+			return narrower
+		}
+	}
+	return grant
 }
 
 func withPort(host string, port int) string {

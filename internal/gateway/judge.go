@@ -115,6 +115,9 @@ func (g *Gateway) judgeHost(network *policy.Network, a *attempt, byAddress rulin
 	case !needsName:
 		return byAddress
 	case named.Reason != policy.BinaryNotGranted:
+		if full, ok := g.expansion(network, a.dst.Addr(), name); ok {
+			return g.decide(network, a, full)
+		}
 		named.Reason = policy.NameMismatch
 	}
 	return named

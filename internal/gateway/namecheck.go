@@ -74,13 +74,14 @@ func (f *flow) wantsName() bool {
 func (f *flow) acceptHosts(hosts []string, readable bool) bool {
 	f.mu.Lock()
 	f.hosts = hosts
-	over, strict, host := f.over, f.strict, f.ruling.host
+	over, strict := f.over, f.strict
 	f.mu.Unlock()
 	switch {
 	case over:
 		return len(hosts) == 0 && readable
 	case !readable && strict:
-		f.gateway.deny(f.attempt, refusal(policy.NameMismatch, host))
+		// No name is recorded, as a grant of one would not help.
+		f.gateway.deny(f.attempt, refusal(policy.NameMismatch, ""))
 		f.abort()
 		return false
 	}

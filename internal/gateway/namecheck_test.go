@@ -29,7 +29,7 @@ func TestNameCheck(t *testing.T) {
 		{"own address", anyPort, get("203.0.113.10:80"), "web.test", ""},
 		{"other address", anyPort, get("203.0.113.66"), "", "203.0.113.66 203.0.113.10 tcp name-mismatch"},
 		{"second host", anyPort, get("web.test\r\nHost: x.test"), "", "x.test 203.0.113.10 tcp name-mismatch"},
-		{"endless head", anyPort, "GET /" + strings.Repeat("a", maxHeld), "", "web.test 203.0.113.10 tcp name-mismatch"},
+		{"endless head", anyPort, "GET /" + strings.Repeat("a", maxHeld), "", "203.0.113.10 tcp name-mismatch"},
 		{"other protocol", anyPort, "SSH-2.0-x\r\n", "web.test", ""},
 		{"a word that waits", anyPort, "ping", "web.test", ""},
 	} {

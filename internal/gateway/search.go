@@ -52,13 +52,29 @@ func (g *Gateway) listLookup(network *policy.Network, name string, reason policy
 		if expanded && (explains(stem) || slices.ContainsFunc(suffixes, func(s string) bool { return explains(stem + "." + s) })) {
 			return
 		}
-		// A wildcard would cover every name with that suffix, and so proves nothing.
-		if full := name + "." + suffix; granted(full) && slices.ContainsFunc(network.Grants(), func(e policy.Entry) bool { return e.Name == full }) {
+		if full := name + "." + suffix; granted(full) && grantsExactly(network, full) {
 			return
 		}
 	}
 	g.listed.add(name)
 	g.denyLookup(name, "", reason)
+}
+
+// expansion returns the granted name that a client's search list made of short,
+// to get addr. TLS and HTTP carry the name as it was typed.
+func (g *Gateway) expansion(network *policy.Network, addr netip.Addr, short string) (string, bool) {
+	for _, suffix := range g.config.Host.Search {
+		if full := short + "." + suffix; g.names.has(addr, full) && grantsExactly(network, full) {
+			return full, true
+		}
+	}
+	return "", false
+}
+
+// grantsExactly leaves wildcards out. One would cover every name with a search
+// suffix added, and so proves nothing about the short one.
+func grantsExactly(network *policy.Network, name string) bool {
+	return slices.ContainsFunc(network.Grants(), func(e policy.Entry) bool { return e.Name == name })
 }
 
 // recentNames remembers names for as long as a walk down a search list takes.
