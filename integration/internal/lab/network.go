@@ -34,11 +34,14 @@ const (
 // Internet is the pretend internet's name for `ip netns exec`.
 const Internet = "internet"
 
+// Link-local addresses are set by hand, to be usable at once. Without one, the
+// kernel cannot ask after a neighbour again, and IPv6 stalls now and then.
 const (
 	hostLinks = `netns add ` + Internet + `
 link set lo up
 link add uplink type veth peer name downlink netns ` + Internet + `
 link set uplink addrgenmode none
+address add fe80::2/64 dev uplink nodad
 address add ` + Host4 + `/24 dev uplink
 address add ` + Host6 + `/64 dev uplink nodad
 link set uplink up
@@ -47,6 +50,7 @@ route add default via 2001:db8:1::1
 `
 	internetLinks = `link set lo up
 link set downlink addrgenmode none
+address add fe80::1/64 dev downlink nodad
 address add 198.51.100.1/24 dev downlink
 address add ` + Resolver + `/24 dev downlink
 address add 2001:db8:1::1/64 dev downlink nodad
