@@ -1,0 +1,110 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/postern/postern/integration/internal/lab"
+)
+
+// hoard opens sockets of one kind until one is refused, prints how many it has,
+// and frees them when told to.
+const hoard = `
+import resource, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+def dial():
+    s = socket.socket(type=getattr(socket, sys.argv[2]))
+    s.connect((sys.argv[1], 7))
+    s.send(b"\0")
+    s.recv(1)
+    return s
+held = []
+try:
+    while True:
+        held.append(dial())
+except ConnectionRefusedError:
+    print("ready")
+print(len(held))
+input()
+held[0].send(b"a")
+print(held[0].recv(1).decode())
+held.clear()
+while sys.argv[2] == "SOCK_STREAM" and socket.socket().connect_ex((sys.argv[1], 7)):
+    time.sleep(0.01)`
+
+func TestOpenFlowsAreBounded(t *testing.T) {
+	for kind, bound := range map[string]string{"SOCK_STREAM": "4096", "SOCK_DGRAM": "256"} {
+		t.Run(kind, func(t *testing.T) {
+			h := newHost(t)
+			run := h.start("-a "+lab.Other4+":7 -a udp://"+lab.Other4+":7", pythonArgv(hoard, lab.Other4, kind)...)
+			held := run.line()
+			h.curl("-a other.example", "other.example").prints("hello from other.example")
+			h.python("-a udp://"+lab.Other4+":7", datagram, lab.Other4, lab.EchoPort, 9).prints("echoed")
+			fmt.Fprintln(run.stdin)
+			run.wait().denied(lab.Other4, "limit").prints("a").expect(held == bound, "%s flows, got %s", bound, held)
+		})
+	}
+}
+
+func TestPendingDialsAreBounded(t *testing.T) {
+	h := newHost(t)
+	h.silence()
+	r := h.python("-a "+silent4, `
+import select
+held = [socket.socket() for _ in range(257)]
+for s in held:
+    s.setblocking(False)
+    s.connect_ex((sys.argv[1], 80))
+print([held.index(s) for s in select.select([], held, [])[1]])`, silent4)
+	r.denied(silent4, "limit").prints("[256]")
+}
+
+// flood sends denied packets, connections and look-ups of both kinds until its stdin ends.
+const flood = `
+import select
+udp = socket.socket(type=socket.SOCK_DGRAM)
+def ask(name):
+    labels = b"".join(bytes([len(label)]) + label for label in name.encode().split(b"."))
+    udp.sendto(b"\0\1\1\0\0\1\0\0\0\0\0\0" + labels + b"\0\0\1\0\1", (sys.argv[3], 53))
+n = 0
+while n <= 5000 or not select.select([0], [], [], 0)[0]:
+    n += 1
+    ask(f"n{n}.flood.example")
+    ask(f"n{n}.cdn.example")
+    udp.sendto(b"x", (sys.argv[1], 1024 + n % 60000))
+    for to in (sys.argv[1], 1024 + n % 60000), (sys.argv[2], 7):
+        with socket.socket() as s:
+            s.setblocking(False)
+            s.connect_ex(to)
+    if n == 5000:
+        print("ready")`
+
+func TestFloodHarmsNeitherTheRunnerNorAnotherRun(t *testing.T) {
+	h := newHost(t)
+	neighbour := h.start("-a web.example", "sh", "-c", `echo ready; while read -r site; do curl -fsS "$site" || echo failed; done`)
+	run := h.start("-a *.cdn.example -a "+lab.Other4+":7", pythonArgv(flood, lab.Forbidden4, lab.Other4, lab.Resolver)...)
+	for range 10 {
+		if got := neighbour.ask("https://web.example"); got != "hello from web.example" {
+			t.Errorf("the other run got %q", got)
+		}
+	}
+	h.postern("inspect", run.id).exits(0).says("more are not listed")
+
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", run.cmd.Process.Pid))
+	h.must(err)
+	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	kib, err := strconv.Atoi(strings.Fields(peak)[0])
+	h.must(err)
+
+	r := run.wait()
+	r.exits(0).expect(kib < 200<<10, "the runner under 200 MiB, got %d KiB", kib)
+	r.expect(len(r.Network.Denied) == 1000 && r.Network.Omitted > 0, "1000 denials and more omitted, got %d and %d", len(r.Network.Denied), r.Network.Omitted)
+	r.expect(!h.asked("flood.example"), "no server to hear a denied name")
+	quiet := neighbour.wait()
+	quiet.expect(len(quiet.Network.Denied) == 0, "no denial in the other run, got %+v", quiet.Network.Denied)
+}

@@ -1,0 +1,98 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/postern/postern/integration/internal/lab"
+)
+
+func TestSecondSiteOnAGrantedAddressIsRefused(t *testing.T) {
+	h := newHost(t)
+	for _, scheme := range []string{"http", "https"} {
+		for _, family := range []string{"-4", "-6"} {
+			path := fmt.Sprint("/bytes/3?", scheme, family)
+			fetch := []string{family, "--connect-to", "::dual.example:", "-o", "/dev/null", scheme + "://hidden.example" + path}
+			before := len(world.Web.Requests())
+			h.curl("-a dual.example", fetch...).denied("hidden.example", "name-mismatch").fails().
+				expect(len(world.Web.Requests()) == before, "no request at the server")
+			h.curl("-a dual.example -a hidden.example:8080", fetch...).denied("hidden.example", "name-mismatch").fails()
+			h.curl("-a dual.example -a hidden.example", fetch...).exits(0)
+		}
+	}
+}
+
+func TestAddressGrantCoversEverySiteThatIsNotDenied(t *testing.T) {
+	h := newHost(t)
+	for _, url := range []string{"http://neighbour.example", "https://neighbour.example"} {
+		fetch := []string{"--connect-to", "::" + lab.Web4 + ":", url}
+		h.curl("-a "+lab.Web4, fetch...).prints("hello from neighbour.example")
+		h.curl("-a "+lab.Web4+" --deny neighbour.example", fetch...).denied("neighbour.example", "deny-rule").fails()
+		h.curl("--unrestricted --deny neighbour.example", fetch...).denied("neighbour.example", "deny-rule").fails()
+	}
+}
+
+// largeHello sends a hello of 2 KB with ECH GREASE and the name last to the echo
+// server, in records and segments of the given sizes.
+const largeHello = `
+import time
+name, record, segment = sys.argv[1].encode(), int(sys.argv[2]), int(sys.argv[3])
+def sized(width, data): return len(data).to_bytes(width, "big") + data
+extensions = (b"\x00\x33" + sized(2, sized(2, b"\x11\xec" + sized(2, os.urandom(1700))))
+    + b"\xfe\x0d" + sized(2, b"\0\0\1\0\1\7" + sized(2, os.urandom(32)) + sized(2, os.urandom(208)))
+    + b"\x00\x00" + sized(2, sized(2, b"\0" + sized(2, name))))
+hello = b"\1" + sized(3, b"\3\3" + os.urandom(32) + b"\0" + sized(2, b"\x13\1") + b"\1\0" + sized(2, extensions))
+wire = b"".join(b"\x16\3\1" + sized(2, hello[i:i + record]) for i in range(0, len(hello), record))
+s = socket.create_connection(("web.example", 7))
+s.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+try:
+    for i in range(0, len(wire), segment):
+        s.sendall(wire[i:i + segment])
+        time.sleep(0.001)
+    echo = s.makefile("rb").read(len(wire))
+except OSError:
+    echo = b""
+print("passed" if echo == wire else f"{len(echo)} bytes")`
+
+func TestLargeHelloGetsTheSameVerdict(t *testing.T) {
+	h := newHost(t)
+	for _, split := range [][2]int{{4096, 4096}, {4096, 536}, {100, 4096}, {3, 97}} {
+		h.python("-a web.example:7", largeHello, "web.example", split[0], split[1]).prints("passed")
+		h.python("-a web.example:7", largeHello, "neighbour.example", split[0], split[1]).
+			denied("neighbour.example", "name-mismatch").prints("0 bytes")
+	}
+}
+
+// endlessHead sends the echo server more of a request head than is ever held.
+const endlessHead = `
+s = socket.create_connection((socket.gethostbyname("web.example"), 7))
+s.sendall(b"GET / HTTP/1.1\r\nCookie: " + b"a" * 70000)
+assert s.recv(3) == b"GET"`
+
+func TestRequestThatNeverGivesItsNameIsRefused(t *testing.T) {
+	h := newHost(t)
+	h.python("-a web.example:7", endlessHead).denied(lab.Web4, "name-mismatch").fails()
+	h.python("-a web.example:7 -a "+lab.Web4+":7", endlessHead).exits(0)
+}
+
+func TestSearchListOpensNoOtherSite(t *testing.T) {
+	h := newHost(t)
+	h.replace("/etc/resolv.conf", "nameserver "+lab.Resolver+"\nsearch cdn.example\n")
+	h.records("neighbour.example.cdn.example A " + lab.Web4)
+	h.curl("-a **.cdn.example", "-H", "Host: neighbour.example", "neighbour.example.cdn.example").
+		denied("neighbour.example", "name-mismatch").fails()
+	h.curl("-a a.cdn.example", "-H", "Host: a", "a.cdn.example").prints("hello from a")
+	h.curl("-a a.cdn.example --deny a", "-H", "Host: a", "a.cdn.example").denied("a", "deny-rule").fails()
+}
+
+func TestSharedAddressIsListedUnderEachSite(t *testing.T) {
+	sites := []string{"web.example", "neighbour.example"}
+	r := newHost(t).sh("-a "+strings.Join(sites, " -a "), `getent hosts web.example neighbour.example
+		curl -fsS https://web.example https://neighbour.example`)
+	r.exits(0).expect(slices.EqualFunc(r.Network.Allowed, sites, func(f flow, site string) bool { return f.Host == site && f.Grant == site }),
+		"one entry a site, got %+v", r.Network.Allowed)
+}
