@@ -1,9 +1,11 @@
 package fs
 
 import (
+	"errors"
 	"fmt"
 	iofs "io/fs"
 	"slices"
+	"syscall"
 
 	"github.com/postern/postern/policy"
 )
@@ -23,13 +25,8 @@ type entry struct {
 	name   string
 	at     policy.Place
 	access access
-}
-
-func (e entry) step() Step {
-	if e.access == hide {
-		return Step{Kind: Hidden, Path: e.real, At: e.at}
-	}
-	return Step{Kind: Named, Path: e.real, Source: e.real, Writable: e.access == write, Create: e.missing, At: e.at}
+	// closed is why a hidden path could not be followed beyond real.
+	closed error
 }
 
 // addNamed adds the policy's paths. One that passes through a link which a
@@ -50,20 +47,34 @@ func (p *planner) addNamed() {
 		if e.access != hide {
 			p.links = append(p.links, e.links...)
 		}
-		if _, found := plantedLink(e.resolved, writable); found && e.access != hide {
+		if _, planted := plantedLink(e.resolved, writable); planted || e.closed != nil {
 			doubtful = append(doubtful, e)
-		} else if e.access != hide || !e.missing {
-			p.tree[e.real] = e.step()
+		} else {
+			p.add(e)
 		}
 	}
 	for _, e := range doubtful {
-		if over := p.tree.over(e.real); over.Kind == Named && (over.Writable || e.access == read) {
-			p.tree[e.real] = e.step()
-			continue
+		over := p.tree.over(e.real)
+		switch {
+		case e.access == hide && !p.tree.shows(e.real):
+		case e.closed != nil:
+			// The command may be able to open up the folder that is in the way.
+			p.refuse(e.at, "PATH_NOT_FOUND", "hide "+e.real+" instead", "%s cannot be reached to hide it: %v", e.name, e.closed)
+		case over.Kind == Named && (over.Writable || e.access != write):
+			p.add(e)
+		default:
+			k, _ := plantedLink(e.resolved, writable)
+			p.refuse(e.at, "INVALID_VALUE", "if that is intended, name "+e.real+" itself",
+				"%s leads to %s through the link %s, which an earlier command could have made", e.name, e.real, k.at)
 		}
-		k, _ := plantedLink(e.resolved, writable)
-		p.refuse(e.at, "INVALID_VALUE", "if that is intended, name "+e.real+" itself",
-			"%s leads to %s through the link %s, which an earlier command could have made", e.name, e.real, k.at)
+	}
+}
+
+func (p *planner) add(e entry) {
+	if e.access != hide {
+		p.tree[e.real] = Step{Kind: Named, Path: e.real, Source: e.real, Writable: e.access == write, Create: e.missing, At: e.at}
+	} else if !e.missing {
+		p.tree[e.real] = Step{Kind: Hidden, Path: e.real, At: e.at}
 	}
 }
 
@@ -73,6 +84,9 @@ func (p *planner) entries(paths []policy.Path, wanted access) []entry {
 		name := p.expand(named.Name)
 		r, err := resolve(p.host, name)
 		switch {
+		case wanted == hide && errors.Is(err, syscall.ENOTDIR):
+		case wanted == hide && errors.Is(err, iofs.ErrPermission):
+			all = append(all, entry{r, name, named.At, wanted, err})
 		case err != nil:
 			p.refuse(named.At, "PATH_NOT_FOUND", "", "%s cannot be opened: %v", name, err)
 		case r.missing && wanted == read:
@@ -82,7 +96,7 @@ func (p *planner) entries(paths []policy.Path, wanted access) []entry {
 		case wanted == write && within(r.real, "/sys"):
 			p.refuse(named.At, "INVALID_VALUE", "use --read", "%s cannot be writable: it holds the host's settings and limits", name)
 		default:
-			all = append(all, entry{r, name, named.At, wanted})
+			all = append(all, entry{r, name, named.At, wanted, nil})
 		}
 	}
 	return all
@@ -109,25 +123,6 @@ func plantedLink(r resolved, writable map[string]bool) (link, bool) {
 		}
 	}
 	return link{}, false
-}
-
-// Output returns where a file that postern is to write, such as the result,
-// really is. It refuses a path through a link that a command could have made
-// in one of req's writable paths.
-func Output(host iofs.FS, req Request, name string) (string, error) {
-	r, err := resolve(host, name)
-	if err != nil {
-		return "", err
-	}
-	p := &planner{Request: req, host: host}
-	writable := map[string]bool{}
-	for _, e := range p.entries(req.Filesystem.Write, write) {
-		writable[e.real] = true
-	}
-	if k, found := plantedLink(r, writable); found {
-		return "", fmt.Errorf("it passes through the link %s, which an earlier command could have made", k.at)
-	}
-	return r.real, nil
 }
 
 func (p *planner) refuse(at policy.Place, code, hint, format string, args ...any) {

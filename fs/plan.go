@@ -81,7 +81,7 @@ func (p *planner) addSystem() {
 // gets the host's instead, and so does one that names a parent of home.
 func (p *planner) addScratch() string {
 	scratch := func(kind Kind, name string) {
-		if _, named := p.tree[name]; !named {
+		if p.tree[name].Kind != Named {
 			p.tree[name] = Step{Kind: kind, Path: name, Writable: true}
 		}
 	}
@@ -208,11 +208,14 @@ func (p *planner) workdir(layout *Layout) string {
 		return layout.Home
 	}
 	name := p.expand(named.Name)
-	if p.reaches(layout, name) {
+	r, err := resolve(p.host, name)
+	if err == nil && name != path.Clean(name) {
+		name = r.real // the folders that ".." leaves again may not exist inside
+	}
+	if name == "/proc" || p.reaches(layout, name) {
 		return name
 	}
 	// The folders on the way to a step exist inside, though nothing else of them does.
-	r, err := resolve(p.host, name)
 	for _, step := range p.tree {
 		if step.Kind != Hidden && within(step.Path, name) {
 			return name
@@ -236,7 +239,7 @@ func (p *planner) reaches(layout *Layout, name string) bool {
 
 func (p *planner) expand(name string) string {
 	if rest, ok := strings.CutPrefix(name, "~"); ok {
-		return path.Join(p.Home, rest)
+		return p.Home + rest
 	}
 	return name
 }

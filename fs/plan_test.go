@@ -101,7 +101,7 @@ func TestStepsBeyondTheDefault(t *testing.T) {
 		"visible inside hidden": {
 			nil, []string{"r /w", "hide /w/.git", "r /w/.git/hooks"}, []string{"named /w", "hidden /w/.git", "named /w/.git/hooks"},
 		},
-		"hides that do nothing":   {nil, []string{"hide /w/.env", "hide /nowhere"}, nil},
+		"hides that do nothing":   {nil, []string{"hide /w/.env", "hide /nowhere", "hide /tmp", "hide ~"}, nil},
 		"missing folder and home": {nil, []string{"w ~/.cache/go"}, []string{"named /home/me/.cache/go rw create"}},
 		"links are recreated": {
 			[]string{"a -> b/c", "b -> /w/..", "c/f"}, []string{"r /a/f"}, []string{"link /a -> b/c", "link /b -> /w/..", "named /c/f"},
@@ -112,6 +112,9 @@ func TestStepsBeyondTheDefault(t *testing.T) {
 		},
 		"link to a hidden file is pinned": {
 			[]string{"w/key -> .env"}, []string{"w /w", "hide /w/key"}, []string{"named /w rw", "hidden /w/.env", "pinned /w/key"},
+		},
+		"dots are followed as the kernel does": {
+			[]string{"hooks -> w/.git/hooks"}, []string{"r /w", "hide /hooks/../../.env"}, []string{"named /w", "hidden /w/.env"},
 		},
 		"policies": {
 			[]string{"w/ci/p.yaml", "etc/c.yaml"}, []string{"w /w", "protect /w/ci/p.yaml", "protect /etc/c.yaml"},
@@ -158,6 +161,7 @@ func TestRefusals(t *testing.T) {
 		{[]string{"w /proc/sys"}, "fresh one"},
 		{[]string{"w /sys/fs"}, "cannot be writable"},
 		{[]string{"w /w", "r /w/up/passwd"}, "through the link /w/up"},
+		{[]string{"w /w", "hide /w/up"}, "through the link /w/up"},
 		{[]string{"w /w", "hide /w/.env", "r /w/env"}, "through the link /w/env"},
 		{[]string{"w /w", "r /data", "w /w/data"}, "through the link /w/data"},
 		{[]string{"conceal /run/postern", "w /run/postern/runs"}, "belongs to postern"},
@@ -188,10 +192,15 @@ func TestWorkdir(t *testing.T) {
 
 func TestOutputRefusesOnlyPlantedLinks(t *testing.T) {
 	host := hostWith("w/result.json -> /etc/passwd", "ws -> w")
-	if name, err := Output(host, request("w /w"), "/w/result.json"); err == nil {
-		t.Errorf("would write %s", name)
+	for _, req := range []*Request{new(request("w /w")), nil} {
+		if name, _, err := Output(host, req, "/w/result.json"); err == nil {
+			t.Errorf("would write %s", name)
+		}
+		if name, exposed, err := Output(host, req, "/ws/new.json"); err != nil || name != "/w/new.json" || !exposed {
+			t.Errorf("got %q, %v, %v", name, exposed, err)
+		}
 	}
-	if name, err := Output(host, request("w /w"), "/ws/new.json"); err != nil || name != "/w/new.json" {
-		t.Errorf("got %q, %v", name, err)
+	if name, exposed, err := Output(host, new(request()), "/w/result.json"); err != nil || name != "/etc/passwd" || exposed {
+		t.Errorf("with nothing writable, got %q, %v, %v", name, exposed, err)
 	}
 }

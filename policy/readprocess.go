@@ -66,11 +66,17 @@ func resolvePath(name, dir string) (string, *Problem) {
 	case strings.HasPrefix(first, "~"):
 		return "", invalid(hint+", or start it with ./", "%s names another user's home folder", document.Quote(name))
 	case path.IsAbs(name):
-		return path.Clean(name), nil
+		return tidyPath(name), nil
 	case !path.IsAbs(dir):
 		return "", invalid(hint, "%s is relative, and there is no folder for it to start from", document.Quote(name))
 	}
-	return path.Join(dir, name), nil
+	return tidyPath(dir + "/" + name), nil
+}
+
+// tidyPath is path.Clean, but keeps "..": after a link, only the host knows where it leads.
+func tidyPath(name string) string {
+	parts := slices.DeleteFunc(strings.Split(name, "/"), func(part string) bool { return part == "" || part == "." })
+	return "/" + strings.Join(parts, "/")
 }
 
 // variable is one item of env. Its text is NAME or NAME=VALUE.

@@ -45,12 +45,18 @@ func (r *run) planFiles() error {
 	})
 }
 
+// absolute does not clean: after a link, only the host knows where ".." leads.
 func absolute(names []string) []string {
 	var all []string
 	for _, name := range names {
-		if name, err := filepath.Abs(name); err == nil {
-			all = append(all, name)
+		if !filepath.IsAbs(name) {
+			here, err := os.Getwd()
+			if err != nil {
+				continue
+			}
+			name = here + "/" + strings.TrimPrefix(name, "./")
 		}
+		all = append(all, name)
 	}
 	return all
 }

@@ -23,6 +23,8 @@ type supervisor struct {
 	cut Status
 	// suspending is set when the caller, not the command, asked for a stop.
 	suspending bool
+	// interrupted is set when the caller sent a signal that asks a process to end.
+	interrupted bool
 }
 
 func (r *run) supervise(ctx context.Context) {
@@ -34,7 +36,7 @@ func (r *run) supervise(ctx context.Context) {
 	if err != nil {
 		err = r.explainContainer(err)
 	}
-	if deliveryErr := s.deliver(); err == nil {
+	if deliveryErr := s.deliver(s.interrupted && end.Status.Signaled()); err == nil {
 		err = deliveryErr
 	}
 	s.conclude(end)
@@ -92,6 +94,7 @@ func (s *supervisor) cutShort(why Status) {
 // the rest to the command alone.
 func (s *supervisor) forward(received os.Signal) {
 	sig, ok := received.(syscall.Signal)
+	s.interrupted = s.interrupted || asksToEnd(received)
 	switch {
 	case received == nil:
 		s.Signals = nil
@@ -104,6 +107,10 @@ func (s *supervisor) forward(received os.Signal) {
 	default:
 		s.init.Signal(pid1.ToCommand, sig)
 	}
+}
+
+func asksToEnd(sig os.Signal) bool {
+	return sig == unix.SIGINT || sig == unix.SIGTERM || sig == unix.SIGHUP || sig == unix.SIGQUIT
 }
 
 // followStop suspends postern with its command, so that the caller's shell gets
@@ -122,8 +129,8 @@ func (s *supervisor) followStop() {
 const lastOutputWait = time.Second
 
 // deliver waits for slow readers and slow servers, as the command would have,
-// unless the run is cut short.
-func (s *supervisor) deliver() (err error) {
+// unless the caller killed it or the run is cut short.
+func (s *supervisor) deliver(killed bool) (err error) {
 	ctx, giveUp := context.WithCancel(context.Background())
 	defer giveUp()
 	var complete bool
@@ -137,7 +144,7 @@ func (s *supervisor) deliver() (err error) {
 	}()
 	var patience <-chan time.Time
 	for {
-		if s.cut != "" && patience == nil {
+		if (killed || s.cut != "") && patience == nil {
 			patience = time.After(lastOutputWait)
 		}
 		select {
@@ -150,10 +157,9 @@ func (s *supervisor) deliver() (err error) {
 			}
 			return nil
 		case sig := <-s.Signals:
-			switch sig {
-			case nil:
+			if sig == nil {
 				s.Signals = nil
-			case unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT:
+			} else if asksToEnd(sig) {
 				giveUp()
 			}
 		case <-s.timeout:

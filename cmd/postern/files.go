@@ -29,7 +29,7 @@ func asInvoker(work func() error) error {
 // descriptorNamed returns N for /dev/fd/N and its other spellings.
 func descriptorNamed(name string) (int, bool) {
 	for fd, standard := range []string{"/dev/stdin", "/dev/stdout", "/dev/stderr"} {
-		if name == standard {
+		if name == standard || name == "-" && fd == 0 {
 			return fd, true
 		}
 	}
@@ -69,7 +69,7 @@ func readUpTo(name string, limit int64) (policy.Source, error) {
 	var file *os.File
 	var err error
 	fd, isDescriptor := descriptorNamed(name)
-	if isDescriptor || name == "-" {
+	if isDescriptor {
 		file, err = inherited(fd, name, unix.O_WRONLY)
 	} else {
 		err = asInvoker(func() (err error) { file, err = os.Open(name); return err })
@@ -81,32 +81,72 @@ func readUpTo(name string, limit int64) (policy.Source, error) {
 	if err != nil {
 		return source, fileProblem("read", name, err)
 	}
-	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && !isDescriptor && name != "-" {
-		source.Dir, _ = filepath.Abs(filepath.Dir(name))
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && !isDescriptor {
+		// Not filepath.Dir, which cleans: after a link, only the host knows where ".." leads.
+		dir, _ := filepath.Split(name)
+		if !filepath.IsAbs(dir) {
+			dir = source.Dir + "/" + dir
+		}
+		source.Dir = dir
 	}
 	return source, nil
 }
 
-// createOutput opens a file for postern to write, which may lie where view lets commands write.
-func createOutput(name string, view fs.Request) (file *os.File, err error) {
+// filesBehind returns the regular files that names, or the descriptors that they name, refer to.
+func filesBehind(names ...string) []string {
+	var files []string
+	for _, name := range names {
+		if fd, ok := descriptorNamed(name); ok {
+			name, _ = os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
+		}
+		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
+			files = append(files, name)
+		}
+	}
+	return files
+}
+
+// createOutput opens a file for postern to write. View is as for fs.Output.
+func createOutput(name string, view *fs.Request) (file *os.File, err error) {
 	if fd, ok := descriptorNamed(name); ok {
 		file, err = inherited(fd, name, unix.O_RDONLY)
 	} else {
-		err = asInvoker(func() error {
-			path, err := filepath.Abs(name)
-			if err == nil {
-				path, err = fs.Output(os.DirFS("/"), view, path)
-			}
-			if err == nil {
-				file, err = rootfs.OpenExact(path, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NOCTTY, 0o666)
-			}
-			return err
-		})
+		err = asInvoker(func() (err error) { file, err = createExact(name, view); return err })
 	}
 	if err != nil {
 		return nil, fileProblem("write", name, err)
 	}
 	return file, nil
+}
+
+func createExact(name string, view *fs.Request) (*os.File, error) {
+	if !filepath.IsAbs(name) {
+		here, err := unix.Getwd()
+		if err != nil {
+			return nil, err
+		}
+		name = here + "/" + name
+	}
+	name, exposed, err := fs.Output(os.DirFS("/"), view, name)
+	if err != nil {
+		return nil, err
+	}
+	flags := unix.O_WRONLY | unix.O_CREAT | unix.O_NOCTTY
+	if exposed {
+		flags |= unix.O_NONBLOCK // a command could have left a FIFO that nobody reads
+	}
+	file, err := rootfs.OpenExact(name, flags, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return file, err
+	}
+	if errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		file.Close()
+		return nil, errors.New("another run is writing it")
+	}
+	return file, file.Truncate(0)
 }
 
 func fileProblem(verb, name string, err error) policy.Problem {

@@ -4,9 +4,11 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
+	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/policy"
@@ -33,6 +35,8 @@ func (f failure) Unwrap() error { return f.error }
 
 func main() {
 	runner.Init()
+	// What libcontainer logs, it also returns as an error that postern words better.
+	logrus.SetOutput(io.Discard)
 	os.Exit(execute(os.Args[1:]))
 }
 
@@ -47,7 +51,7 @@ func execute(args []string) int {
 	if failed, ok := errors.AsType[failure](err); ok {
 		problem, status = problemOf(failed.error), exitFailure
 	}
-	if scanFlags(args)["json"] == "true" {
+	if scanFlags(args).json {
 		_ = printJSON(refusal(problem)) // the status says enough if stdout is gone
 	} else {
 		printProblems("", nil, problem)
@@ -94,8 +98,6 @@ func command(cmd *cobra.Command, work func(args []string, asJSON bool) error) *c
 
 // usageError is a mistake in the command line that cobra could not see.
 type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 func usageProblem(cmd *cobra.Command, err error) policy.Problem {
 	return policy.Problem{Code: "SYNTAX", Message: oneLine(err.Error()), Hint: fmt.Sprintf("see %s --help", cmd.CommandPath())}

@@ -139,12 +139,4 @@ func (p *policyFlags) admit() (a admission, err error) {
 }
 
 // files returns the policy and ceiling files that are in the file system.
-func (p *policyFlags) files() []string {
-	var names []string
-	for _, name := range append([]string{p.file}, p.ceilings...) {
-		if _, isDescriptor := descriptorNamed(name); name != "" && name != "-" && !isDescriptor {
-			names = append(names, name)
-		}
-	}
-	return names
-}
+func (p *policyFlags) files() []string { return filesBehind(append([]string{p.file}, p.ceilings...)...) }

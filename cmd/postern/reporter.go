@@ -25,6 +25,9 @@ type reporter struct {
 	admitted       admission
 	result, events *os.File
 
+	// messages go to stderr in their own time, as its reader may stall.
+	messages chan func()
+
 	// A stalled reader can leave event running after the run.
 	mu       sync.Mutex
 	warned   int // of the run's own warnings
@@ -36,7 +39,13 @@ type reporter struct {
 // newReporter opens the files, before there is a command that could move them.
 // It is usable even if it has problems.
 func (f *runFlags) newReporter(admitted admission) (*reporter, []policy.Problem) {
-	r := &reporter{flags: f, admitted: admitted}
+	// There is room for all: the denials, their end, the warnings and the last words.
+	r := &reporter{flags: f, admitted: admitted, messages: make(chan func(), denialLines+3)}
+	go func() {
+		for message := range r.messages {
+			message()
+		}
+	}()
 	var problems []policy.Problem
 	inUse := f.files()
 	open := func(flag, name string) *os.File {
@@ -62,33 +71,17 @@ func (f *runFlags) newReporter(admitted admission) (*reporter, []policy.Problem)
 	return r, problems
 }
 
-// writableView says where earlier runs may have written. Without a policy to
-// tell, that is anywhere below the working folder.
-func writableView(p *policy.Policy) fs.Request {
+// writableView says where earlier runs may have written, if there is a policy to tell.
+func writableView(p *policy.Policy) *fs.Request {
 	if p == nil {
-		here, _ := os.Getwd()
-		return fs.Request{Filesystem: policy.Filesystem{Write: []policy.Path{{Name: here}}}}
+		return nil
 	}
 	// The runner reports a user who does not exist.
 	user, _ := account.Invoker()
 	if p.User != "" {
 		user, _ = account.Lookup(p.User)
 	}
-	return fs.Request{Filesystem: p.Filesystem, Home: user.Home}
-}
-
-// files returns those that the command must not be able to forge.
-func (r *reporter) files() []string {
-	var names []string
-	for _, file := range []*os.File{r.result, r.events} {
-		if file == nil {
-			continue
-		}
-		if _, isDescriptor := descriptorNamed(file.Name()); !isDescriptor {
-			names = append(names, file.Name())
-		}
-	}
-	return names
+	return &fs.Request{Filesystem: p.Filesystem, Home: user.Home}
 }
 
 func (r *reporter) learning() bool {
@@ -110,11 +103,15 @@ func (r *reporter) event(event runner.Event) {
 	r.warned += len(event.Warnings)
 	r.ended = event.Type == "ended"
 	r.mu.Unlock()
-	if !r.flags.json {
-		printProblems("warning: ", r.admitted.sources(), event.Warnings...)
+	if !r.flags.json && len(event.Warnings) > 0 {
+		r.messages <- func() { printProblems("warning: ", r.admitted.sources(), event.Warnings...) }
 	}
 	if event.Type == "denied" && !r.flags.quiet {
-		r.sayDenied(event)
+		if r.denials++; r.denials <= denialLines {
+			r.messages <- func() { r.sayDenied(event) }
+		} else if r.denials == denialLines+1 {
+			r.messages <- func() { say("further denials are not printed; the result lists them") }
+		}
 	}
 	if r.events == nil {
 		return
@@ -127,12 +124,6 @@ func (r *reporter) event(event runner.Event) {
 }
 
 func (r *reporter) sayDenied(event runner.Event) {
-	if r.denials++; r.denials == denialLines+1 {
-		say("further denials are not printed; the result lists them")
-	}
-	if r.denials > denialLines {
-		return
-	}
 	denial := advice.Denial{
 		Host: event.Host, Address: event.Address, Port: event.Port,
 		Protocol: policy.Protocol(event.Protocol), Reason: policy.Reason(event.Reason), Binary: event.Binary,
@@ -174,13 +165,12 @@ func (r *reporter) conclude(result runner.Result) error {
 			result.Errors = append(result.Errors, fileProblem("write", r.flags.result, err))
 		}
 	}
+	r.sayEnd(result, unsaid)
 	if r.flags.json {
 		if err := printJSON(result); err != nil {
 			say(fmt.Sprintf("cannot print the result: %v", err))
 			return exitFailure
 		}
-	} else {
-		r.sayEnd(result, unsaid)
 	}
 	return exit(result.ExitCode)
 }
@@ -188,8 +178,11 @@ func (r *reporter) conclude(result runner.Result) error {
 // sayEnd does not wait long for stderr, whose reader may be why the run timed out.
 func (r *reporter) sayEnd(result runner.Result, warnings []policy.Problem) {
 	said := make(chan struct{})
-	go func() {
+	r.messages <- func() {
 		defer close(said)
+		if r.flags.json {
+			return
+		}
 		printProblems("warning: ", r.admitted.sources(), warnings...)
 		printProblems("", r.admitted.sources(), result.Errors...)
 		switch denials := len(result.Network.Denied); {
@@ -202,7 +195,7 @@ func (r *reporter) sayEnd(result runner.Result, warnings []policy.Problem) {
 		case r.flags.failOnDenial && denials > 0 && result.ExitCode == 123:
 			say("the command succeeded, but something was denied (--fail-on-denial)")
 		}
-	}()
+	}
 	var patience <-chan time.Time
 	if result.Status != runner.Refused {
 		patience = time.After(2 * time.Second)

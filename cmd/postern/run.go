@@ -29,7 +29,7 @@ func (f *runFlags) run(args []string) error {
 	if len(problems) > 0 {
 		return report.conclude(runner.Refusal(f.name, problems...))
 	}
-	call.Protect = append(call.Protect, report.files()...)
+	call.Protect = append(call.Protect, filesBehind(f.result, f.events)...)
 	call.OnEvent, call.Signals = report.event, forwardedSignals()
 	report.announce()
 	return report.conclude(runner.Run(context.Background(), call))

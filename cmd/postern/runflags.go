@@ -77,33 +77,36 @@ command is not executable and 127 if it is not found.`,
 	})
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		found := scanFlags(all)
-		flags.json, flags.name, flags.result, flags.events = found["json"] == "true", found["name"], found["result"], found["events"]
-		flags.file = found["policy"]
-		return flags.refuse(admission{}, runner.Refusal(flags.name, usageProblem(cmd, err)))
+		return found.refuse(admission{}, runner.Refusal(found.name, usageProblem(cmd, err)))
 	})
 	return cmd
 }
 
 // scanFlags finds the flags that say where errors go, in a command line that
 // could not be parsed.
-func scanFlags(args []string) map[string]string {
-	found := map[string]string{}
+func scanFlags(args []string) *runFlags {
+	found := &runFlags{}
 	for n, arg := range args {
 		name, value, hasValue := strings.Cut(arg, "=")
+		if !hasValue && n+1 < len(args) && !strings.HasPrefix(args[n+1], "-") {
+			value = args[n+1]
+		}
 		switch name {
 		case "--":
 			return found
 		case "--json":
-			if !hasValue {
-				value = "true"
-			}
-			found["json"] = value
-		case "-p", "--policy", "--name", "--result", "--events":
-			if !hasValue && n+1 < len(args) && !strings.HasPrefix(args[n+1], "-") {
-				value = args[n+1]
-			}
-			found[strings.Replace(strings.TrimPrefix(name, "--"), "-p", "policy", 1)] = value
+			found.json = !hasValue || value == "true"
+		case "--name":
+			found.name = value
+		case "--result":
+			found.result = value
+		case "--events":
+			found.events = value
+		case "-p", "--policy", "--ceiling":
+			found.ceilings = append(found.ceilings, value) // all that matters is not to write them
 		}
 	}
+	// Without "--", these may be the command's own arguments.
+	found.result, found.events = "", ""
 	return found
 }

@@ -39,7 +39,12 @@ func psCommand() *cobra.Command {
 	})
 }
 
-func localTime(t time.Time) string { return t.Local().Format(time.DateTime) }
+func localTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Local().Format(time.DateTime)
+}
 
 func commandLine(args []string) string {
 	var words []string
@@ -64,7 +69,7 @@ func listRuns(ended bool) ([]registry.Run, error) {
 			if errors.Is(err, registry.ErrNoRun) {
 				return
 			} else if err != nil {
-				response.Run = registry.Run{ID: id, Status: "unresponsive", Command: []string{}}
+				response.Run = registry.Run{ID: id, PID: response.Run.PID, Status: "unresponsive", Command: []string{}}
 			}
 			mu.Lock()
 			defer mu.Unlock()

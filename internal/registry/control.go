@@ -45,7 +45,7 @@ type Run struct {
 	ID           string    `json:"id"`
 	PID          int       `json:"pid"`
 	User         string    `json:"user"`
-	Started      time.Time `json:"started"`
+	Started      time.Time `json:"started,omitzero"`
 	Command      []string  `json:"command"`
 	Installation string    `json:"installation"`
 	Denials      int       `json:"denials"`
@@ -127,12 +127,7 @@ func serve(conn *net.UnixConn, answer func(Request) Response) {
 // trusted accepts this user's processes, unless they are in a sandbox. The
 // socket is hidden from those, but only from the ones that share its registry.
 func trusted(conn *net.UnixConn) bool {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return false
-	}
-	var peer *unix.Ucred
-	_ = raw.Control(func(fd uintptr) { peer, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	peer := peerOf(conn)
 	if peer == nil || int(peer.Uid) != os.Geteuid() {
 		return false
 	}
@@ -144,13 +139,20 @@ func trusted(conn *net.UnixConn) bool {
 	return err == nil && theirs == ours
 }
 
+func peerOf(conn *net.UnixConn) (peer *unix.Ucred) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { peer, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	}
+	return peer
+}
+
 // Close returns when the last answer has been sent.
 func (s *Server) Close() {
 	s.listener.Close()
 	s.calls.Wait()
 }
 
-// Ask puts a request to a live run.
+// Ask puts a request to a live run. If it does not answer, the response still has its PID.
 func (r *Registry) Ask(id string, request Request) (Response, error) {
 	var response Response
 	if !ValidID(id) || !r.alive(id) {
@@ -161,6 +163,12 @@ func (r *Registry) Ask(id string, request Request) (Response, error) {
 		return response, err
 	}
 	defer conn.Close()
+	if runner := peerOf(conn); runner != nil && runner.Pid > 0 {
+		response.Run.PID = int(runner.Pid)
+		if request.Op == Stop {
+			_ = unix.Kill(response.Run.PID, unix.SIGCONT) // in case of Ctrl-Z
+		}
+	}
 	wait := patience
 	if request.Op == Describe {
 		wait = 2 * time.Second

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -46,7 +47,7 @@ func Build(spec Spec) error {
 	}
 	// Sources come first, so that none can include the root being built.
 	trees := map[string]*os.File{}
-	steps := append(devices(), spec.Steps...)
+	steps := append(devices(spec.Steps), spec.Steps...)
 	for _, step := range steps {
 		if fd, ok := spec.Trees[step.Path]; ok {
 			trees[step.Path] = os.NewFile(uintptr(fd), step.Path)
@@ -80,11 +81,14 @@ func Build(spec Spec) error {
 	return nil
 }
 
-func devices() []fs.Step {
+// devices returns the usual ones, less those that the layout has itself.
+func devices(layout []fs.Step) []fs.Step {
 	var steps []fs.Step
 	for _, name := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"} {
-		// Read-only does not stop writes to a device, only changes to its node.
-		steps = append(steps, fs.Step{Kind: fs.System, Path: name, Source: name})
+		if !slices.ContainsFunc(layout, func(step fs.Step) bool { return step.Path == name }) {
+			// Read-only does not stop writes to a device, only changes to its node.
+			steps = append(steps, fs.Step{Kind: fs.System, Path: name, Source: name})
+		}
 	}
 	return steps
 }

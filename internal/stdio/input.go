@@ -69,45 +69,52 @@ func (in *input) start() {
 	in.started = true
 	go func() {
 		defer close(in.done)
-		if info, err := file.Stat(); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
-			in.lend(fdOf(file))
+		if info, err := file.Stat(); err == nil && info.Mode()&os.ModeNamedPipe != 0 && !in.lend(fdOf(file)) {
 			in.ours.Close()
-		} else {
-			in.copy(fdOf(file))
+			return
 		}
+		in.copy(fdOf(file))
 	}()
 }
 
+// lent is how much of a pipe is passed on exactly. A command that takes more is
+// reading in bulk, and is better served by speed.
+const lent = 1 << 20
+
 // lend shows the command one page of a pipe at a time, and consumes it only once
 // the command has. A pipe of one page is writable exactly when it is empty.
-func (in *input) lend(src int) {
+// It reports whether there is more to pass on.
+func (in *input) lend(src int) bool {
 	dst := fdOf(in.ours)
 	size, err := unix.FcntlInt(uintptr(dst), unix.F_SETPIPE_SZ, 1)
 	if err != nil {
-		return
+		return true
 	}
 	discard := make([]byte, size)
-	for in.await(src, unix.POLLIN) {
+	for total := 0; total < lent; {
+		if !in.await(src, unix.POLLIN) {
+			return false
+		}
 		n, err := unix.Tee(src, dst, size, unix.SPLICE_F_NONBLOCK)
 		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
 			continue
 		} else if n <= 0 {
-			return
+			return false
 		}
-		running := in.await(dst, unix.POLLOUT)
+		in.await(dst, unix.POLLOUT)
 		// Another reader of src may have been quicker, and then a read would block.
 		if used := min(int(n)-unread(dst), unread(src)); used > 0 {
 			_, _ = unix.Read(src, discard[:used])
-		}
-		if !running {
-			return
+			total += used
 		}
 	}
+	_, _ = unix.FcntlInt(uintptr(dst), unix.F_SETPIPE_SZ, largeBuffer) // a small pipe is only slower
+	return true
 }
 
 // copy reads ahead, and at the end goes back over what was not used, if src can.
 func (in *input) copy(src int) {
-	dst, buffer := fdOf(in.ours), make([]byte, 16<<10)
+	dst, buffer := fdOf(in.ours), make([]byte, largeBuffer)
 	var pending []byte
 	for len(pending) == 0 && in.await(src, unix.POLLIN) {
 		n, err := unix.Read(src, buffer)

@@ -50,7 +50,7 @@ func inputs(t *testing.T, text string) map[string]*os.File {
 }
 
 func TestUnreadInputIsLeftForTheNextReader(t *testing.T) {
-	rest := strings.Repeat("more\n", 50_000)
+	rest := strings.Repeat("more\n", 500_000)
 	for kind, in := range inputs(t, "one\ntwo\n"+rest) {
 		var out bytes.Buffer
 		for _, script := range []string{"true", "read x; echo $x", "read x; echo $x", "cat"} {

@@ -1,0 +1,34 @@
+package fs
+
+import (
+	"fmt"
+	iofs "io/fs"
+	"path"
+	"slices"
+)
+
+// Output returns where a file that postern is to write, such as the result,
+// really is, and whether commands can write there too. It refuses a path through
+// a link that one of them could have made.
+//
+// Req says where commands can write. If that is unknown it is nil, and then
+// they can anywhere but in the folders that hold the host's own links.
+func Output(host iofs.FS, req *Request, name string) (resolvedName string, exposed bool, err error) {
+	r, err := resolve(host, name)
+	if err != nil {
+		return "", false, err
+	}
+	writable := func(name string) bool { return path.Dir(name) != "/" && path.Dir(name) != "/var" }
+	if req != nil {
+		writes := (&planner{Request: *req, host: host}).entries(req.Filesystem.Write, write)
+		writable = func(name string) bool {
+			return slices.ContainsFunc(writes, func(e entry) bool { return within(name, e.real) })
+		}
+	}
+	for _, k := range r.links {
+		if writable(k.at) {
+			return "", false, fmt.Errorf("it passes through the link %s, which an earlier command could have made", k.at)
+		}
+	}
+	return r.real, writable(r.real), nil
+}
