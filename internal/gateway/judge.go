@@ -157,6 +157,9 @@ func (g *Gateway) deny(a *attempt, r ruling) {
 }
 
 func (g *Gateway) allow(a *attempt, r ruling) *ledger.Meter {
+	if !r.ByName {
+		r.host = g.lookedUpAs(a.dst.Addr(), r.host)
+	}
 	return g.config.Ledger.Allow(ledger.Flow{
 		Host: r.host, Address: g.address(a, r), Port: int(a.dst.Port()),
 		Protocol: string(a.protocol), Grant: r.Entry, Binary: a.exe(),
@@ -172,10 +175,14 @@ func (g *Gateway) rehearse(a *attempt, hosts []string) {
 	}
 	r := g.judge(network, a)
 	for _, host := range hosts {
-		if name, _ := normalize(host); g.names.has(a.dst.Addr(), name) {
+		name, valid := normalize(host)
+		if name = g.lookedUpAs(a.dst.Addr(), name); g.names.has(a.dst.Addr(), name) {
 			r = g.decide(network, a, name)
 		} else if r.Allowed {
 			r = g.judgeHost(network, a, r, host)
+		} else if valid && r.host != "" && !g.decide(network, a, name).Allowed {
+			// Once the name that was looked up is granted, this one would be refused.
+			g.deny(a, refusal(policy.NameMismatch, name))
 		}
 		if !r.Allowed {
 			break

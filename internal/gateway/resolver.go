@@ -69,11 +69,8 @@ func (g *Gateway) resolve(q *query, from source) (hostdns.Answer, error) {
 	case err != nil:
 		answer = g.overLimit(name)
 	}
-	// A name that does not exist, as most that a search list makes, needs no grant.
-	if learning := current.Learning(); learning != nil && answer.Code != dnsmessage.RCodeNameError {
-		if verdict := lookupVerdict(learning, name); !verdict.Allowed {
-			g.denyLookup(name, "", verdict.Reason)
-		}
+	if learning := current.Learning(); learning != nil {
+		g.rehearseLookup(learning, name, answer.Code != dnsmessage.RCodeNameError)
 	}
 	return answer, nil
 }

@@ -60,6 +60,43 @@ func (g *Gateway) listLookup(network *policy.Network, name string, reason policy
 	g.denyLookup(name, "", reason)
 }
 
+// rehearseLookup records a name that the policy being learned would refuse. One
+// that does not exist would be refused too, unless a search list made it.
+func (g *Gateway) rehearseLookup(learning *policy.Network, name string, exists bool) {
+	if stem, expanded := g.cutSearch(name); expanded && !exists {
+		// No list is applied twice, so a stem that has a suffix was typed that way.
+		if _, typed := g.cutSearch(stem); !typed {
+			return
+		}
+		name = stem
+	}
+	if verdict := lookupVerdict(learning, name); !verdict.Allowed {
+		g.denyLookup(name, "", verdict.Reason)
+	}
+}
+
+// cutSearch removes the longest search suffix that name has.
+func (g *Gateway) cutSearch(name string) (stem string, found bool) {
+	stem = name
+	for _, suffix := range g.config.Host.Search {
+		if short, ok := strings.CutSuffix(name, "."+suffix); ok && len(short) < len(stem) {
+			stem = short
+		}
+	}
+	return stem, stem != name
+}
+
+// lookedUpAs returns the name that a search list made of typed to get addr, or
+// else typed itself.
+func (g *Gateway) lookedUpAs(addr netip.Addr, typed string) string {
+	for _, suffix := range g.config.Host.Search {
+		if full := typed + "." + suffix; g.names.has(addr, full) && !g.names.has(addr, typed) {
+			return full
+		}
+	}
+	return typed
+}
+
 // expansion returns the granted name that a client's search list made of short,
 // to get addr. TLS and HTTP carry the name as it was typed.
 func (g *Gateway) expansion(network *policy.Network, addr netip.Addr, short string) (string, bool) {
