@@ -65,9 +65,10 @@ func find(n *yaml.Node, key string) *yaml.Node {
 	if n.Kind == yaml.MappingNode {
 		merged = nil
 		for pair := range slices.Chunk(n.Content, 2) {
-			if pair[0].Value == key {
+			switch pair[0].Value {
+			case key:
 				return pair[1]
-			} else if pair[0].Value == "<<" {
+			case "<<":
 				merged = append(merged, pair[1])
 			}
 		}
