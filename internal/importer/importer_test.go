@@ -1,0 +1,139 @@
+package importer
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/postern/postern/policy"
+)
+
+func translate(format, text string, options Options) Result {
+	i := slices.IndexFunc(Formats(), func(f Format) bool { return f.Name == format })
+	return Formats()[i].Import(policy.Source{Name: "source", Data: []byte(text)}, options)
+}
+
+func admitted(t *testing.T, result Result) *policy.Policy {
+	t.Helper()
+	p, report := policy.Admit(policy.Input{File: &policy.Source{Data: []byte(result.Policy)}})
+	if !result.Valid || !report.Valid {
+		t.Fatalf("refused: %+v %+v", result.Errors, report.Errors)
+	}
+	return p
+}
+
+// summary lists all that a policy says.
+func summary(p *policy.Policy) string {
+	var parts []string
+	if p.Network.Unrestricted() {
+		parts = append(parts, "unrestricted")
+	}
+	for _, e := range p.Network.Grants() {
+		parts = append(parts, strings.TrimSpace(e.String()+" "+e.Binary))
+	}
+	for _, e := range p.Network.Deny() {
+		parts = append(parts, "deny "+e.String())
+	}
+	for i, paths := range [][]policy.Path{p.Filesystem.Read, p.Filesystem.Write, p.Filesystem.Hide, {p.Filesystem.Workdir}} {
+		for _, path := range paths {
+			if path.Name != "" {
+				parts = append(parts, []string{"read ", "write ", "hide ", "workdir "}[i]+path.Name)
+			}
+		}
+	}
+	return strings.Join(append(parts, p.Env...), "; ")
+}
+
+func shell(endpoints, binary string) string {
+	return "network_policies: {p: {endpoints: [" + endpoints + "], binaries: [{path: '" + binary + "'}]}}"
+}
+
+func addition(host, ports string) string {
+	return `{"id": "a", "binary": "/bin/x", "host": "` + host + `", "ports": [` + ports + `]}`
+}
+
+func TestTranslations(t *testing.T) {
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	if err == nil {
+		err = os.MkdirAll(dir+"/.git/hooks", 0o755)
+	}
+	if err == nil {
+		err = os.Symlink(".git", dir+"/link")
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	const rest, at = "{host: a.test, port: 443, protocol: rest, ", "/network_policies/p/endpoints/0"
+	for _, c := range []struct{ format, source, want, warning string }{
+		{"occ", "[" + addition("*.a.test", `{"from": 80, "to": 81}`) + "]", "*.a.test:80-81 /bin/x", ""},
+		{"occ", "[" + addition("2001:db8::1", `{"from": 80, "to": 80}`) + "]", "[2001:db8::1]:80 /bin/x", ""},
+		{"occ", "[" + addition("*.com", `{"from": 80, "to": 81}`) + "]", "", "/0/host"},
+		{"openshell", shell(rest+"access: read-only, enforcement: enforce}", "/bin/x"), "", at},
+		{"openshell", shell(rest+"access: full, enforcement: enforce}", "/bin/x"), "a.test:443 /bin/x", ""},
+		{"openshell", shell(rest+"access: read-only}", "/**"), "a.test:443", at},
+		{"openshell", shell(rest+"access: full, enforcement: enforce, deny_rules: [{method: PUT}]}, {host: '*.b.test', port: 443}, {host: a.test, port: 443}", "/**"), "*.b.test:443", at},
+		{"openshell", shell("{host: a.test, port: 22, allowed_ips: [10.0.0.0/8]}", "/**"), "", at + "/allowed_ips"},
+		{"openshell", shell("{port: 22, allowed_ips: [10.0.0.0/8]}", "/**"), "10.0.0.0/8:22", ""},
+		{"openshell", shell("{host: a.test, port: 22, quota: 1}", "/**"), "", at + "/quota"},
+		{"openshell", shell("{host: localhost, port: 22}", "/**"), "", at + "/host"},
+		{"openshell", shell("{host: a.test, port: 22}", "/bin/*"), "", "/network_policies/p/binaries/0/path"},
+		{"openshell", "filesystem_policy: {read_only: [/usr, /proc, /var/log, /srv/o/x], read_write: [/sandbox, /tmp, /dev/null, /etc, /srv/o]}",
+			"write @; write /srv/o; workdir @", "/filesystem_policy/read_write/3"},
+		{"factor-q", "---\r\nsandbox:\r\n  fs_read: ['${workspace}/x']\r\n  exec_cwd: ['${workspace}']\r\n  env: [CI]\r\n  network: [a.test]\r\n---\r\n: {",
+			"a.test; write @; workdir @; CI", "/sandbox/exec_cwd/0"},
+		{"factor-q", "---\nsandbox: {fs_write: [/srv], fs_deny: [/srv/x]}\n---\n", "", "/sandbox/fs_deny"},
+		{"e2b", `{}`, "unrestricted", ""},
+		{"e2b", `{"allowInternetAccess": false, "network": {"allow_out": ["*.a.test"]}}`, "**.a.test", ""},
+		{"e2b", `{"network": {"allowOut": ["192.0.2.0/25"], "denyOut": ["192.0.2.0/24"]}}`,
+			"unrestricted; 192.0.2.0/25:*; udp://192.0.2.0/25:*; icmp://192.0.2.0/25; deny 192.0.2.128/25", ""},
+		{"e2b", `{"network": {"egressProxy": {"address": "p.test:1"}}}`, "", "/network/egressProxy"},
+		{"e2b", `{"denyOut": ["0.0.0.0/0"]}`, "", "/denyOut"},
+		{"srt", `{"network": {"allowedDomains": ["*.a.test:443", "b.test", "*.com"], "deniedDomains": ["*.x.a.test"]}}`,
+			"**.a.test:443; b.test:*; deny **.x.a.test", "/network/allowedDomains/2"},
+		{"srt", `{"filesystem": {"allowWrite": ["."], "denyRead": ["~/.aws"], "denyWrite": ["/srv"]}}`,
+			"read @/.git/hooks; write @; hide ~/.aws; workdir @", "/filesystem"},
+		{"srt", `{"filesystem": {"allowWrite": ["link/hooks"], "denyWrite": [".git"]}}`, "read @/link/hooks", "/filesystem/allowWrite/0"},
+		{"srt", `{"filesystem": {"allowWrite": ["."], "denyWrite": ["*.key"]}}`, "read @; workdir @", "/filesystem/denyWrite/0"},
+		{"srt", `{"filesystem": {"allowWrite": ["/home/u/p"], "denyRead": ["~"]}}`, "hide ~", "/filesystem/allowWrite/0"},
+		{"srt", `{"filesystem": {"allowWrite": ["~/p"], "allowRead": ["~/p"], "denyRead": ["~"]}}`, "write ~/p; hide ~", "/filesystem"},
+		{"srt", `{"filesystem": {"allowWrite": ["/srv"], "denyRead": ["/etc/x"], "denyExec": []}}`, "hide /etc/x", "/filesystem/denyExec"},
+		{"srt", `{"filesystem": {"allowWrite": ["/srv/a\nenv: b"]}}`, "write /srv/a\nenv: b", "/filesystem"},
+	} {
+		result := translate(c.format, c.source, Options{Workdir: dir, Home: "/home/u"})
+		if got := strings.ReplaceAll(summary(admitted(t, result)), dir, "@"); got != c.want {
+			t.Errorf("%s\n got %s\nwant %s", c.source, got, c.want)
+		}
+		warned := slices.ContainsFunc(result.Warnings, func(w policy.Problem) bool { return w.Path == c.warning })
+		if c.warning == "" && len(result.Warnings) > 0 || c.warning != "" && !warned {
+			t.Errorf("%s\nwant a warning at %q, got %+v", c.source, c.warning, result.Warnings)
+		}
+	}
+}
+
+func TestErrorsPointIntoTheSource(t *testing.T) {
+	good := addition("a.test", `{"from": 1, "to": 2}`)
+	for _, c := range []struct {
+		format, source, path, code string
+		line                       int
+	}{
+		{"occ", "{\"additions\": [\n" + addition("a.test", `{"from": 9, "to": 8}`) + "]}", "/additions/0/ports/0/to", "INVALID_RANGE", 2},
+		{"occ", "[" + addition("a.test", "") + "]", "/0/ports", "MIN_ITEMS", 1},
+		{"occ", "[" + good + ",\n" + good + "]", "/1/id", "DUPLICATE_ID", 2},
+		{"occ", "[" + strings.Replace(good, "/bin/x", "/bin/../x", 1) + "]", "/0/binary", "INVALID_VALUE", 1},
+		{"occ", "{}", "/additions", "REQUIRED", 1},
+		{"openshell", shell("{host: a.test, port: 1, enforcement: enforced}", "/**"), "/network_policies/p/endpoints/0/enforcement", "INVALID_VALUE", 1},
+		{"factor-q", "---\nsandbox:\n  fs_read: ['${workspace}']\n---\n", "/sandbox/fs_read/0", "REQUIRED", 3},
+		{"factor-q", "A prompt.\n---\n---\n", "", "SYNTAX", 1},
+		{"e2b", `{"network": {"denyOut": ["a.test"]}}`, "/network/denyOut/0", "INVALID_VALUE", 1},
+		{"e2b", "", "", "REQUIRED", 1},
+		{"srt", `{"network": {"deniedDomains": ["a*.test"]}}`, "/network/deniedDomains/0", "INVALID_VALUE", 1},
+		{"srt", `{"network": {"allowedDomains": ["a.test:1-9"]}}`, "/network/allowedDomains/0", "INVALID_VALUE", 1},
+	} {
+		result := translate(c.format, c.source, Options{Dir: "/srv"})
+		if e := result.Errors; result.Valid || result.Policy != "" || len(e) != 1 || e[0].Path != c.path || e[0].Code != c.code || e[0].Line != c.line {
+			t.Errorf("%s\nwant %s at %s, got %+v", c.source, c.code, c.path, result)
+		}
+	}
+}
