@@ -101,7 +101,11 @@ func TestTranslations(t *testing.T) {
 		{"srt", `{"filesystem": {"allowWrite": ["/srv"], "denyRead": ["/etc/x"], "denyExec": []}}`, "hide /etc/x", "/filesystem/denyExec"},
 		{"srt", `{"filesystem": {"allowWrite": ["/srv/a\nenv: b"]}}`, "write /srv/a\nenv: b", "/filesystem"},
 	} {
-		result := translate(c.format, c.source, Options{Workdir: dir, Home: "/home/u"})
+		options := Options{Workdir: dir, Home: "/home/u"}
+		if strings.HasPrefix(c.source, "network_policies") {
+			options.Workdir = "" // with no filesystem_policy, it would be shared
+		}
+		result := translate(c.format, c.source, options)
 		if got := strings.ReplaceAll(summary(admitted(t, result)), dir, "@"); got != c.want {
 			t.Errorf("%s\n got %s\nwant %s", c.source, got, c.want)
 		}
