@@ -144,5 +144,6 @@ func TestOneVerdictForEverySpelling(t *testing.T) {
 		{"**.cdn.example", "a.cdn.example.evil.example", "False"},
 	} {
 		h.python("-a "+c.grant, verdicts, c.name).prints(strings.Repeat(c.want+"\n", 3))
+		h.postern("explain", "-a", c.grant, c.name).exits(map[string]int{"True": 0, "False": 1}[c.want])
 	}
 }

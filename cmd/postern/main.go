@@ -76,7 +76,8 @@ paths that you grant can be reached, and nothing is left afterwards.`,
 			root.AddCommand(command)
 		}
 	}
-	group("Runs", runCommand(args), psCommand(), inspectCommand(), stopCommand())
+	group("Runs", runCommand(args), psCommand(), inspectCommand(), stopCommand(), updateCommand())
+	group("Policies", validateCommand(), explainCommand(), rulesCommand(), suggestCommand(), importCommand(), schemaCommand())
 	group("This host", versionCommand())
 	root.SetHelpCommandGroupID("This host")
 	root.SetCompletionCommandGroupID("This host")
@@ -98,6 +99,8 @@ func command(cmd *cobra.Command, work func(args []string, asJSON bool) error) *c
 
 // usageError is a mistake in the command line that cobra could not see.
 type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 func usageProblem(cmd *cobra.Command, err error) policy.Problem {
 	return policy.Problem{Code: "SYNTAX", Message: oneLine(err.Error()), Hint: fmt.Sprintf("see %s --help", cmd.CommandPath())}

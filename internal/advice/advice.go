@@ -27,6 +27,8 @@ type Terms struct {
 	Ceilings []policy.Source
 	// Own reports whether an address is the host's own. It may be nil.
 	Own func(netip.Addr) bool
+	// Proxied says that the run goes through an upstream proxy.
+	Proxied bool
 }
 
 // Subject says what was denied, and why, on one printable line.
@@ -74,6 +76,9 @@ func (d Denial) Remedy(terms Terms) string {
 	case policy.Limit:
 		return "no flag raises that bound: open fewer at once"
 	default:
+	}
+	if terms.Proxied && (d.Protocol == policy.UDP || d.Protocol == policy.ICMP) {
+		return "no grant can allow it: an upstream proxy carries only TCP"
 	}
 	// A wildcard gives way to the exact name, and that to the address.
 	for _, host := range []string{d.Host, d.Address} {

@@ -1,0 +1,9 @@
+# Fetch from and push to GitHub over HTTPS.
+#   postern run -p git.yaml -w . -- git clone https://github.com/golang/example
+version: 1
+network:
+  grants:
+    # Only git and the helpers that it starts. Any repository there can be reached.
+    - {id: github, host: github.com, ports: [443], binary: /usr/bin/git}
+env: [GIT_TERMINAL_PROMPT=0]
+limits: {timeout: 10m}

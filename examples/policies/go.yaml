@@ -1,0 +1,11 @@
+# Download modules, build and test.
+#   postern run -p go.yaml -w . -- go test ./...
+version: 1
+network:
+  grants:
+    - {id: modules, host: proxy.golang.org, ports: [443]}
+    - {id: checksums, host: sum.golang.org, ports: [443]}
+    # The proxy redirects large downloads to storage.googleapis.com. Anyone can upload
+    # to a bucket there, so add it only if a run is denied it.
+env: [GOFLAGS=-mod=readonly, GOTOOLCHAIN=local]
+limits: {timeout: 30m, scratch: 8GiB}
