@@ -44,8 +44,10 @@ type flow struct {
 	replayed bool
 	over     bool
 	// hosts are those that TLS or HTTP gave.
-	hosts  []string
-	ruling ruling
+	hosts []string
+	// unreadable is set for TLS or HTTP whose hosts could not be told.
+	unreadable bool
+	ruling     ruling
 	// strict is set when the verdict depends on hosts.
 	strict bool
 }
@@ -106,12 +108,16 @@ func (f *flow) review() bool {
 		r = g.judgeHost(current.Network, f.attempt, byAddress, f.hosts[i])
 	}
 	if f.hosts == nil && f.ruling.host != "" && r.Allowed && f.client.passed.Load() > 0 && !f.strict {
-		// Its first bytes went by unseen, so the name that it went by must do.
+		// Its first bytes named no host, so the name that it went by must do.
 		if named := g.decide(current.Network, f.attempt, f.ruling.host); named.Reason == policy.DenyRule {
 			r = named
 		}
 	}
 	f.strict = byAddress.ByName || current.deniesNames
+	if r.Allowed && f.unreadable && f.strict {
+		// No name is recorded, as a grant of one would not help.
+		r = refusal(policy.NameMismatch, "")
+	}
 	if !r.Allowed && byAddress.Allowed && !f.strict {
 		r = byAddress // The host was read only to be reported.
 	}

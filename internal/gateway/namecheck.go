@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/sniff"
-	"github.com/postern/postern/policy"
 )
 
 // What may be TLS or HTTP is held for no more than this.
@@ -18,11 +17,11 @@ const (
 
 // checkName reads the client's first bytes, and passes them on if the name in
 // them is allowed: an address may serve many sites. It reports false once it
-// has refused the flow.
+// has refused the flow. Where no name matters, nothing is held, but the name is
+// still noted, since an update may make it matter.
 func (f *flow) checkName() bool {
 	if !f.wantsName() {
 		f.enter()
-		return true
 	}
 	in := newReader(f.client.socket, nil)
 	var seen []byte
@@ -38,10 +37,11 @@ func (f *flow) checkName() bool {
 			state = sniff.Complete
 		}
 		if state == sniff.Incomplete && err == nil && len(seen) <= maxHeld {
-			if !timed {
-				timed = f.client.SetReadDeadline(time.Now().Add(holdTime)) == nil
+			if f.wantsName() {
+				timed = timed || f.client.SetReadDeadline(time.Now().Add(holdTime)) == nil
+				continue
 			}
-			continue
+			state = sniff.Unclear
 		}
 		if state != sniff.Unclear && !f.acceptHosts(hosts, state == sniff.Complete) {
 			return false
@@ -73,17 +73,14 @@ func (f *flow) wantsName() bool {
 // acceptHosts rules on what was read. Unreadable TLS or HTTP could name anyone.
 func (f *flow) acceptHosts(hosts []string, readable bool) bool {
 	f.mu.Lock()
-	f.hosts = hosts
+	f.hosts, f.unreadable = hosts, !readable
 	over, strict := f.over, f.strict
 	f.mu.Unlock()
 	switch {
 	case over:
 		return len(hosts) == 0 && readable
-	case !readable && strict:
-		// No name is recorded, as a grant of one would not help.
-		f.gateway.deny(f.attempt, refusal(policy.NameMismatch, ""))
-		f.abort()
-		return false
+	case !readable && strict, len(hosts) > 0 && f.wantsName():
+		return f.review()
 	}
-	return len(hosts) == 0 || f.review()
+	return true
 }

@@ -77,3 +77,30 @@ func TestLearningRecordsAndLetsPass(t *testing.T) {
 	}
 	r.wantDenials("neighbour.test dns not-granted", "neighbour.test 203.0.113.10 tcp not-granted")
 }
+
+func TestAnUpdateChecksNamesThatDidNotMatter(t *testing.T) {
+	for _, next := range []string{anyPort, "access: unrestricted, deny: [neighbour.test]"} {
+		for _, c := range []struct {
+			before, after string
+			kept          bool
+		}{
+			{get("web.test"), "more", true},
+			{"", get("web.test"), true},
+			{get("neighbour.test"), "", false},
+			{"", get("neighbour.test"), false},
+			{"GET / HTTP/1.1\r\nHost: neighbour.test\r\n", "\r\n", false},
+			{get("web.test\rx"), "", false},
+		} {
+			r := newRig(t, "access: unrestricted")
+			client, server := r.pair("web.test")
+			carry(t, client, server, c.before)
+			equal(t, r.Update(networkOf(t, next)), nil)
+			if c.kept {
+				carry(t, client, server, c.after)
+				continue
+			}
+			_, _ = io.WriteString(client, c.after)
+			wantReset(t, server, "")
+		}
+	}
+}
