@@ -35,6 +35,7 @@ type attempt struct {
 	Protocol policy.Protocol `json:"protocol"`
 	Reason   policy.Reason   `json:"reason"` // empty if it was allowed
 	Binary   string          `json:"binary"`
+	Grant    string          `json:"grant"`
 }
 
 // Read returns the results in a file, which may hold several in a row. Its

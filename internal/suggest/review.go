@@ -51,6 +51,7 @@ type review struct {
 	// settled holds the names whose look-up needs no guess: a connection has
 	// shown the port, or the name is out of bounds.
 	settled map[string]bool
+	binding binding
 }
 
 func newReview(in Input, base *policy.Network) *review {
@@ -63,6 +64,7 @@ func (r *review) needs() []need {
 	for _, run := range r.Runs {
 		denied, allowed = append(denied, run.Network.Denied...), append(allowed, run.Network.Allowed...)
 	}
+	r.binding = newBinding(r.base, allowed, r.Policy != nil)
 	var needs []need
 	var lookups []attempt
 	unresolved := map[string]bool{}
@@ -176,7 +178,8 @@ func (r *review) connection(a attempt) []need {
 		n.comment = "named in TLS or HTTP, at another host's address"
 	}
 	// A flow has a binary only if a grant asked for one.
-	if a.Reason == policy.BinaryNotGranted || verdict.Reason == policy.BinaryNotGranted || a.Reason == "" && a.Binary != "" {
+	if a.Reason == policy.BinaryNotGranted || verdict.Reason == policy.BinaryNotGranted || a.Reason == "" && a.Binary != "" ||
+		a.Reason != "" && r.binding.holds(request) {
 		if !nameable(a.Binary) || a.Protocol != policy.TCP {
 			r.leave(a, "it is granted to certain programs only, and the result does not give a usable path for this one")
 			return nil
