@@ -34,7 +34,7 @@ func (f *flow) checkName() bool {
 		}
 		hosts, state := sniff.Scan(seen, err != nil && !errors.Is(err, os.ErrDeadlineExceeded))
 		if state == sniff.Unclear && len(seen) > maxHeld {
-			state = sniff.Complete
+			state = sniff.GiveUp(seen)
 		}
 		if state == sniff.Incomplete && err == nil && len(seen) <= maxHeld {
 			if f.wantsName() {

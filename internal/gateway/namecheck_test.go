@@ -104,3 +104,19 @@ func TestAnUpdateChecksNamesThatDidNotMatter(t *testing.T) {
 		}
 	}
 }
+
+func TestPaddingDoesNotOutlastTheNameCheck(t *testing.T) {
+	long := strings.Repeat("a", 2*maxHeld)
+	for _, padding := range []string{strings.Repeat("\r\n", maxHeld), "PROPFIND /" + long} {
+		r := newRig(t, anyPort)
+		client, server := r.pair("web.test")
+		go func() { _, _ = io.WriteString(client, padding) }()
+		if n, _ := io.CopyN(io.Discard, server, maxHeld+1); n > maxHeld {
+			t.Errorf("%.12q went on past the limit", padding)
+		}
+		r.wantDenials("203.0.113.10 tcp name-mismatch")
+	}
+	client, server := newRig(t, anyPort).pair("web.test")
+	go func() { _, _ = io.WriteString(client, "SET key "+long) }()
+	must(io.CopyN(io.Discard, server, int64(len(long))))
+}

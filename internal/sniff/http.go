@@ -106,3 +106,21 @@ func isToken(c byte) bool {
 }
 
 func isSpace(c rune) bool { return c == ' ' || c >= '\t' && c <= '\r' }
+
+// GiveUp settles bytes that are still Unclear when no more can be kept. Servers
+// skip any number of blank lines, and some take very long targets, so padding of
+// either kind must not pass for another protocol.
+func GiveUp(data []byte) State {
+	if len(data) == 0 || !isToken(data[0]) && !isSpace(rune(data[0])) {
+		return Complete
+	}
+	at := bytes.IndexFunc(data, isSpace)
+	if at < 0 {
+		return Complete
+	}
+	target := bytes.TrimLeftFunc(data[at:], isSpace)
+	if at == 0 || len(target) == 0 || target[0] == '/' || bytes.HasPrefix(bytes.ToLower(target), []byte("http")) {
+		return Malformed
+	}
+	return Complete
+}
