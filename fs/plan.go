@@ -23,7 +23,8 @@ type Request struct {
 	Program string
 	// Conceal lists paths that the command must not see, whatever is named.
 	Conceal []string
-	// Extra holds steps that show a host path, which has no links, at another path.
+	// Extra holds steps of the caller's own, outside the visible folders: Home
+	// steps, and Named ones whose Source has no links and is not their Path.
 	Extra []Step
 }
 
@@ -115,7 +116,6 @@ func (p *planner) addExtra() {
 			p.refuse(step.At, "INVALID_VALUE", "choose a folder of its own, such as /data", "nothing can be shown at %s", step.Path)
 			continue
 		}
-		step.Kind = Named
 		p.tree[step.Path] = step
 	}
 }

@@ -49,6 +49,10 @@ type Input struct {
 	Dir string
 	// Ceilings bound the network section, which must fit inside each.
 	Ceilings []Source
+	// Package is a package's manifest, whose "policy" field is the base. That
+	// can only grant names, deny, and set limits. Its grants reach only public
+	// addresses, and need not fit the ceilings. File can then only add grants.
+	Package *Source
 }
 
 // Admit checks the input and reports all its problems at once. The policy is
@@ -56,7 +60,9 @@ type Input struct {
 func Admit(in Input) (*Policy, Report) {
 	report := Report{Errors: []Problem{}, Warnings: []Problem{}}
 	d := newDraft(&report)
-	if in.File != nil {
+	if in.Package != nil {
+		d.readPackage(*in.Package, in.File)
+	} else if in.File != nil {
 		d.readFile(*in.File, "version", "network", "filesystem", "env", "secrets", "user", "limits")
 	}
 	for _, flag := range in.Flags {
@@ -87,6 +93,8 @@ type draft struct {
 	policy Policy
 	// isCeiling lifts the rules that make sense only for what will be opened.
 	isCeiling bool
+	// onlyGrants is set while reading additions to a package.
+	onlyGrants bool
 
 	grants, deny []placed
 	// unrestricted and learn say where each was asked for, if it was.
@@ -167,7 +175,10 @@ func (d *draft) readFile(source Source, sections ...string) {
 	defer r.finish()
 	var root *document.Node
 	root, r.Problems = document.Parse(source.Data)
+	r.readSections(root, sections...)
+}
 
+func (r *reader) readSections(root *document.Node, sections ...string) {
 	fields := r.Fields(root, sections...)
 	if version, ok := r.Text(fields["version"]); ok && version != "1" && version != "1.0" {
 		r.check(fields["version"], invalid("this postern reads version 1", "unknown version %s", document.Quote(version)))

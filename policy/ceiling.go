@@ -26,7 +26,7 @@ func (d *draft) fit(source Source) *Network {
 		}
 	}
 	for _, e := range d.grants {
-		if gap := ceiling.gap(&e.Entry); gap != "" {
+		if gap := ceiling.gap(&e.Entry); gap != "" && !e.packaged {
 			d.refuse(e.at, outsideCeiling, fmt.Sprintf("%s is outside %s, which %s", e.Label(), name, gap),
 				"narrow or remove the grant, or have the ceiling's owner add it")
 		}

@@ -40,6 +40,8 @@ type Entry struct {
 
 	// deny matters to the short form, where no ports has two meanings.
 	deny bool
+	// packaged marks a grant that a package gave itself.
+	packaged bool
 }
 
 // Label names the entry in a result: its ID, or else its host.

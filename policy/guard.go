@@ -69,7 +69,7 @@ func (e Entry) reaches(c class) bool {
 		return true
 	case private:
 		if e.Name != "" {
-			return e.Name[0] != '*'
+			return e.Name[0] != '*' && !e.packaged
 		}
 		return guardOf(e.Prefix).class == private
 	case sensitive:

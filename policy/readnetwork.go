@@ -24,7 +24,11 @@ type placed struct {
 }
 
 func (r *reader) readNetwork(n *document.Node) {
-	fields := r.Fields(n, "access", "grants", "deny")
+	known := []string{"access", "grants", "deny"}
+	if r.onlyGrants {
+		known = []string{"grants"}
+	}
+	fields := r.Fields(n, known...)
 	if r.Choice(fields["access"], accessRestricted, accessUnrestricted) == accessUnrestricted {
 		r.unrestricted = new(r.spot(fields["access"]))
 	}

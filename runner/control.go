@@ -86,36 +86,47 @@ func (r *run) inspect(run *registry.Run) error {
 	return err
 }
 
-// update admits the new policy here, under the ceilings that the run began
-// with, so that whoever asks cannot leave them out.
+// update admits the new policy here, under the run's own ceilings, so that
+// whoever asks cannot leave them out. Updates take effect in the order of
+// their admission.
 func (r *run) update(request registry.Request) policy.Report {
-	refuse := func(errors ...policy.Problem) policy.Report {
-		return policy.Report{Errors: errors, Warnings: []policy.Problem{}}
-	}
-	if request.Installation != r.Installation {
-		return refuse(invalid("its admin changes it with `postern installation set`", "the run belongs to the installation %s", r.Installation))
-	}
-	next, report := policy.Admit(policy.Input{File: request.Policy, Ceilings: r.Ceilings})
+	r.live.mu.Lock()
+	defer r.live.mu.Unlock()
+	next, report := r.readmit(request)
 	if !report.Valid {
 		return report
 	}
-	if r.changesMoreThanNetwork(next) {
-		report.Warnings = append(report.Warnings, policy.Problem{
-			Code: "NOT_ENFORCED", Message: "only network is replaced: the run keeps the paths, variables, user and limits that it started with",
-		})
-	}
-	r.live.mu.Lock()
-	defer r.live.mu.Unlock()
 	network, err := r.network()
 	if err == nil {
 		err = network.Update(next.Network)
 	}
 	if err != nil {
-		return refuse(problemsOf(err)...)
+		return policy.Report{Errors: problemsOf(err), Warnings: []policy.Problem{}}
 	}
 	r.live.network = next.Network
 	r.events.send(Event{Type: "updated"})
 	return report
+}
+
+func (r *run) readmit(request registry.Request) (*policy.Policy, policy.Report) {
+	refuse := func(problem policy.Problem) (*policy.Policy, policy.Report) {
+		return nil, policy.Report{Errors: []policy.Problem{problem}, Warnings: []policy.Problem{}}
+	}
+	switch {
+	case request.Policy == nil && r.Reload == nil:
+		return refuse(invalid("", "the run has no policy to reload"))
+	case request.Policy == nil:
+		return r.Reload()
+	case r.Installation != "":
+		return refuse(invalid("its admin changes it with `postern installation set`", "the run belongs to the installation %s", r.Installation))
+	}
+	next, report := policy.Admit(policy.Input{File: request.Policy, Ceilings: r.Ceilings})
+	if report.Valid && r.changesMoreThanNetwork(next) {
+		report.Warnings = append(report.Warnings, policy.Problem{
+			Code: "NOT_ENFORCED", Message: "only network is replaced: the run keeps the paths, variables, user and limits that it started with",
+		})
+	}
+	return next, report
 }
 
 // changesMoreThanNetwork is false for a file that has only a network, and for

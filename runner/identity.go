@@ -106,3 +106,10 @@ func (who identity) stageIDs() (uid, gid int) {
 	}
 	return who.UID, who.GID
 }
+
+func (who identity) hostGID() int {
+	if who.mode == standIn && who.GID == 0 {
+		return int(who.gids[0].HostID)
+	}
+	return who.GID
+}

@@ -129,14 +129,19 @@ func TestCancellingStopsTheCommand(t *testing.T) {
 	}
 }
 
-func TestMountsAndEnviron(t *testing.T) {
+func TestMountsEnvironAndState(t *testing.T) {
 	dir := t.TempDir()
+	if err := os.WriteFile(dir+"/f", []byte("mounted\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	var saved string
 	result := Run(t.Context(), Call{
-		Args: []string{"sh", "-c", "echo $GIVEN > /out/f"}, Policy: admit(t, "env=GIVEN"),
-		Environ: []string{"GIVEN=value"}, Mounts: []Mount{{Source: dir, Target: "/out", Writable: true}},
+		Args: []string{"sh", "-c", "echo $GIVEN | cat - /in/f >> /kept/s; ! touch /in/f"}, Policy: admit(t, "env=GIVEN"),
+		Environ: []string{"GIVEN=value"}, Mounts: []Mount{{Source: dir, Target: "/in"}},
+		State: &State{Path: "/kept/s", Data: []byte("old\n"), MaxSize: 99, Save: func(data []byte) error { saved = string(data); return nil }},
 	})
-	if written, _ := os.ReadFile(dir + "/f"); string(written) != "value\n" {
-		t.Errorf("%q after %+v", written, result)
+	if saved != "old\nvalue\nmounted\n" || result.ExitCode != 0 {
+		t.Errorf("%q after %+v", saved, result)
 	}
 }
 

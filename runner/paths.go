@@ -36,7 +36,10 @@ func (r *run) planFiles() error {
 		if err != nil {
 			return policy.Problem{Code: "PATH_NOT_FOUND", Message: fmt.Sprintf("nothing to show at %s: %v", mount.Target, err)}
 		}
-		request.Extra = append(request.Extra, fs.Step{Path: mount.Target, Source: source, Writable: mount.Writable})
+		request.Extra = append(request.Extra, fs.Step{Kind: fs.Named, Path: mount.Target, Source: source})
+	}
+	if r.State != nil {
+		request.Extra = append(request.Extra, fs.Step{Kind: fs.Home, Path: filepath.Dir(r.State.Path), Writable: true})
 	}
 	return r.who.invoker.Do(func() error {
 		var refused problems

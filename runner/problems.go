@@ -66,6 +66,11 @@ func (r *run) warn(code, hint, format string, args ...any) {
 	r.result.Warnings = append(r.result.Warnings, policy.Problem{Code: code, Message: fmt.Sprintf(format, args...), Hint: hint})
 }
 
+func (r *run) fail(err error) {
+	r.result.Status, r.result.ExitCode = Failed, exitFailure
+	r.result.Errors = append(r.result.Errors, problemsOf(err)...)
+}
+
 func (r *run) refuse(err error) {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		err = policy.Problem{Code: "CANCELLED", Message: "the call was cancelled before its command started"}

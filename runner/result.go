@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/ledger"
+	"github.com/postern/postern/internal/registry"
 	"github.com/postern/postern/policy"
 )
 
@@ -134,7 +135,7 @@ func Refusal(name string, errors ...policy.Problem) Result {
 
 func newResult(name string) Result {
 	return Result{
-		Version: 1, ID: cmp.Or(name, newID()), Status: Refused, ExitCode: exitFailure,
+		Version: 1, ID: cmp.Or(name, registry.NewID()), Status: Refused, ExitCode: exitFailure,
 		Network:     Network{Allowed: []Flow{}, Denied: []Denial{}},
 		SecretsSeen: []string{}, Errors: []policy.Problem{}, Warnings: []policy.Problem{},
 	}

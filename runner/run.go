@@ -2,7 +2,6 @@ package runner
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -55,6 +54,7 @@ type run struct {
 
 	init      *pid1.Channel
 	container *container
+	stateDir  *os.File
 }
 
 func newRun(call Call) *run {
@@ -64,8 +64,6 @@ func newRun(call Call) *run {
 	r.live.stop = make(chan struct{}, 1)
 	return r
 }
-
-func newID() string { return strings.ToLower(rand.Text()[:10]) }
 
 // beforeStep lets this package's tests fail each step in turn.
 var beforeStep = func(string) error { return nil }
@@ -157,7 +155,7 @@ func (r *run) openNetwork() error {
 func (r *run) setLimits() (err error) {
 	limits := r.Policy.Limits
 	// Runs under different runtime folders can have one name and one parent cgroup.
-	r.cgroup, err = cgroup.Plan(r.result.ID+"-"+newID(), cgroup.Limits{Memory: limits.Memory, CPUs: limits.CPUs, Pids: limits.Pids})
+	r.cgroup, err = cgroup.Plan(r.result.ID+"-"+registry.NewID(), cgroup.Limits{Memory: limits.Memory, CPUs: limits.CPUs, Pids: limits.Pids})
 	if err != nil {
 		return err
 	}

@@ -44,6 +44,8 @@ type Call struct {
 	Conceal []string
 	// Mounts show folders of the host at other paths.
 	Mounts []Mount
+	// State is a file that outlives the run, or nil.
+	State *State
 
 	// UpstreamProxy is an HTTP CONNECT proxy to reach all destinations through.
 	UpstreamProxy *url.URL
@@ -52,6 +54,8 @@ type Call struct {
 	// Installation marks the run as one of that installation. Its result and
 	// events then do not show the grant, and `postern update` is refused.
 	Installation string
+	// Reload admits an installation's policy anew, when its admin has changed it.
+	Reload func() (*policy.Policy, policy.Report)
 
 	// Signals are forwarded to the command.
 	Signals <-chan os.Signal
@@ -60,12 +64,9 @@ type Call struct {
 	OnEvent func(Event)
 }
 
-// Mount shows the host's Source at Target, which must be in no visible folder.
-// Source is opened with this process's own access, even under sudo.
-type Mount struct {
-	Source, Target string
-	Writable       bool
-}
+// Mount shows the host's Source, read-only, at Target, which must be in no visible
+// folder. Source is opened with this process's own access, even under sudo.
+type Mount struct{ Source, Target string }
 
 // Init must be the first call in main. It returns at once, unless Run started
 // this process as a part of a sandbox: then it never returns.
@@ -92,6 +93,7 @@ func Run(ctx context.Context, call Call) Result {
 		r.refuse(err)
 	} else {
 		r.supervise(ctx)
+		r.saveState()
 	}
 	return r.finish()
 }
@@ -114,6 +116,7 @@ func steps() []step {
 		{"connect the streams", (*run).connectStreams},
 		{"set the limits", (*run).setLimits},
 		{"create the namespaces", (*run).startContainer},
+		{"restore the state file", (*run).restoreState},
 		{"put the ruleset in force", (*run).awaitNetwork},
 		{"start the command", (*run).startCommand}, // PID 1 drops the last privilege and loads seccomp first
 	}

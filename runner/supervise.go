@@ -41,8 +41,7 @@ func (r *run) supervise(ctx context.Context) {
 	}
 	s.conclude(end)
 	if err != nil {
-		r.result.Status, r.result.ExitCode = Failed, exitFailure
-		r.result.Errors = append(r.result.Errors, problemsOf(err)...)
+		r.fail(err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -9,13 +10,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/advice"
+	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/internal/boundary"
 	"github.com/postern/postern/internal/explain"
 )
 
 type explainFlags struct {
 	policyFlags
-	binary, resolvesTo string
+	storeFlags
+	installation, binary, resolvesTo string
 }
 
 func explainCommand() *cobra.Command {
@@ -31,6 +34,8 @@ is allowed if all its ports are.`,
 	flags.addNetwork(cmd.Flags())
 	cmd.Flags().Var(once{&flags.binary, "PATH"}, "binary", "the program that connects")
 	cmd.Flags().Var(once{&flags.resolvesTo, "ADDR"}, "resolves-to", "the name's address (default: a public one)")
+	cmd.Flags().Var(once{&flags.installation, "ID"}, "installation", "ask about this installation's policy")
+	flags.addStore(cmd.Flags())
 	return command(cmd, flags.explain)
 }
 
@@ -39,8 +44,7 @@ func (f *explainFlags) explain(args []string, asJSON bool) error {
 	if err != nil {
 		return err
 	}
-	// Status 1 would read as "denied".
-	admitted, err := f.preview(asJSON, exitFailure)
+	admitted, err := f.subject(asJSON)
 	if err != nil {
 		return err
 	}
@@ -48,12 +52,33 @@ func (f *explainFlags) explain(args []string, asJSON bool) error {
 	if asJSON {
 		err = printJSON(answer)
 	} else {
-		_, err = fmt.Print(answer.Text(advice.Terms{Ceilings: admitted.input.Ceilings, Own: isOwnAddress}))
+		_, err = fmt.Print(answer.Text(advice.Terms{Ceilings: admitted.input.Ceilings, Own: isOwnAddress, Installation: f.installation != ""}))
 	}
 	if err == nil && !answer.Allowed {
 		return exitNo
 	}
 	return err
+}
+
+// subject returns the policy to ask. If there is none the status is not 1, which
+// would read as "denied".
+func (f *explainFlags) subject(asJSON bool) (admission, error) {
+	if f.installation == "" {
+		if f.store != "" || f.actor != "" {
+			return admission{}, usagef("--store and --actor are for an --installation")
+		}
+		return f.preview(asJSON, exitFailure)
+	}
+	if f.file != "" || len(f.ceilings)+len(f.flags) > 0 {
+		return admission{}, usagef("an installation has a policy of its own: leave the policy flags out")
+	}
+	view, err := f.open().Installation(f.installation)
+	if refused, ok := errors.AsType[authority.Refusal](err); ok {
+		err = refused[0]
+	} else if err == nil && view.Policy == nil {
+		err = view.Errors[0]
+	}
+	return admission{policy: view.Policy}, err
 }
 
 func (f *explainFlags) question(destination string) (explain.Question, error) {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/printable"
 	"github.com/postern/postern/internal/registry"
 	"github.com/postern/postern/runner"
 )
@@ -54,23 +53,18 @@ func printRun(run registry.Run) error {
 	if err != nil {
 		return fmt.Errorf("read the run's record: %w", err)
 	}
-	field := func(name, value string) {
-		if value != "" {
-			fmt.Printf("%-13s %s\n", name+":", printable.Line(value))
-		}
+	fields := []string{
+		"Run", run.ID, "Status", run.Status, "Command", commandLine(run.Command), "User", run.User,
+		"Started", localTime(run.Started), "Installation", run.Installation, "Policy", cmp.Or(string(run.Policy), result.PolicyDigest),
 	}
-	field("Run", run.ID)
-	field("Status", run.Status)
-	field("Command", commandLine(run.Command))
-	field("User", run.User)
-	field("Started", localTime(run.Started))
-	field("Installation", run.Installation)
-	field("Policy", cmp.Or(string(run.Policy), result.PolicyDigest))
 	for _, problem := range result.Errors {
-		field("Error", problem.Message)
+		fields = append(fields, "Error", problem.Message)
 	}
 	for _, problem := range result.Warnings {
-		field("Warning", problem.Message)
+		fields = append(fields, "Warning", problem.Message)
+	}
+	if err := printFields(fields...); err != nil {
+		return err
 	}
 	if err := printTraffic(result.Network); err != nil || run.Snapshot == nil {
 		return err

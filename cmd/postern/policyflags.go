@@ -139,4 +139,6 @@ func (p *policyFlags) admit() (a admission, err error) {
 }
 
 // files returns the policy and ceiling files that are in the file system.
-func (p *policyFlags) files() []string { return filesBehind(append([]string{p.file}, p.ceilings...)...) }
+func (p *policyFlags) files() []string {
+	return filesBehind(append([]string{p.file}, p.ceilings...)...)
+}

@@ -132,7 +132,9 @@ func (r *reporter) sayDenied(event runner.Event) {
 	if r.learning() && denial.Reason != policy.DenyRule && denial.Reason != policy.GuardedAddress && denial.Reason != policy.Limit {
 		verb = "would have denied "
 	}
-	say(verb+denial.Subject(), denial.Remedy(advice.Terms{Ceilings: r.admitted.input.Ceilings, Own: isOwnAddress, Proxied: r.flags.proxy != ""}))
+	say(verb+denial.Subject(), denial.Remedy(advice.Terms{
+		Ceilings: r.admitted.input.Ceilings, Own: isOwnAddress, Proxied: r.flags.proxy != "", Installation: r.flags.installation != "",
+	}))
 }
 
 func isOwnAddress(addr netip.Addr) bool {

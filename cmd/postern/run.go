@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -14,22 +15,36 @@ import (
 )
 
 func (f *runFlags) run(args []string) error {
-	admitted, err := f.admit()
-	if err != nil {
-		return f.refuse(admitted, runner.Refusal(f.name, problemOf(err)))
+	if f.installation != "" {
+		return f.runInstallation(args)
 	}
-	if !admitted.report.Valid {
+	admitted, err := f.admit()
+	if err == nil && !admitted.report.Valid {
 		return f.refuse(admitted, runner.Refusal(f.name, admitted.report.Errors...))
 	}
-	call, err := f.call(admitted, args)
+	if f.agentRun != "" || f.actor != "" {
+		err = policy.Problem{Code: "SYNTAX", Message: "--agent-run and --actor are for a call of an --installation"}
+	}
+	call := runner.Call{Args: args, Ceilings: admitted.input.Ceilings, Stdin: os.Stdin, Protect: f.files()}
+	if err == nil {
+		call.UpstreamProxy, err = f.upstreamProxy()
+	}
 	if err != nil {
 		return f.refuse(admitted, runner.Refusal(f.name, problemOf(err)))
 	}
+	return f.execute(admitted, call)
+}
+
+// execute completes call with what every kind of run has, and runs it.
+func (f *runFlags) execute(admitted admission, call runner.Call) error {
 	report, problems := f.newReporter(admitted)
 	if len(problems) > 0 {
 		return report.conclude(runner.Refusal(f.name, problems...))
 	}
+	call.Policy, call.Name, call.FailOnDenial = admitted.policy, f.name, f.failOnDenial
+	call.Stdout, call.Stderr, call.Capture = os.Stdout, os.Stderr, f.json
 	call.Protect = append(call.Protect, filesBehind(f.result, f.events)...)
+	call.Conceal = slices.Concat(call.Conceal, f.open().Paths(), []string{filepath.Dir(defaultStore())})
 	call.OnEvent, call.Signals = report.event, forwardedSignals()
 	report.announce()
 	return report.conclude(runner.Run(context.Background(), call))
@@ -42,25 +57,19 @@ func (f *runFlags) refuse(admitted admission, result runner.Result) error {
 	return report.conclude(result)
 }
 
-func (f *runFlags) call(admitted admission, args []string) (runner.Call, error) {
-	call := runner.Call{
-		Args: args, Policy: admitted.policy, Ceilings: admitted.input.Ceilings, Name: f.name,
-		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json,
-		Protect: f.files(), FailOnDenial: f.failOnDenial,
-	}
+func (f *runFlags) upstreamProxy() (*url.URL, error) {
 	if f.proxy == "" {
-		return call, nil
+		return nil, nil
 	}
 	proxy, err := url.Parse(f.proxy)
 	if err != nil || proxy.Scheme != "http" || proxy.Hostname() == "" || !slices.Contains([]string{"", "/"}, proxy.Path) || proxy.RawQuery != "" {
 		// The message leaves the URL out, as it may hold a password.
-		return call, policy.Problem{
+		return nil, policy.Problem{
 			Place: policy.Place{Flag: "--upstream-proxy"}, Code: "INVALID_VALUE",
 			Message: "this is not the URL of an HTTP proxy", Hint: "write http://[USER:PASSWORD@]HOST[:PORT], and percent-encode the password",
 		}
 	}
-	call.UpstreamProxy = proxy
-	return call, nil
+	return proxy, nil
 }
 
 // forwardedSignals leaves out those that the caller has arranged to be ignored,

@@ -13,6 +13,8 @@ import (
 // runFlags is the command line of `postern run`.
 type runFlags struct {
 	policyFlags
+	storeFlags
+	installation, agentRun      string
 	name, result, events, proxy string
 	json, quiet, failOnDenial   bool
 }
@@ -40,6 +42,11 @@ func (f *runFlags) groups() []flagGroup {
 			set.Var(once{&f.events, "FILE"}, "events", "write JSON lines there as things happen")
 			set.BoolVar(&f.failOnDenial, "fail-on-denial", false, "exit 123 if the command succeeded although something was denied")
 			set.BoolVarP(&f.quiet, "quiet", "q", false, "print no denials")
+		}},
+		{"Installations", func(set *pflag.FlagSet) {
+			set.Var(once{&f.installation, "ID"}, "installation", "run this installation's command, with ARG... appended, under its policy")
+			set.Var(once{&f.agentRun, "NAME"}, "agent-run", "refuse unless this open agent-run includes the installation")
+			f.addStore(set)
 		}},
 	}
 }

@@ -29,6 +29,8 @@ type Terms struct {
 	Own func(netip.Addr) bool
 	// Proxied says that the run goes through an upstream proxy.
 	Proxied bool
+	// Installation says that the policy is an installation's, which no flag can widen.
+	Installation bool
 }
 
 // Subject says what was denied, and why, on one printable line.
@@ -70,6 +72,9 @@ func (d Denial) why() string {
 // Remedy says what would allow d, on one printable line. A flag that it names
 // has been tried: it is admitted, and it does allow d.
 func (d Denial) Remedy(terms Terms) string {
+	if terms.Installation && d.Reason != policy.Limit {
+		return "only the workspace's admin can change what this installation may reach"
+	}
 	switch d.Reason {
 	case policy.DenyRule:
 		return "to allow it: remove the deny entry, which wins over every grant"

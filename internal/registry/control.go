@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/boundary"
+	"github.com/postern/postern/internal/flock"
 	"github.com/postern/postern/policy"
 )
 
@@ -35,9 +36,8 @@ const (
 // Request is the one question asked on a connection to a control socket.
 type Request struct {
 	Op Op `json:"op"`
-	// Policy is for Update, which also has to name the run's Installation, if any.
-	Policy       *policy.Source `json:"policy,omitempty"`
-	Installation string         `json:"installation,omitempty"`
+	// Policy is for Update. Without it, an installation's run reloads its own.
+	Policy *policy.Source `json:"policy,omitempty"`
 }
 
 // Run describes a run, live or ended. Its JSON is what `ps` and `inspect` print.
@@ -78,7 +78,7 @@ type Server struct {
 
 // Listen makes the control socket. Callers wait until Serve.
 func (e *Entry) Listen() (*Server, error) {
-	listener, err := net.ListenUnix("unix", controlAddress(e.lock))
+	listener, err := net.ListenUnix("unix", controlAddress(e.lock.File))
 	if err != nil {
 		return nil, err
 	}
@@ -203,7 +203,7 @@ func (r *Registry) dial(id string) (*net.UnixConn, error) {
 
 // AwaitEnd returns when the run has ended and cleaned up.
 func (r *Registry) AwaitEnd(id string) {
-	if file, err := lock(filepath.Join(r.Runs(), id), unix.LOCK_SH); err == nil {
-		unlock(file)
+	if file, err := flock.Open(filepath.Join(r.Runs(), id), 0, unix.LOCK_SH); err == nil {
+		file.Release()
 	}
 }

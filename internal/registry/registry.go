@@ -10,17 +10,18 @@
 package registry
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/cgroup"
+	"github.com/postern/postern/internal/flock"
 )
 
 // ErrInUse is returned for the id of a run that is still alive.
@@ -75,6 +76,9 @@ func ownFolder(name string) bool {
 // Runs is the folder that holds the live runs' folders.
 func (r *Registry) Runs() string { return filepath.Join(r.Dir, "runs") }
 
+// NewID returns a random id.
+func NewID() string { return strings.ToLower(rand.Text()[:10]) }
+
 // ValidID reports whether id can name a run.
 func ValidID(id string) bool {
 	for n, c := range id {
@@ -91,16 +95,16 @@ type Entry struct {
 	Dir      string
 	id       string
 	registry *Registry
-	lock     *os.File
+	lock     flock.Lock
 }
 
 // Claim reserves id until Release, or until this process dies.
 func (r *Registry) Claim(id string) (*Entry, error) {
-	all, err := lock(r.Runs(), unix.LOCK_EX)
+	all, err := flock.Open(r.Runs(), 0, unix.LOCK_EX)
 	if err != nil {
 		return nil, err
 	}
-	defer unlock(all)
+	defer all.Release()
 	e := &Entry{Dir: filepath.Join(r.Runs(), id), id: id, registry: r}
 	err = makeFolder(e.Dir)
 	if errors.Is(err, os.ErrExist) {
@@ -112,7 +116,7 @@ func (r *Registry) Claim(id string) (*Entry, error) {
 		}
 	}
 	if err == nil {
-		e.lock, err = lock(e.Dir, unix.LOCK_EX)
+		e.lock, err = flock.Open(e.Dir, 0, unix.LOCK_EX)
 	}
 	if err != nil {
 		return nil, err
@@ -146,7 +150,7 @@ func (r *Registry) namespaceLink(id string) string { return filepath.Join(r.netn
 // Release removes the entry and all that it records. What cannot be removed now
 // is left for a later Sweep.
 func (e *Entry) Release() error {
-	defer unlock(e.lock)
+	defer e.lock.Release()
 	return e.registry.remove(e.id)
 }
 
@@ -157,14 +161,14 @@ func (r *Registry) Sweep() {
 			continue
 		}
 		// A claim holds this lock from its mkdir until it has its own.
-		all, err := lock(r.Runs(), unix.LOCK_EX)
+		all, err := flock.Open(r.Runs(), 0, unix.LOCK_EX)
 		if err != nil {
 			return
 		}
 		if !r.alive(id) {
 			_ = r.remove(id) // the next sweep tries again
 		}
-		unlock(all)
+		all.Release()
 	}
 }
 
@@ -179,19 +183,7 @@ func (r *Registry) Live() []string {
 	return ids
 }
 
-// alive errs towards true, since the dead are cleaned up.
-func (r *Registry) alive(id string) bool {
-	fd, err := unix.Open(r.Runs()+"/"+id, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return !errors.Is(err, unix.ENOENT)
-	}
-	defer unix.Close(fd)
-	if unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB) != nil {
-		return true
-	}
-	_ = unix.Flock(fd, unix.LOCK_UN)
-	return false
-}
+func (r *Registry) alive(id string) bool { return flock.Held(r.Runs() + "/" + id) }
 
 // remove takes the run's folder last, as that is the record of the rest.
 func (r *Registry) remove(id string) error {
@@ -211,27 +203,6 @@ func (r *Registry) remove(id string) error {
 		return err
 	}
 	return os.RemoveAll(dir)
-}
-
-func lock(dir string, how int) (*os.File, error) {
-	file, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
-		err = unix.Flock(int(file.Fd()), how)
-	}
-	if err != nil {
-		file.Close()
-		return nil, &os.PathError{Op: "lock", Path: dir, Err: err}
-	}
-	return file, nil
-}
-
-// unlock does not rely on the close: a child between fork and exec has a copy.
-func unlock(file *os.File) {
-	_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)
-	file.Close()
 }
 
 func names(dir string) []string {

@@ -27,7 +27,7 @@ func TestANameIsHeldUntilItsLockGoes(t *testing.T) {
 	if _, err := r.Claim("a"); !errors.Is(err, ErrInUse) {
 		t.Fatalf("second claim: %v", err)
 	}
-	unlock(first.lock)
+	first.lock.Release()
 	if err := must(r.Claim("a")).Release(); err != nil || len(names(r.Runs())) != 0 {
 		t.Fatalf("%v, left %v", err, names(r.Runs()))
 	}
@@ -42,7 +42,7 @@ func TestSweepTakesOnlyTheDead(t *testing.T) {
 			t.Fatal(err)
 		}
 		if id == "dead" {
-			unlock(entry.lock)
+			entry.lock.Release()
 		}
 	}
 	r.Sweep()

@@ -1,0 +1,105 @@
+package authority
+
+import (
+	"encoding/json"
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Entry is one line of the audit. After a refusal, After is what was asked
+// for, if that got far enough to have a shape.
+type Entry struct {
+	Time      string          `json:"time"`
+	Actor     string          `json:"actor"`
+	Action    string          `json:"action"`
+	Workspace string          `json:"workspace,omitempty"`
+	Subject   string          `json:"subject"`
+	Before    json.RawMessage `json:"before"`
+	After     json.RawMessage `json:"after"`
+	// Outcome is "applied" or "refused".
+	Outcome string          `json:"outcome"`
+	Errors  json.RawMessage `json:"errors"`
+}
+
+// act is an attempt at a change. The work fills in what it learns.
+type act struct {
+	actor, action, subject string
+	// workspaces each get an entry. With none, there is one that belongs to none.
+	workspaces    []string
+	before, after any
+	// preview is undone even if it is allowed, and then not recorded.
+	preview bool
+}
+
+// mostAuditedErrors keeps one bad file from filling the store.
+const mostAuditedErrors = 20
+
+// change is the only way to write. What work did is undone if it refuses, and
+// either way the audit's entry is part of the same transaction.
+func (s *Store) change(a *act, work func(tx) error) error {
+	var refusal Refusal
+	err := s.transact(unix.LOCK_EX, func(t tx) error {
+		if err := t.exec("SAVEPOINT work"); err != nil {
+			return err
+		}
+		if err := work(t); err != nil && !errors.As(err, &refusal) {
+			return err
+		}
+		if refusal != nil || a.preview {
+			if err := t.exec("ROLLBACK TO SAVEPOINT work"); err != nil || refusal == nil {
+				return err
+			}
+		}
+		return t.record(a, refusal)
+	})
+	if err != nil {
+		return err
+	}
+	return refusal.orNil()
+}
+
+func (t tx) record(a *act, refusal Refusal) error {
+	outcome := "applied"
+	if refusal != nil {
+		outcome = "refused"
+	}
+	before, beforeErr := json.Marshal(a.before)
+	after, afterErr := json.Marshal(a.after)
+	problems, err := json.Marshal(append(Refusal{}, refusal[:min(len(refusal), mostAuditedErrors)]...))
+	if err := errors.Join(beforeErr, afterErr, err); err != nil {
+		return err
+	}
+	if len(a.workspaces) == 0 {
+		a.workspaces = []string{""}
+	}
+	for _, workspace := range a.workspaces {
+		err := t.exec(`INSERT INTO audit SELECT COALESCE(MAX(sequence), 0) + 1, $1, $2, $3, $4, $5, $6, $7, $8, $9 FROM audit`,
+			now(), a.actor, a.action, workspace, a.subject, string(before), string(after), string(problems), outcome)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func now() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000Z") }
+
+// Audit returns the entries of one workspace, or all if it is empty, oldest first.
+func (s *Store) Audit(workspace string) ([]Entry, error) {
+	entries := []Entry{}
+	err := s.read(func(t tx) error {
+		var e Entry
+		var before, after, problems string
+		return t.each(`SELECT at, actor, action, workspace, subject, before_json, after_json, errors_json, outcome
+			FROM audit WHERE $1 IN ('', workspace) ORDER BY sequence`, []any{workspace},
+			[]any{&e.Time, &e.Actor, &e.Action, &e.Workspace, &e.Subject, &before, &after, &problems, &e.Outcome},
+			func() error {
+				e.Before, e.After, e.Errors = []byte(before), []byte(after), []byte(problems)
+				entries = append(entries, e)
+				return nil
+			})
+	})
+	return entries, err
+}

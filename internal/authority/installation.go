@@ -1,0 +1,157 @@
+package authority
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/policy"
+)
+
+// The two kinds of network access.
+const (
+	Restricted   = "restricted"
+	Unrestricted = "unrestricted"
+)
+
+// Installation is a package in a workspace, with what its admin decided.
+type Installation struct {
+	ID            string     `json:"id"`
+	Workspace     string     `json:"workspace"`
+	Agent         string     `json:"agent,omitempty"`
+	Ref           string     `json:"ref"`
+	NetworkAccess string     `json:"networkAccess"`
+	Additions     []Addition `json:"additions"`
+	// Auth has "file:PATH" for each credential.
+	Auth     map[string]string `json:"auth"`
+	Settings map[string]string `json:"settings"`
+	Version  int64             `json:"version"`
+
+	pkg       Package
+	workspace Workspace
+}
+
+// Addition is a grant in the long form.
+type Addition struct {
+	ID       string  `json:"id,omitempty"`
+	Host     string  `json:"host"`
+	Protocol string  `json:"protocol"`
+	Ports    []Ports `json:"ports,omitempty"`
+	Binary   string  `json:"binary,omitempty"`
+}
+
+// Ports is a range of them.
+type Ports struct {
+	From uint16 `json:"from"`
+	To   uint16 `json:"to"`
+}
+
+// View is an installation together with what follows from it now.
+type View struct {
+	Installation
+	// Policy is what a call would run under, or nil if Errors would refuse it.
+	Policy   *policy.Policy   `json:"policy"`
+	Errors   []policy.Problem `json:"errors"`
+	Warnings []policy.Problem `json:"warnings"`
+	FrozenBy []string         `json:"frozenBy"`
+}
+
+// admit is the one admission of an installation: for a preview, a save, a start
+// and a live run. Additions, if not nil, stand in for the saved ones.
+func (i Installation) admit(additions *policy.Source, narrowing ...policy.Flag) (*policy.Policy, policy.Report) {
+	if additions == nil && len(i.Additions) > 0 {
+		saved, _ := json.Marshal(map[string]any{"network": map[string]any{"grants": i.Additions}}) // it is plain data
+		additions = &policy.Source{Name: "the additions of " + i.ID, Data: saved}
+	}
+	flags := slices.Clone(narrowing)
+	if i.NetworkAccess == Unrestricted {
+		flags = append(flags, policy.Flag{Name: "unrestricted"})
+	}
+	for _, name := range slices.Sorted(maps.Keys(i.Auth)) {
+		flags = append(flags, policy.Flag{Name: "secret", Value: name})
+	}
+	for _, name := range slices.Sorted(maps.Keys(i.Settings)) {
+		flags = append(flags, policy.Flag{Name: "env", Value: name + "=" + i.Settings[name]})
+	}
+	admitted, report := policy.Admit(policy.Input{Package: &i.pkg.source, File: additions, Flags: flags, Ceilings: []policy.Source{i.workspace.bound()}})
+	access := policy.Place{Path: "/networkAccess"}
+	for n, problem := range report.Errors {
+		if problem.Flag == "--unrestricted" {
+			report.Errors[n].Place = access
+		}
+	}
+	if i.NetworkAccess == Unrestricted && !i.pkg.mayBeUnrestricted() {
+		why := "it does not set workspaceAdminMayAllowUnrestricted"
+		if !i.pkg.Reviewed {
+			why = "it is a custom tool, registered without --reviewed"
+		}
+		report.Errors = append(report.Errors, policy.Problem{Place: access, Code: "NOT_ELIGIBLE", Message: i.pkg.Name + " cannot be unrestricted: " + why})
+	}
+	if report.Errors = append(report.Errors, i.checkBindings()...); len(report.Errors) > 0 {
+		admitted, report.Valid = nil, false
+	}
+	return admitted, report
+}
+
+// checkBindings wants exactly the names that the package declares.
+func (i Installation) checkBindings() (problems []policy.Problem) {
+	check := func(field string, bound map[string]string, declared []string, missing, extra, form string) {
+		add := func(name, code, message, hint string) {
+			problems = append(problems, policy.Problem{Place: policy.Place{Path: "/" + field + "/" + name}, Code: code, Message: message, Hint: hint})
+		}
+		for _, name := range declared {
+			if _, ok := bound[name]; !ok {
+				add(name, missing, "the package needs "+name+", which is not bound", "add "+strings.Replace(form, "NAME", name, 1))
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(bound)) {
+			if !slices.Contains(declared, name) {
+				add(name, extra, "the package does not declare "+name+" under "+field, "leave it out")
+			}
+		}
+	}
+	check("auth", i.Auth, i.pkg.Auth, "AUTH_MISMATCH", "AUTH_MISMATCH", "--auth NAME=file:PATH")
+	check("settings", i.Settings, i.pkg.Settings, "REQUIRED", "UNKNOWN_FIELD", "--setting NAME=VALUE")
+	return problems
+}
+
+// additionsIn returns the grants of an admitted file, normalised.
+func additionsIn(file policy.Source) []Addition {
+	admitted, _ := policy.Admit(policy.Input{File: &file})
+	additions := []Addition{}
+	for _, grant := range admitted.Network.Grants() {
+		addition := Addition{ID: grant.ID, Protocol: string(grant.Protocol), Binary: grant.Binary}
+		grant.ID = ""
+		addition.Host = grant.Label()
+		for _, ports := range grant.Ports {
+			if grant.Protocol != policy.ICMP {
+				addition.Ports = append(addition.Ports, Ports(ports))
+			}
+		}
+		additions = append(additions, addition)
+	}
+	return additions
+}
+
+func (t tx) view(id string) (View, error) {
+	i, err := t.installation(id)
+	if err != nil {
+		return View{}, err
+	}
+	admitted, report := i.admit(nil)
+	v := View{Installation: i, Policy: admitted, Errors: report.Errors, Warnings: report.Warnings}
+	v.FrozenBy, err = t.frozenBy(id)
+	return v, err
+}
+
+// Installation returns one by its id.
+func (s *Store) Installation(id string) (v View, err error) {
+	err = s.read(func(t tx) error { v, err = t.view(id); return err })
+	return v, err
+}
+
+// Installations lists those of one workspace, or all if it is empty.
+func (s *Store) Installations(workspace string) ([]View, error) {
+	return list(s, tx.view, "SELECT id FROM installations WHERE $1 IN ('', workspace) ORDER BY id", workspace)
+}

@@ -1,0 +1,73 @@
+package authority
+
+// This file maps an Installation to its rows and back.
+
+func (t tx) installation(id string) (i Installation, err error) {
+	i = Installation{Additions: []Addition{}, Auth: map[string]string{}, Settings: map[string]string{}}
+	err = t.QueryRow("SELECT id, workspace, agent, ref, network_access, version FROM installations WHERE id = $1", id).
+		Scan(&i.ID, &i.Workspace, &i.Agent, &i.Ref, &i.NetworkAccess, &i.Version)
+	if err != nil {
+		return i, notFound(err, "installation", id)
+	}
+	if i.pkg, err = t.pkg(i.Ref); err != nil {
+		return i, err
+	}
+	if i.workspace, err = t.workspace(i.Workspace); err != nil {
+		return i, err
+	}
+
+	var name, kind, value string
+	err = t.each("SELECT name, kind, value FROM bindings WHERE installation = $1", []any{id}, []any{&name, &kind, &value}, func() error {
+		i.bindings()[kind][name] = value
+		return nil
+	})
+	if err != nil {
+		return i, err
+	}
+
+	var a Addition
+	var ports Ports
+	sequence, previous := 0, -1
+	err = t.each("SELECT sequence, id, host, protocol, program, port_from, port_to FROM additions WHERE installation = $1 ORDER BY sequence, port_from",
+		[]any{id}, []any{&sequence, &a.ID, &a.Host, &a.Protocol, &a.Binary, &ports.From, &ports.To}, func() error {
+			if sequence != previous {
+				i.Additions, previous = append(i.Additions, a), sequence
+			}
+			if last := &i.Additions[len(i.Additions)-1]; ports.To > 0 {
+				last.Ports = append(last.Ports, ports)
+			}
+			return nil
+		})
+	return i, err
+}
+
+func (i Installation) bindings() map[string]map[string]string {
+	return map[string]map[string]string{"auth": i.Auth, "setting": i.Settings}
+}
+
+func (t tx) save(i Installation) (err error) {
+	exec := func(query string, args ...any) {
+		if err == nil {
+			err = t.exec(query, args...)
+		}
+	}
+	exec(`INSERT INTO installations VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) DO UPDATE
+		SET ref = excluded.ref, eligible = excluded.eligible, network_access = excluded.network_access, version = excluded.version`,
+		i.ID, i.Workspace, i.Agent, i.Ref, bit(i.pkg.mayBeUnrestricted()), i.NetworkAccess, i.Version)
+	exec("DELETE FROM bindings WHERE installation = $1", i.ID)
+	for kind, bound := range i.bindings() {
+		for name, value := range bound {
+			exec("INSERT INTO bindings VALUES ($1, $2, $3, $4)", i.ID, name, kind, value)
+		}
+	}
+	exec("DELETE FROM additions WHERE installation = $1", i.ID)
+	for n, a := range i.Additions {
+		if len(a.Ports) == 0 {
+			a.Ports = []Ports{{}} // ICMP has none
+		}
+		for _, ports := range a.Ports {
+			exec("INSERT INTO additions VALUES ($1, $2, $3, $4, $5, $6, $7, $8)", i.ID, n, a.ID, a.Host, a.Protocol, a.Binary, ports.From, ports.To)
+		}
+	}
+	return err
+}

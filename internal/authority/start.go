@@ -1,0 +1,213 @@
+package authority
+
+import (
+	"bytes"
+	"database/sql"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/flock"
+	"github.com/postern/postern/internal/manifest"
+	"github.com/postern/postern/policy"
+)
+
+// Request is one call of an installation.
+type Request struct {
+	Actor, Installation string
+	// AgentRun may be empty. Run is the id that the run will have.
+	AgentRun, Run string
+	// Flags may only narrow.
+	Flags []policy.Flag
+	// Stdin is read whole if the package has a schema for it.
+	Stdin io.Reader
+	// Problems were found in the request on its way here, and refuse it.
+	Problems []policy.Problem
+}
+
+// Session is an installation resolved for one call. It is frozen until Close.
+type Session struct {
+	Command []string
+	Policy  *policy.Policy
+	// Environ has the credentials, and CredentialFiles where they came from.
+	Environ, CredentialFiles []string
+	// Files is the folder to show as the package's, or empty.
+	Files string
+	Stdin io.Reader
+	// State is nil if the package keeps none, and StateData if none was saved yet.
+	State     *manifest.State
+	StateData []byte
+
+	store   *Store
+	request Request
+	input   []byte
+	turn    flock.Lock
+	unmark  func()
+}
+
+// Start resolves a call. It waits for the call's input and its turn at the state,
+// if the package has those. Only a refusal writes to the store.
+func (s *Store) Start(request Request) (*Session, error) {
+	session := &Session{store: s, request: request, Stdin: request.Stdin}
+	err := session.prepare()
+	if err == nil {
+		return session, nil
+	}
+	session.Close()
+	if refusal, ok := errors.AsType[Refusal](err); ok {
+		workspace, _, _ := strings.Cut(request.Installation, "/")
+		a := &act{actor: request.Actor, action: "run", subject: request.Installation, workspaces: []string{workspace}}
+		err = s.change(a, func(tx) error { return refusal })
+	}
+	return nil, err
+}
+
+func (c *Session) prepare() error {
+	if refusal := Refusal(slices.Concat(c.request.Problems, checkFlags(c.request.Flags))); len(refusal) > 0 {
+		return refusal
+	}
+	i, err := c.freeze()
+	if err != nil {
+		return err
+	}
+	var report policy.Report
+	if c.Policy, report = i.admitCall(c.request.Flags); !report.Valid {
+		return Refusal(report.Errors)
+	}
+	c.Command, c.State = i.pkg.Command, i.pkg.State
+	if err := Refusal(i.pkg.CheckInput(c.input)).orNil(); err != nil {
+		return err
+	}
+	if c.Files, err = c.store.unpacked(i.pkg); err != nil {
+		return err
+	}
+	c.Environ = []string{}
+	for _, name := range i.pkg.Auth {
+		file := strings.TrimPrefix(i.Auth[name], "file:")
+		value, err := ReadCredential(file)
+		if err != nil {
+			return Refusal{{Place: policy.Place{Path: "/auth/" + name}, Code: "PATH_NOT_FOUND", Message: "cannot read the credential " + name + ": " + err.Error()}}
+		}
+		c.Environ, c.CredentialFiles = append(c.Environ, name+"="+value), append(c.CredentialFiles, file)
+	}
+	return nil
+}
+
+// freeze returns the installation, marked as live. It does its waiting before
+// that, and then reads again: a call in a queue must not hold up an admin.
+func (c *Session) freeze() (i Installation, err error) {
+	for c.unmark == nil {
+		var wait func() error
+		err = c.store.read(func(t tx) error {
+			if i, err = t.installation(c.request.Installation); err != nil {
+				return err
+			}
+			switch {
+			case i.pkg.Input != nil && c.input == nil:
+				wait = c.readInput
+			case i.pkg.State != nil && c.turn.File == nil:
+				wait = c.awaitTurn
+			default:
+				return c.mark(t, i)
+			}
+			return nil
+		})
+		if err == nil && wait != nil {
+			err = wait()
+		}
+		if err != nil {
+			return i, err
+		}
+	}
+	return i, nil
+}
+
+func (c *Session) readInput() (err error) {
+	c.input, err = io.ReadAll(io.LimitReader(c.request.Stdin, manifest.MaxInput+1))
+	c.Stdin = bytes.NewReader(c.input)
+	return err
+}
+
+func (c *Session) awaitTurn() (err error) {
+	c.turn, err = c.store.awaitTurn(c.request.Installation)
+	return err
+}
+
+func (c *Session) mark(t tx, i Installation) (err error) {
+	if name := c.request.AgentRun; name != "" {
+		run, err := t.agentRun(name)
+		if err != nil {
+			return err
+		}
+		if !slices.Contains(run.Installations, i.ID) {
+			return refuse("NOT_FOUND", "", "the agent-run %s was not started with %s", name, i.ID)
+		}
+	}
+	if i.pkg.State != nil {
+		err = t.QueryRow("SELECT content FROM states WHERE installation = $1", i.ID).Scan(&c.StateData)
+		if err == nil && c.StateData == nil {
+			c.StateData = []byte{}
+		} else if err != nil && !errors.Is(err, sql.ErrNoRows) {
+			return err
+		}
+	}
+	c.unmark, err = c.store.markLive(i.ID, c.request.Run)
+	return err
+}
+
+// Reload admits the installation again, as it is now.
+func (c *Session) Reload() (admitted *policy.Policy, report policy.Report) {
+	err := c.store.read(func(t tx) error {
+		i, err := t.installation(c.request.Installation)
+		if err == nil {
+			admitted, report = i.admitCall(c.request.Flags)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, policy.Report{Errors: refuse("HOST_UNSUPPORTED", "", "%v", err)}
+	}
+	return admitted, report
+}
+
+// SaveState replaces the state in one transaction.
+func (c *Session) SaveState(data []byte) error {
+	return c.store.transact(unix.LOCK_EX, func(t tx) error {
+		return t.exec("INSERT INTO states VALUES ($1, $2) ON CONFLICT (installation) DO UPDATE SET content = excluded.content",
+			c.request.Installation, append([]byte{}, data...))
+	})
+}
+
+// Close ends the freeze, and passes the state on.
+func (c *Session) Close() {
+	if c.unmark != nil {
+		c.unmark()
+	}
+	c.turn.Release()
+}
+
+// largestCredential is well within what the kernel takes for one variable.
+const largestCredential = 64 << 10
+
+// ReadCredential returns a file's content, less the line end that editors add.
+func ReadCredential(name string) (string, error) {
+	file, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return "", errors.New(name + " is not a regular file")
+	}
+	data, err := io.ReadAll(io.LimitReader(file, largestCredential+1))
+	value := strings.TrimSuffix(strings.TrimSuffix(string(data), "\n"), "\r")
+	if err == nil && (value == "" || len(data) > largestCredential || strings.ContainsRune(value, 0)) {
+		err = errors.New(name + " is empty, is over 64 KiB, or has a NUL byte in it")
+	}
+	return value, err
+}
