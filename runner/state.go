@@ -32,6 +32,10 @@ func (r *run) restoreState() (err error) {
 	if r.State == nil {
 		return nil
 	}
+	// Until then its root is closed to a runner that is not root.
+	if err := r.init.AwaitReady(); err != nil {
+		return r.explainStart(err)
+	}
 	if r.stateDir, err = os.Open(fmt.Sprintf("/proc/%d/root%s", r.container.pid, filepath.Dir(r.State.Path))); err != nil {
 		return err
 	}

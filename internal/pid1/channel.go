@@ -86,7 +86,10 @@ type StartError struct {
 func (e *StartError) Error() string { return e.Errno.Error() }
 
 // Channel is the runner's end.
-type Channel struct{ conn *net.UnixConn }
+type Channel struct {
+	conn  *net.UnixConn
+	ready bool
+}
 
 // NewChannel also returns PID 1's end, which the caller passes on and closes.
 func NewChannel() (*Channel, *os.File, error) {
@@ -94,7 +97,7 @@ func NewChannel() (*Channel, *os.File, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return &Channel{conn}, theirs, nil
+	return &Channel{conn: conn}, theirs, nil
 }
 
 // Start returns once the command's exec has succeeded.
@@ -109,14 +112,30 @@ func (c *Channel) Start(command Command) error {
 		_, err = c.conn.Write(message[n:])
 	}
 	// PID 1 may have left a reason for not listening.
-	report, readErr := c.read()
-	switch {
-	case readErr == nil && report.kind != C.STARTED:
-		return &StartError{Stage(report.kind), syscall.Errno(report.value)}
-	case err != nil:
-		return fmt.Errorf("send the command to PID 1: %w", err)
+	if failure := c.AwaitReady(); failure != nil {
+		return failure
 	}
-	return readErr
+	if failure := c.expect(C.STARTED); failure != nil {
+		return failure
+	}
+	return err
+}
+
+// AwaitReady returns once the process has become PID 1. Start need not wait for that.
+func (c *Channel) AwaitReady() error {
+	if c.ready {
+		return nil
+	}
+	c.ready = true
+	return c.expect(C.READY)
+}
+
+func (c *Channel) expect(kind C.int32_t) error {
+	report, err := c.read()
+	if err == nil && report.kind != kind {
+		return &StartError{Stage(report.kind), syscall.Errno(report.value)}
+	}
+	return err
 }
 
 func encode(command Command) (message []byte, fds []int) {

@@ -248,6 +248,7 @@ __attribute__((constructor)) static void pid1(void)
 	require(children >= 0 && sigprocmask(SIG_SETMASK, &blocked, NULL) == 0, FAILED_SETUP);
 
 	struct command command = { 0 };
+	tell((struct report){ .kind = READY });
 	receive_command(&command);
 	if (command.launch.remap)
 		remap(command.launch.uid, command.launch.gid);

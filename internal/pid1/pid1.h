@@ -22,8 +22,9 @@ struct order {
 	uint8_t whom, signal;
 };
 
-// PID 1 answers with reports. For the failures, value is an errno; for EXITED, a wait status.
-enum { STARTED, STOPPED, EXITED, FAILED_SETUP, FAILED_USER, FAILED_SECCOMP, FAILED_FORK, FAILED_LIMITS, FAILED_WORKDIR, FAILED_EXEC };
+// PID 1 sends reports: READY once it exists, then the news of the command.
+// For the failures, value is an errno; for EXITED, a wait status.
+enum { READY, STARTED, STOPPED, EXITED, FAILED_SETUP, FAILED_USER, FAILED_SECCOMP, FAILED_FORK, FAILED_LIMITS, FAILED_WORKDIR, FAILED_EXEC };
 struct report {
 	int32_t kind, value;
 	int64_t cpu_microseconds, peak_kilobytes;

@@ -14,6 +14,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/postern/postern/internal/manifest"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )
@@ -95,28 +96,39 @@ func TestResultAndEventSchemasHaveTheFieldsThatAreWritten(t *testing.T) {
 }
 
 // parserFields asks the parser: its answer to an unknown field lists the known ones.
-func parserFields(path string) (paths []string) {
+func parserFields(read func(policy.Source) []policy.Problem, path string) (paths []string) {
 	text := "qqqqqqqqqqqq: 1"
 	for _, name := range slices.Backward(strings.Split(path, "/")[1:]) {
 		text = name + ": {" + text + "}"
 	}
-	_, report := policy.Admit(policy.Input{File: &policy.Source{Data: []byte(text)}})
-	for _, problem := range report.Errors {
+	for _, problem := range read(policy.Source{Data: []byte(text)}) {
 		_, list, found := strings.Cut(problem.Message+problem.Hint, "the fields here are ")
 		if problem.Code != "UNKNOWN_FIELD" || !found {
 			continue
 		}
 		for name := range strings.SplitSeq(strings.Replace(list, " and ", ", ", 1), ", ") {
-			paths = append(append(paths, path+"/"+name), parserFields(path+"/"+name)...)
+			paths = append(append(paths, path+"/"+name), parserFields(read, path+"/"+name)...)
 		}
 	}
 	slices.Sort(paths)
 	return paths
 }
 
-func TestPolicySchemaHasTheFieldsThatAreRead(t *testing.T) {
-	if described, read := schemaFields(t, "policy"), parserFields(""); !slices.Equal(described, read) {
-		t.Errorf("schema %v\nparser %v", described, read)
+func TestPolicyAndPackageSchemasHaveTheFieldsThatAreRead(t *testing.T) {
+	for kind, read := range map[string]func(policy.Source) []policy.Problem{
+		"policy": func(source policy.Source) []policy.Problem {
+			_, report := policy.Admit(policy.Input{File: &source})
+			return report.Errors
+		},
+		"package": func(source policy.Source) []policy.Problem {
+			_, problems := manifest.Read(source)
+			_, report := policy.Admit(policy.Input{Package: &source})
+			return append(problems, report.Errors...)
+		},
+	} {
+		if described, parsed := schemaFields(t, kind), parserFields(read, ""); !slices.Equal(described, parsed) {
+			t.Errorf("%s:\nschema %v\nparser %v", kind, described, parsed)
+		}
 	}
 }
 
