@@ -9,7 +9,7 @@
 
 BUILD_PACKAGES := gcc libc6-dev
 LAB_PACKAGES   := ca-certificates curl git iproute2 nftables
-TEST_PACKAGES  := $(LAB_PACKAGES) bind9-dnsutils python3 default-jdk-headless iputils-ping musl-tools nodejs postgresql-client
+TEST_PACKAGES  := $(LAB_PACKAGES) bind9-dnsutils chromium python3 default-jdk-headless iputils-ping musl-tools nodejs postgresql-client
 BENCH_PACKAGES := $(LAB_PACKAGES) bubblewrap runc
 
 RUN ?= .
