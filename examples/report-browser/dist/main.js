@@ -11,7 +11,7 @@ function fail(message) {
   process.exit(1);
 }
 
-// Chromium's own sandbox needs namespaces, which a command cannot create inside postern's.
+// Chromium refuses to start as root with its own sandbox on, so postern's is the only one here.
 const browser = spawn('/usr/bin/chromium',
   ['--headless', '--no-sandbox', '--disable-background-networking', '--remote-debugging-pipe', '--user-data-dir=/tmp/profile'],
   { stdio: ['ignore', 'ignore', 'pipe', 'pipe', 'pipe'] });
