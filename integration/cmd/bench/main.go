@@ -21,6 +21,7 @@ var measurements = []struct {
 	take func(*lab.Lab) ([]row, error)
 }{
 	{"startup", startup},
+	{"installation", installation},
 	{"memory", memory},
 }
 
