@@ -67,6 +67,16 @@ func TestACallGetsItsInstallationAndNothingOfTheCallers(t *testing.T) {
 	}
 }
 
+func TestUnderSudoACredentialIsReadAsTheCaller(t *testing.T) {
+	h := newHost(t)
+	h.useStore()
+	h.env = append(h.env, "SUDO_UID=4242", "SUDO_GID=4242")
+	h.install("auth: [TOKEN]", "--auth", "TOKEN=file:"+h.write("token", "the-credential"))
+	h.call("echo ${#TOKEN}").prints("14")
+	h.must(os.Chmod(h.path("token"), 0o600))
+	h.call("true").refused("PATH_NOT_FOUND")
+}
+
 func TestOnlyTheAdminWidensAnInstallation(t *testing.T) {
 	h := newHost(t)
 	h.useStore()
@@ -98,10 +108,12 @@ func TestAdditionsReachLiveRunsAndAKilledRunFreezesNothing(t *testing.T) {
 	h.postern("update", run.id, "-p", "ceiling.yaml").exits(1).says("belongs to the installation")
 	answers += " " + run.ask("other.example")
 	h.postern("workspace", "set", "acme", "--actor", "admin", "--ceiling", h.write("none.yaml", "network: {access: unrestricted}")).says(run.id + ": failed")
-	add("").exits(0)
 	if answers += " " + run.ask("other.example"); answers != "gaierror open open ConnectionResetError" {
 		t.Error(answers)
 	}
+	refused := h.call("true").refused("OUTSIDE_CEILING")
+	refused.expect(!strings.Contains(refused.Errors[0].Message, "other.example"), "the addition to stay unnamed")
+	add("").exits(0)
 
 	h.admin("set", tool, "--network-access", "unrestricted").exits(1).says("FROZEN", run.id)
 	run.signal(syscall.SIGKILL)
@@ -123,6 +135,8 @@ func TestOnlyARegularStateFileWithinItsSizeIsSaved(t *testing.T) {
 		r.exits(0).expect(len(r.Warnings) == 1 && r.Warnings[0].Code == code, "the warning %s, got %v", code, r.Warnings)
 		h.call("cat /state/s").prints("kept")
 	}
+	h.call("echo half > /state/s; kill -KILL $$").ends("signaled", 137)
+	h.call("cat /state/s").prints("kept")
 	h.call("head -c 1024 /dev/zero > /state/s").exits(0)
 	h.call("wc -c < /state/s").prints("1024")
 }

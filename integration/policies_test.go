@@ -101,7 +101,9 @@ func TestUpdateChangesALiveRunInsideItsCeiling(t *testing.T) {
 			t.Errorf("%v: want %s, got %v", hosts, want, got)
 		}
 	}
-	update := func(text string) outcome { return h.postern("update", run.id, "-p", h.write("next.yaml", text), "--json") }
+	update := func(text string) outcome {
+		return h.postern("update", run.id, "-p", h.write("next.yaml", text), "--json")
+	}
 	expect("open open gaierror", "web.example", "git.example", "other.example")
 
 	// Rewriting the ceiling's file changes nothing for a run that has begun.

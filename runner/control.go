@@ -93,8 +93,12 @@ func (r *run) update(request registry.Request) policy.Report {
 	r.live.mu.Lock()
 	defer r.live.mu.Unlock()
 	next, report := r.readmit(request)
-	if !report.Valid {
+	if !report.Valid && (request.Policy != nil || r.Reload == nil) {
 		return report
+	}
+	if !report.Valid {
+		// The old policy is no longer the installation's, and there is no new one.
+		next, _ = policy.Admit(policy.Input{})
 	}
 	network, err := r.network()
 	if err == nil {

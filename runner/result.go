@@ -180,6 +180,9 @@ func (r *run) allowed(flow ledger.Flow) Flow {
 
 func (r *run) denied(denial ledger.Denial) Denial {
 	denial.Host, denial.Binary = r.secrets.Text(denial.Host), r.secrets.Text(denial.Binary)
+	if r.Installation != "" && denial.Protocol == string(policy.DNS) {
+		denial.Address = "" // the command never learned it, and only some grants resolve it
+	}
 	return Denial(denial)
 }
 

@@ -55,6 +55,7 @@ type Call struct {
 	// events then do not show the grant, and `postern update` is refused.
 	Installation string
 	// Reload admits an installation's policy anew, when its admin has changed it.
+	// If that is refused, the run goes on with no network.
 	Reload func() (*policy.Policy, policy.Report)
 
 	// Signals are forwarded to the command.

@@ -22,7 +22,8 @@ type State struct {
 	Data    []byte
 	MaxSize int64
 	// Save is called after the command has ended, if it left a changed, regular
-	// file within MaxSize. If it left anything else, the result has a warning.
+	// file within MaxSize. If it left anything else, or was killed,
+	// the result has a warning.
 	Save func(data []byte) error
 }
 
@@ -72,6 +73,8 @@ func (r *run) saveState() {
 	data, err := r.readState()
 	switch {
 	case errors.Is(err, os.ErrNotExist) && r.State.Data == nil:
+	case r.result.Signal != "" && !bytes.Equal(data, r.State.Data):
+		r.warn("STATE_NOT_SAVED", "", "the command was killed, perhaps while writing %s, so the earlier state stays", r.State.Path)
 	case err != nil:
 		r.warn("STATE_NOT_SAVED", "", "%s was not saved, and the earlier state stays: %v", r.State.Path, err)
 	case int64(len(data)) > r.State.MaxSize:

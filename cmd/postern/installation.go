@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/policy"
 )
@@ -109,10 +110,14 @@ func (c *changeFlags) change(f *storeFlags) (change authority.Change, err error)
 	if change.Auth, err = pairs("--auth", "NAME=file:PATH", "file:", c.auth); err != nil {
 		return change, err
 	}
+	invoker, err := account.Invoker()
+	if err != nil {
+		return change, err
+	}
 	for name, file := range change.Auth {
-		// postern reads it later with its own access, so the invoker has to be able to now.
+		// A mistake shows now, rather than at the first call.
 		if file, err = filepath.Abs(file); err == nil {
-			err = asInvoker(func() error { _, err := authority.ReadCredential(file); return err })
+			_, err = authority.ReadCredential(invoker, file)
 		}
 		if change.Auth[name] = "file:" + file; err != nil {
 			change.Problems = append(change.Problems, policy.Problem{Place: policy.Place{Path: "/auth/" + name, Flag: "--auth"}, Code: "PATH_NOT_FOUND", Message: err.Error()})

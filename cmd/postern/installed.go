@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/internal/manifest"
 	"github.com/postern/postern/internal/registry"
@@ -20,6 +21,10 @@ func (f *runFlags) runInstallation(args []string) error {
 	f.name = cmp.Or(f.name, registry.NewID())
 	request := authority.Request{
 		Actor: f.asker(), Installation: f.installation, AgentRun: f.agentRun, Run: f.name, Flags: f.flags, Stdin: os.Stdin,
+	}
+	var err error
+	if request.Invoker, err = account.Invoker(); err != nil {
+		request.Problems = append(request.Problems, problemOf(err))
 	}
 	if !registry.ValidID(f.name) {
 		request.Run = "invalid" // the runner refuses the name, with the reason
@@ -50,13 +55,19 @@ func (f *runFlags) runInstallation(args []string) error {
 	if state := session.State; state != nil {
 		call.State = &runner.State{Path: state.Path, Data: session.StateData, MaxSize: state.MaxSize, Save: session.SaveState}
 	}
-	return f.execute(admission{policy: session.Policy}, call)
+	report, result := f.execute(admission{policy: session.Policy}, call)
+	if result.Status == runner.Refused {
+		if err := session.Refused(result.Errors); err != nil {
+			result.Errors = append(result.Errors, problemOf(err))
+		}
+	}
+	return report.conclude(result)
 }
 
 // liveOutcome says whether a live run took a saved change.
 type liveOutcome struct {
 	ID string `json:"id"`
-	// Status is "applied" or "failed". A run that failed goes on as it was.
+	// Status is "applied" or "failed".
 	Status string           `json:"status"`
 	Errors []policy.Problem `json:"errors"`
 }

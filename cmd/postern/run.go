@@ -32,14 +32,15 @@ func (f *runFlags) run(args []string) error {
 	if err != nil {
 		return f.refuse(admitted, runner.Refusal(f.name, problemOf(err)))
 	}
-	return f.execute(admitted, call)
+	report, result := f.execute(admitted, call)
+	return report.conclude(result)
 }
 
 // execute completes call with what every kind of run has, and runs it.
-func (f *runFlags) execute(admitted admission, call runner.Call) error {
+func (f *runFlags) execute(admitted admission, call runner.Call) (*reporter, runner.Result) {
 	report, problems := f.newReporter(admitted)
 	if len(problems) > 0 {
-		return report.conclude(runner.Refusal(f.name, problems...))
+		return report, runner.Refusal(f.name, problems...)
 	}
 	call.Policy, call.Name, call.FailOnDenial = admitted.policy, f.name, f.failOnDenial
 	call.Stdout, call.Stderr, call.Capture = os.Stdout, os.Stderr, f.json
@@ -47,7 +48,7 @@ func (f *runFlags) execute(admitted admission, call runner.Call) error {
 	call.Conceal = slices.Concat(call.Conceal, f.open().Paths(), []string{filepath.Dir(defaultStore())})
 	call.OnEvent, call.Signals = report.event, forwardedSignals()
 	report.announce()
-	return report.conclude(runner.Run(context.Background(), call))
+	return report, runner.Run(context.Background(), call)
 }
 
 // refuse reports a call that got no further than its command line or its policy.

@@ -9,7 +9,7 @@ import (
 )
 
 // Entry is one line of the audit. After a refusal, After is what was asked
-// for, if that got far enough to have a shape.
+// for, where that is known.
 type Entry struct {
 	Time      string          `json:"time"`
 	Actor     string          `json:"actor"`
@@ -101,5 +101,8 @@ func (s *Store) Audit(workspace string) ([]Entry, error) {
 				return nil
 			})
 	})
+	if err == nil && len(entries) == 0 {
+		err = s.checkWorkspace(workspace)
+	}
 	return entries, err
 }

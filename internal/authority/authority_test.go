@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/policy"
 )
 
@@ -71,7 +72,7 @@ func (f fixture) set(c Change) error {
 }
 
 func (f fixture) start(flags ...policy.Flag) (*Session, error) {
-	return f.Start(Request{Actor: "controller", Installation: id, Run: "r1", Flags: flags, Stdin: strings.NewReader("")})
+	return f.Start(Request{Actor: "controller", Invoker: account.Account{UID: os.Geteuid()}, Installation: id, Run: "r1", Flags: flags, Stdin: strings.NewReader("")})
 }
 
 // refused checks for exactly these errors, each as "CODE" or "CODE path".
@@ -116,7 +117,9 @@ func TestAPackageCannotGiveItselfMore(t *testing.T) {
 		"state: {path: /etc/x}":                         "INVALID_VALUE /state/path",
 		"auth: [A]\nsettings: [A]":                      "INVALID_VALUE /settings/0",
 		"input: {properties: {a: {requird: [b]}}}":      "INVALID_VALUE /input",
-		"input: {$ref: 'https://a.example/s.json'}":     "INVALID_VALUE /input",
+		"input: {$ref: '#'}":                            "INVALID_VALUE /input",
+		"input: {items: {$ref: '#/$defs/a'}, $defs: {a: {anyOf: [{not: {$ref: '#/$defs/a'}}]}}}": "INVALID_VALUE /input",
+		"input: {$ref: 'https://a.example/s.json'}":                                              "INVALID_VALUE /input",
 	} {
 		f.refused(errorOf(f.register("name: tool\ncommand: [/bin/true]\n"+extra, true)), want)
 	}
@@ -275,7 +278,7 @@ func TestACallCanOnlyNarrow(t *testing.T) {
 
 func TestInputIsChecked(t *testing.T) {
 	f := newFixture(t)
-	f.install(eligible+"input: {type: object, required: [q], properties: {q: {type: string, maxLength: 3}}}", Change{})
+	f.install(eligible+"input: {type: object, required: [q], properties: {q: {type: string, maxLength: 3}, tree: {$ref: '#'}}}", Change{})
 	start := func(input string) (*Session, error) {
 		return f.Start(Request{Installation: id, Run: "r", Stdin: strings.NewReader(input)})
 	}

@@ -25,11 +25,25 @@ type Change struct {
 
 func (c Change) act(verb, id string) *act {
 	workspace, _, _ := strings.Cut(id, "/")
-	a := &act{actor: c.Actor, action: "installation." + verb, subject: id, workspaces: []string{workspace}, preview: c.DryRun}
+	a := &act{actor: c.Actor, action: "installation." + verb, subject: id, workspaces: []string{workspace}, preview: c.DryRun, after: c.asked()}
 	if c.DryRun {
 		a.action += ".preview"
 	}
 	return a
+}
+
+// asked is what the audit shows of a change that is refused.
+func (c Change) asked() any {
+	asked := struct {
+		NetworkAccess string            `json:"networkAccess,omitempty"`
+		Auth          map[string]string `json:"auth,omitempty"`
+		Settings      map[string]string `json:"settings,omitempty"`
+		Additions     string            `json:"additions,omitempty"`
+	}{NetworkAccess: c.NetworkAccess, Auth: c.Auth, Settings: c.Settings}
+	if c.Additions != nil {
+		asked.Additions = string(c.Additions.Data[:min(len(c.Additions.Data), 16<<10)])
+	}
+	return asked
 }
 
 // Install adds a package to a workspace, or to one of its agents.
@@ -117,6 +131,7 @@ func declared(bound map[string]string, names []string) map[string]string {
 // Remove deletes an installation with its state, and returns it as it was.
 func (s *Store) Remove(id string, c Change) (i Installation, err error) {
 	a := c.act("remove", id)
+	a.after = nil
 	err = s.change(a, func(t tx) error {
 		if i, err = t.current(a, id, c); err != nil {
 			return err
@@ -135,11 +150,6 @@ func (t tx) current(a *act, id string, c Change) (Installation, error) {
 	i, findErr := t.installation(id)
 	if findErr == nil {
 		a.before = i
-		asked := i
-		asked.NetworkAccess = cmp.Or(c.NetworkAccess, i.NetworkAccess)
-		if asked.NetworkAccess != i.NetworkAccess {
-			a.after = asked
-		}
 	}
 	if _, err := t.administer(a.workspaces[0], c.Actor); err != nil {
 		return i, err
@@ -155,7 +165,6 @@ func (t tx) apply(a *act, i Installation, c Change) (View, error) {
 	i.Auth, i.Settings = maps.Clone(i.Auth), maps.Clone(i.Settings)
 	maps.Copy(i.Auth, c.Auth)
 	maps.Copy(i.Settings, c.Settings)
-	a.after = i
 
 	_, report := i.admit(c.Additions)
 	refusal := Refusal(slices.Concat(c.Problems, report.Errors))

@@ -153,5 +153,8 @@ func (s *Store) Installation(id string) (v View, err error) {
 
 // Installations lists those of one workspace, or all if it is empty.
 func (s *Store) Installations(workspace string) ([]View, error) {
+	if err := s.checkWorkspace(workspace); err != nil {
+		return nil, err
+	}
 	return list(s, tx.view, "SELECT id FROM installations WHERE $1 IN ('', workspace) ORDER BY id", workspace)
 }

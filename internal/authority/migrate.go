@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 )
 
@@ -28,6 +29,10 @@ func (t tx) migrate(mayWrite bool) error {
 		return nil
 	case !mayWrite:
 		return errOutdated
+	}
+	// It may have been there already, empty, with any mode.
+	if err := os.Chmod(t.store.path, 0o600); err != nil {
+		return err
 	}
 	for version++; version <= currentVersion; version++ {
 		names, _ := fs.Glob(migrations, fmt.Sprintf("migrations/%d.*", version)) // the pattern is valid

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/internal/flock"
 	"github.com/postern/postern/internal/manifest"
 	"github.com/postern/postern/policy"
@@ -26,6 +27,8 @@ type Request struct {
 	Flags []policy.Flag
 	// Stdin is read whole if the package has a schema for it.
 	Stdin io.Reader
+	// Invoker is whose access the credentials are read with.
+	Invoker account.Account
 	// Problems were found in the request on its way here, and refuse it.
 	Problems []policy.Problem
 }
@@ -59,12 +62,27 @@ func (s *Store) Start(request Request) (*Session, error) {
 		return session, nil
 	}
 	session.Close()
-	if refusal, ok := errors.AsType[Refusal](err); ok {
-		workspace, _, _ := strings.Cut(request.Installation, "/")
-		a := &act{actor: request.Actor, action: "run", subject: request.Installation, workspaces: []string{workspace}}
-		err = s.change(a, func(tx) error { return refusal })
+	refusal, refused := errors.AsType[Refusal](err)
+	if !refused {
+		return nil, err
 	}
-	return nil, err
+	if err := session.Refused(refusal); err != nil {
+		return nil, err
+	}
+	// The audit has the details, which would show the call what its admin chose.
+	for n, problem := range refusal {
+		if problem.Code == "OUTSIDE_CEILING" {
+			refusal[n].Message, refusal[n].Hint = "the installation no longer fits its workspace's ceiling", "its admin finds the cause with `postern installation show`"
+		}
+	}
+	return nil, refusal
+}
+
+// Refused puts in the audit that the call's command never started.
+func (c *Session) Refused(why Refusal) error {
+	workspace, _, _ := strings.Cut(c.request.Installation, "/")
+	a := &act{actor: c.request.Actor, action: "run", subject: c.request.Installation, workspaces: []string{workspace}}
+	return c.store.transact(unix.LOCK_EX, func(t tx) error { return t.record(a, why) })
 }
 
 func (c *Session) prepare() error {
@@ -89,7 +107,7 @@ func (c *Session) prepare() error {
 	c.Environ = []string{}
 	for _, name := range i.pkg.Auth {
 		file := strings.TrimPrefix(i.Auth[name], "file:")
-		value, err := ReadCredential(file)
+		value, err := ReadCredential(c.request.Invoker, file)
 		if err != nil {
 			return Refusal{{Place: policy.Place{Path: "/auth/" + name}, Code: "PATH_NOT_FOUND", Message: "cannot read the credential " + name + ": " + err.Error()}}
 		}
@@ -195,8 +213,9 @@ func (c *Session) Close() {
 const largestCredential = 64 << 10
 
 // ReadCredential returns a file's content, less the line end that editors add.
-func ReadCredential(name string) (string, error) {
-	file, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+func ReadCredential(as account.Account, name string) (string, error) {
+	var file *os.File
+	err := as.Do(func() (err error) { file, err = os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0); return err })
 	if err != nil {
 		return "", err
 	}

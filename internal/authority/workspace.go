@@ -58,6 +58,14 @@ func (t tx) administer(name, actor string) (Workspace, error) {
 	return w, err
 }
 
+// checkWorkspace keeps a misspelt filter from looking like an empty list.
+func (s *Store) checkWorkspace(name string) error {
+	if name == "" {
+		return nil
+	}
+	return s.read(func(t tx) error { _, err := t.workspace(name); return err })
+}
+
 // Workspaces lists them by name.
 func (s *Store) Workspaces() ([]Workspace, error) {
 	return list(s, tx.workspace, "SELECT name FROM workspaces ORDER BY name")

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -14,7 +15,6 @@ import (
 // MaxInput is the size of the largest input that has a schema.
 const MaxInput = document.MaxSize
 
-// resolve has no loader, so a schema that refers to another file or a URL is refused.
 func resolve(value any) (*jsonschema.Resolved, error) {
 	text, err := json.Marshal(value)
 	if err != nil {
@@ -24,7 +24,7 @@ func resolve(value any) (*jsonschema.Resolved, error) {
 	if err := json.Unmarshal(text, &schema); err != nil {
 		return nil, err
 	}
-	if err := checkKeywords(&schema); err != nil {
+	if err := cmp.Or(checkKeywords(&schema), checkRefs(value, value, true)); err != nil {
 		return nil, err
 	}
 	return schema.Resolve(nil)

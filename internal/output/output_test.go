@@ -53,6 +53,14 @@ func TestEncodingsAreMasked(t *testing.T) {
 	}
 }
 
+func TestJSONEscapesAreMasked(t *testing.T) {
+	for _, text := range []string{`a\"\\<é`, `a\"\\\u003cé`, `a\"\\<\u00e9`} {
+		if got := masked(`a"\<é`, text, 1); got != "[masked:S]" {
+			t.Errorf("%s became %s", text, got)
+		}
+	}
+}
+
 func TestWrappedBase64IsMasked(t *testing.T) {
 	secret := strings.Repeat("0123456789", 4) + strings.Repeat("abcdefg", 9)
 	text := base64.StdEncoding.EncodeToString([]byte(secret))

@@ -2,11 +2,14 @@ package output
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"unicode/utf16"
+	"unicode/utf8"
 )
 
 // shortestEncoding keeps fragments of base64 that would match ordinary words
@@ -69,6 +72,7 @@ func (s *Secrets) Text(text string) string {
 func spellings(value string) []string {
 	// A terminal turns each newline into two characters, and a shell drops the last one.
 	all := []string{value, strings.TrimSpace(value), strings.ReplaceAll(value, "\n", "\r\n")}
+	all = append(all, jsonSpellings(value)...)
 	// Encoders disagree on what may stay as it is, on spaces, and on case.
 	for _, safe := range []string{"", "/", "*", "!'()*", "$&+:=@", "!#$&'()*+,/:;=?@"} {
 		for _, format := range []string{"%%%02X", "%%%02x"} {
@@ -85,6 +89,22 @@ func spellings(value string) []string {
 	}
 	slices.Sort(all)
 	return slices.DeleteFunc(slices.Compact(all), func(text string) bool { return text == "" })
+}
+
+// jsonSpellings are the value inside a JSON string: as JavaScript, Go and Python write it.
+func jsonSpellings(value string) []string {
+	quoted, _ := json.Marshal(value) // a string always can be
+	forHTML := string(quoted[1 : len(quoted)-1])
+	plain := strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&").Replace(forHTML)
+	var ascii []byte
+	for _, unit := range utf16.Encode([]rune(plain)) {
+		if unit < utf8.RuneSelf {
+			ascii = append(ascii, byte(unit))
+		} else {
+			ascii = fmt.Appendf(ascii, `\u%04x`, unit)
+		}
+	}
+	return []string{plain, forHTML, string(ascii)}
 }
 
 func percentEncode(value, safe, format string) string {
