@@ -41,36 +41,25 @@ func (h *host) admin(args ...string) outcome {
 func (h *host) call(script string) result { h.Helper(); return h.sh("--installation "+tool, script) }
 
 func TestACallGetsItsInstallationAndNothingOfTheCallers(t *testing.T) {
-	for name, as := range map[string]func(*host){
-		"root": func(*host) {},
-		"sudo": func(h *host) { h.env = []string{"SUDO_UID=4242", "SUDO_GID=4242"} },
-		"rootless": func(h *host) {
-			h.user, h.env = &syscall.Credential{Uid: 4242, Gid: 4242}, []string{"XDG_RUNTIME_DIR=" + h.dir}
-			h.must(os.Chown(h.dir, 4242, 4242))
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			h := newHost(t)
-			as(h)
-			h.useStore()
-			h.write("dist/data", "packaged")
-			h.install("files: dist\nauth: [TOKEN]\nsettings: [SITE]\nstate: {path: /state/s}\ninput: {required: [q]}\npolicy: {network: {grants: web.example}}",
-				"--auth", "TOKEN=file:"+h.write("token", "the-credential\n"), "--setting", "SITE=web.example")
-			h.env, h.stdin = append(h.env, "SITE=other.example", "TOKEN=callers", "TERM=callers"), `{"q": 1}`
-			h.call("echo one >> /state/s").exits(0)
-			r := h.call(`echo two >> /state/s; cat /state/s /package/data -; ! touch /package/x; echo " $TOKEN ${#TOKEN} $TERM"; curl -s $SITE`)
-			r.prints("one\ntwo\npackaged{\"q\": 1} [masked:TOKEN] 14 \nhello from web.example")
-			r.expect(r.PolicyDigest == "" && len(r.Network.Allowed) == 1 && r.Network.Allowed[0].Grant == "", "no digest and no grant")
-			h.stdin = "{}"
-			h.call("true").refused("INVALID_INPUT")
-		})
-	}
+	eachCaller(t, func(h *host) {
+		h.useStore()
+		h.write("dist/data", "packaged")
+		h.install("files: dist\nauth: [TOKEN]\nsettings: [SITE]\nstate: {path: /state/s}\ninput: {required: [q]}\npolicy: {network: {grants: web.example}}",
+			"--auth", "TOKEN=file:"+h.write("token", "the-credential\n"), "--setting", "SITE=web.example")
+		h.env, h.stdin = append(h.env, "SITE=other.example", "TOKEN=callers", "TERM=callers"), `{"q": 1}`
+		h.call("echo one >> /state/s").exits(0)
+		r := h.call(`echo two >> /state/s; cat /state/s /package/data -; ! touch /package/x; echo " $TOKEN ${#TOKEN} $TERM"; curl -s $SITE`)
+		r.prints("one\ntwo\npackaged{\"q\": 1} [masked:TOKEN] 14 \nhello from web.example")
+		r.expect(r.PolicyDigest == "" && len(r.Network.Allowed) == 1 && r.Network.Allowed[0].Grant == "", "no digest and no grant")
+		h.stdin = "{}"
+		h.call("true").refused("INVALID_INPUT")
+	})
 }
 
 func TestUnderSudoACredentialIsReadAsTheCaller(t *testing.T) {
 	h := newHost(t)
 	h.useStore()
-	h.env = append(h.env, "SUDO_UID=4242", "SUDO_GID=4242")
+	h.underSudo()
 	h.install("auth: [TOKEN]", "--auth", "TOKEN=file:"+h.write("token", "the-credential"))
 	h.call("echo ${#TOKEN}").prints("14")
 	h.must(os.Chmod(h.path("token"), 0o600))
