@@ -172,6 +172,8 @@ func (r *run) explainContainer(err error) error {
 		return unsupported(err, "the C library has to be visible inside: do not hide it")
 	case strings.Contains(text, "user namespace") && r.who.mode == standIn:
 		return unsupported(err, "root is confined through a user namespace: raise the sysctl user.max_user_namespaces, or run the command as another user with --user")
+	case strings.Contains(text, `at "/proc"`) && strings.Contains(text, "not permitted") && r.who.mode != direct:
+		return unsupported(err, "a user namespace cannot mount /proc while parts of the host's are masked: as root use --user, or for Docker --security-opt systempaths=unconfined")
 	case strings.Contains(text, "not permitted"), strings.Contains(text, "permission denied"):
 		return unsupported(err, privilegeHint)
 	}

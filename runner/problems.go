@@ -18,7 +18,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-const privilegeHint = "postern needs root with CAP_SYS_ADMIN and CAP_NET_ADMIN, or user namespaces; `postern doctor` tells what this host lacks"
+const privilegeHint = "postern needs root with CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_SETUID and CAP_SETGID, or else user namespaces that may mount"
 
 // problems lets one step refuse for several reasons at once.
 type problems []policy.Problem

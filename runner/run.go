@@ -112,7 +112,7 @@ func (r *run) check() (err error) {
 
 func (r *run) claim() (err error) {
 	if r.registry, err = registry.Open(); err != nil {
-		return unsupported(err, "postern needs a writable runtime folder: /run for root, else $XDG_RUNTIME_DIR or /tmp")
+		return err
 	}
 	r.entry, err = r.registry.Claim(r.result.ID)
 	if errors.Is(err, registry.ErrInUse) {

@@ -79,7 +79,7 @@ paths that you grant can be reached, and nothing is left afterwards.`,
 	group("Runs", runCommand(args), psCommand(), inspectCommand(), stopCommand(), updateCommand())
 	group("Policies", validateCommand(), explainCommand(), rulesCommand(), suggestCommand(), importCommand(), schemaCommand())
 	group("Installations", workspaceCommand(), packageCommand(), installationCommand(), agentRunCommand(), auditCommand())
-	group("This host", versionCommand())
+	group("This host", doctorCommand(), versionCommand())
 	root.SetHelpCommandGroupID("This host")
 	root.SetCompletionCommandGroupID("This host")
 	return root

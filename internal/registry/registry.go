@@ -22,6 +22,7 @@ import (
 
 	"github.com/postern/postern/internal/cgroup"
 	"github.com/postern/postern/internal/flock"
+	"github.com/postern/postern/policy"
 )
 
 // ErrInUse is returned for the id of a run that is still alive.
@@ -36,13 +37,20 @@ type Registry struct {
 
 // Open returns this user's registry, which it creates if it has to.
 func Open() (*Registry, error) {
-	if os.Geteuid() == 0 {
-		return openAt("/run/postern", "/run/netns")
+	dir, netns := "/tmp/postern-"+strconv.Itoa(os.Geteuid()), ""
+	if base := os.Getenv("XDG_RUNTIME_DIR"); os.Geteuid() == 0 {
+		dir, netns = "/run/postern", "/run/netns"
+	} else if filepath.IsAbs(base) && ownFolder(base) {
+		dir = filepath.Join(base, "postern-runtime")
 	}
-	if base := os.Getenv("XDG_RUNTIME_DIR"); filepath.IsAbs(base) && ownFolder(base) {
-		return openAt(filepath.Join(base, "postern-runtime"), "")
+	r, err := openAt(dir, netns)
+	if err != nil {
+		return nil, policy.Problem{
+			Code: "HOST_UNSUPPORTED", Message: err.Error(),
+			Hint: "postern needs a writable runtime folder with free space: /run for root, else $XDG_RUNTIME_DIR or /tmp",
+		}
 	}
-	return openAt("/tmp/postern-"+strconv.Itoa(os.Geteuid()), "")
+	return r, nil
 }
 
 func openAt(dir, netns string) (*Registry, error) {

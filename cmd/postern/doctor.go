@@ -1,0 +1,45 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern/postern/internal/doctor"
+	"github.com/postern/postern/internal/printable"
+)
+
+func doctorCommand() *cobra.Command {
+	return command(&cobra.Command{
+		Use: "doctor", Short: "Check that this host can run sandboxes, by trying", Args: takes(),
+		Long: `Try each thing that postern needs, as this user, and give the remedy for what
+fails. The status is 1 if no run can work; a failure that affects only some
+flags is shown as a warning.`,
+		Example: "  postern doctor\n  sudo postern doctor",
+	}, func(_ []string, asJSON bool) (err error) {
+		checks, ok := doctor.Examine()
+		if asJSON {
+			err = printJSON(map[string]any{"ok": ok, "checks": checks})
+		} else {
+			printChecks(checks)
+		}
+		if err == nil && !ok {
+			return exitNo
+		}
+		return err
+	})
+}
+
+func printChecks(checks []doctor.Check) {
+	for _, check := range checks {
+		if check.Status == "failed" && !check.Required {
+			check.Status = "warning"
+		}
+		fmt.Printf("%-8s %s\n", check.Status, check.Name)
+		for _, line := range []string{check.Message, check.Hint} {
+			if line != "" {
+				fmt.Printf("%-8s   %s\n", "", printable.Line(line))
+			}
+		}
+	}
+}

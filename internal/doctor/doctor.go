@@ -1,0 +1,122 @@
+// Package doctor finds out what a host can enforce, by trying. It sends no
+// packet out of the namespaces that it makes.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/postern/postern/internal/boundary"
+	"github.com/postern/postern/internal/ledger"
+	"github.com/postern/postern/internal/registry"
+	"github.com/postern/postern/policy"
+	"github.com/postern/postern/runner"
+)
+
+// Check is the outcome for one prerequisite.
+type Check struct {
+	Name string `json:"name"`
+	// Required says that no run works without it. The rest are needed by some.
+	Required bool `json:"required"`
+	// Status is "ok", "failed", or "skipped" after a failure that it depends on.
+	Status  string `json:"status"`
+	Message string `json:"message,omitempty"`
+	Hint    string `json:"hint,omitempty"`
+}
+
+type trial struct {
+	name     string
+	required bool
+	try      func() error
+}
+
+// Examine makes every check, and reports whether runs can work at all.
+func Examine() (checks []Check, ok bool) {
+	ok = true
+	for _, t := range trials() {
+		check := Check{Name: t.name, Required: t.required, Status: "skipped"}
+		if ok {
+			check.Status = "ok"
+			if err := t.try(); err != nil {
+				problem, _ := errors.AsType[policy.Problem](err)
+				check.Status, check.Message, check.Hint, ok = "failed", err.Error(), problem.Hint, !t.required
+			}
+		}
+		checks = append(checks, check)
+	}
+	return checks, ok
+}
+
+func trials() []trial {
+	with := func(flag, value string) func() error {
+		return func() error { _, err := run([]string{"true"}, policy.Flag{Name: flag, Value: value}); return err }
+	}
+	return []trial{
+		{"runtime folder", true, func() error { _, err := registry.Open(); return err }},
+		{"network namespaces", true, func() error { return network(false) }},
+		{"veth and nftables", true, func() error { return network(true) }},
+		{"sandbox and seccomp", true, with("timeout", "30s")},
+		{"resolver", false, resolver},
+		{"--write in this folder", false, writable},
+		{"--memory", false, with("memory", "64MiB")},
+		{"--cpus", false, with("cpus", "1")},
+		{"--pids", false, with("pids", "64")},
+		{"icmp grants", false, with("allow", "icmp://a.invalid")},
+	}
+}
+
+func network(whole bool) error {
+	// With every kind of set and rule, as some are kernel modules of their own.
+	everything, _ := policy.Admit(policy.Input{Flags: []policy.Flag{
+		{Name: "allow", Value: "a.invalid:1-9"}, {Name: "allow", Value: "udp://192.0.2.0/24:9"}, {Name: "deny", Value: "192.0.2.1"}, {Name: "unrestricted"},
+	}})
+	b, err := boundary.Open(boundary.Config{Network: everything.Network, Ledger: ledger.New(func(ledger.Flow) {}, func(ledger.Denial) {})})
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	if whole {
+		_, err = b.Ready()
+	}
+	return err
+}
+
+func run(args []string, flags ...policy.Flag) (runner.Result, error) {
+	admitted, report := policy.Admit(policy.Input{Flags: flags})
+	if !report.Valid {
+		return runner.Result{}, report.Errors[0]
+	}
+	result := runner.Run(context.Background(), runner.Call{Name: "doctor-" + registry.NewID(), Args: args, Policy: admitted, Capture: true})
+	if len(result.Errors) > 0 {
+		return result, result.Errors[0]
+	}
+	return result, nil
+}
+
+// resolver asks for a name that is not granted, so that no server hears of it.
+func resolver() error {
+	result, err := run([]string{"getent", "hosts", "denied.invalid"}, policy.Flag{Name: "allow", Value: "a.invalid"}, policy.Flag{Name: "timeout", Value: "10s"})
+	switch {
+	case err != nil:
+		return err
+	case len(result.Warnings) > 0:
+		return result.Warnings[0]
+	case len(result.Network.Denied) == 0:
+		return policy.Problem{Message: "a look-up inside did not reach postern's resolver", Hint: "check that /etc/nsswitch.conf lets hosts use dns"}
+	}
+	return nil
+}
+
+func writable() error {
+	here, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	result, err := run([]string{"test", "-w", "."}, policy.Flag{Name: "write", Value: here})
+	if err == nil && result.ExitCode != 0 {
+		return policy.Problem{Message: strings.TrimSpace("the command's user cannot write " + here + " " + result.Stderr.Text), Hint: "work in a folder of that user's"}
+	}
+	return err
+}
