@@ -2,8 +2,10 @@ package lab
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/vishvananda/netns"
@@ -74,11 +76,27 @@ route add local 2001:db8:2::/64 dev lo
 `
 )
 
+// HasIPv6 is false on a kernel that was booted without it. The lab is then IPv4 only.
+func HasIPv6() bool {
+	_, err := os.Stat("/proc/sys/net/ipv6")
+	return err == nil
+}
+
+// usable drops the lines about IPv6 if the kernel would refuse them.
+func usable(lines string) string {
+	if HasIPv6() {
+		return lines
+	}
+	return strings.Join(slices.DeleteFunc(strings.Split(lines, "\n"), func(line string) bool {
+		return strings.Contains(line, "::") || strings.Contains(line, "addrgenmode")
+	}), "\n")
+}
+
 func buildNetwork() error {
-	if err := run(hostLinks, "ip", "-batch", "-"); err != nil {
+	if err := run(usable(hostLinks), "ip", "-batch", "-"); err != nil {
 		return err
 	}
-	if err := run(internetLinks, "ip", "-netns", Internet, "-batch", "-"); err != nil {
+	if err := run(usable(internetLinks), "ip", "-netns", Internet, "-batch", "-"); err != nil {
 		return err
 	}
 	return InInternet(func() error { return run(witnessRules, "nft", "-f", "-") })

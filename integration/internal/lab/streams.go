@@ -39,7 +39,11 @@ func serveStreams() error {
 		go Accept(listener, handle)
 	}
 	// One socket for each address, so that replies come from the address that was asked.
-	for _, address := range []string{Web4, Web6, Other4, Other6, Private4, LinkLocal} {
+	addresses := []string{Web4, Other4, Private4, LinkLocal}
+	if HasIPv6() {
+		addresses = append(addresses, Web6, Other6)
+	}
+	for _, address := range addresses {
 		conn, err := net.ListenPacket("udp", net.JoinHostPort(address, strconv.Itoa(EchoPort)))
 		if err != nil {
 			return err
