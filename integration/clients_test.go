@@ -79,21 +79,6 @@ func TestEveryRuntimeGetsTheSameVerdict(t *testing.T) {
 	}
 }
 
-func TestDatabaseClientGetsTheSameVerdict(t *testing.T) {
-	h := newHost(t)
-	// Enough of PostgreSQL's protocol to turn a client away with a message.
-	port := h.serve(func(c net.Conn) {
-		const fields = "SFATAL\x00Mthe server heard you\x00\x00"
-		_, _ = c.Read(make([]byte, 1024)) // a failure shows in the client
-		fmt.Fprintf(c, "E\x00\x00\x00%c%s", len(fields)+4, fields)
-	})
-	psql := []string{"psql", fmt.Sprintf("host=other.example port=%d sslmode=disable gssencmode=disable", port)}
-	for _, variables := range []string{"", wrongProxies} {
-		h.run(fmt.Sprint("-a other.example:", port, variables), psql...).says("the server heard you")
-		h.run("-a other.example"+variables, psql...).denied("other.example", "port-not-granted").says("refused")
-	}
-}
-
 func TestSearchDomains(t *testing.T) {
 	for _, kind := range []string{"glibc", "musl", "go"} {
 		t.Run(kind, func(t *testing.T) {

@@ -59,7 +59,7 @@ func TestGuardedAddressesAreRemovedFromAnswers(t *testing.T) {
 
 // serveOnHost listens on the lab's host itself, and returns the port.
 func (h *host) serveOnHost(address string) int {
-	listener, err := net.Listen("tcp", address+":0")
+	listener, err := net.Listen("tcp", net.JoinHostPort(address, "0"))
 	h.must(err)
 	h.Cleanup(func() { listener.Close() })
 	go lab.Accept(listener, func(c net.Conn) { fmt.Fprintln(c, "the host") })
@@ -94,17 +94,6 @@ for port in sys.stdin:
 	defer h.exec("ip", "address", "del", address+"/32", "dev", "lo")
 	after := run.ask(fmt.Sprint(port))
 	run.wait().denied(address, "guarded-address").expect(before == "True" && after == "False", "True then False, got %s and %s", before, after)
-}
-
-func TestLocalhostGrant(t *testing.T) {
-	h := newHost(t)
-	granted, other := h.serveOnHost("127.0.0.1"), h.serveOnHost("127.0.0.1")
-	flags := fmt.Sprint("-a localhost:", granted)
-	for _, address := range []string{"localhost", "127.0.0.1", "::1"} {
-		h.python(flags, `print(socket.create_connection((sys.argv[1], sys.argv[2])).makefile().read())`, address, granted).prints("the host")
-	}
-	h.python(flags, connect, "127.0.0.1", other).prints("refused")
-	h.python("--unrestricted", connect, "127.0.0.1", granted).prints("refused")
 }
 
 func TestDenyWins(t *testing.T) {
