@@ -1,0 +1,71 @@
+name: postern
+description: Run one step with only the network and files that you grant.
+branding: {icon: shield, color: gray-dark}
+
+inputs:
+  run:
+    description: The step's script. bash runs it inside the sandbox, with -e and pipefail.
+    required: true
+  allow:
+    description: Destinations to grant, one a line.
+  deny:
+    description: Destinations to refuse whatever is granted, one a line.
+  policy:
+    description: A policy file, which the other inputs add to.
+  read:
+    description: Paths to show read-only, one a line.
+  write:
+    description: Paths to show writable, one a line. Without this, read and policy, it is the working directory.
+  env:
+    description: Names of variables to pass, one a line.
+  secrets:
+    description: Names of variables to pass and to mask in the output, one a line.
+  timeout:
+    description: End the script after this long, such as 10m.
+  learn:
+    description: Allow every public destination, and record what would be denied.
+    default: "false"
+  fail-on-denial:
+    description: Fail the step if anything was denied.
+    default: "false"
+  sudo:
+    description: Start postern through sudo. If false, it needs unprivileged user namespaces.
+    default: "true"
+  working-directory:
+    description: Where the script starts, and where relative paths start.
+    default: .
+  binary:
+    description: A postern to use. Without it, the action builds its own version with the runner's Go.
+
+outputs:
+  result:
+    description: The path of the run's result, in JSON.
+    value: ${{ steps.postern.outputs.result }}
+  binary:
+    description: The path of postern, for later steps.
+    value: ${{ steps.postern.outputs.binary }}
+
+runs:
+  using: composite
+  steps:
+    - id: postern
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      # Inputs travel as variables: an expression in `run` would become shell text.
+      env:
+        POSTERN_INPUT_RUN: ${{ inputs.run }}
+        POSTERN_INPUT_ALLOW: ${{ inputs.allow }}
+        POSTERN_INPUT_DENY: ${{ inputs.deny }}
+        POSTERN_INPUT_POLICY: ${{ inputs.policy }}
+        POSTERN_INPUT_READ: ${{ inputs.read }}
+        POSTERN_INPUT_WRITE: ${{ inputs.write }}
+        POSTERN_INPUT_ENV: ${{ inputs.env }}
+        POSTERN_INPUT_SECRETS: ${{ inputs.secrets }}
+        POSTERN_INPUT_TIMEOUT: ${{ inputs.timeout }}
+        POSTERN_INPUT_LEARN: ${{ inputs.learn }}
+        POSTERN_INPUT_FAIL_ON_DENIAL: ${{ inputs.fail-on-denial }}
+        POSTERN_INPUT_SUDO: ${{ inputs.sudo }}
+        POSTERN_INPUT_BINARY: ${{ inputs.binary }}
+        POSTERN_ACTION_REF: ${{ github.action_ref }}
+      # The system's Python, isolated: PATH and PYTHONPATH may lead into the workspace.
+      run: exec /usr/bin/python3 -I "$GITHUB_ACTION_PATH/action/step.py"

@@ -1,0 +1,155 @@
+//go:build integration
+
+package integration
+
+import (
+	"maps"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/goccy/go-yaml"
+
+	"github.com/postern/postern/integration/internal/lab"
+)
+
+type inputs map[string]string
+
+// job plays GitHub's runner: an ordinary user with the real sudo and no password.
+type job struct {
+	*host
+	temp, action string
+}
+
+func newJob(t *testing.T) job {
+	h := newHost(t)
+	j := job{h, h.folder(), h.folder()}
+	h.exec("cp", "-r", h.checkout("action"), j.action).exits(0)
+	h.exec("chown", "nobody:", h.dir, j.temp).exits(0)
+	h.write(j.action+"/sudoers", "Defaults env_reset, !fqdn, !syslog, use_pty, secure_path=/usr/bin:/bin, logfile="+j.temp+"/sudo.log\n"+
+		"nobody ALL=(ALL) NOPASSWD: ALL\n")
+	return j
+}
+
+// step gives the command line of the step in action.yml, and sets its environment.
+func (j job) step(with inputs) []string {
+	var action struct {
+		Inputs map[string]struct{ Default string }
+		Runs   struct {
+			Steps []struct {
+				Run string
+				Env map[string]string
+			}
+		}
+	}
+	j.must(yaml.Unmarshal([]byte(j.read(j.checkout("action.yml"))), &action))
+	step := action.Runs.Steps[0]
+	if strings.Contains(step.Run, "${{") {
+		j.Fatal("an expression in the step's script would become shell text")
+	}
+	given := inputs{"binary": world.Postern}
+	maps.Copy(given, with)
+	values := map[string]string{"${{ github.action_ref }}": releaseTag}
+	for name, input := range action.Inputs {
+		value, set := given[name]
+		if !set {
+			value = input.Default
+		}
+		values["${{ inputs."+name+" }}"] = value
+	}
+	for name, expression := range step.Env {
+		j.env = append(j.env, name+"="+values[expression])
+	}
+	j.env = append(j.env, "GITHUB_ACTION_PATH="+j.action, "RUNNER_TEMP="+j.temp,
+		"GITHUB_OUTPUT="+j.temp+"/output", "GITHUB_STEP_SUMMARY="+j.temp+"/summary")
+	return []string{"bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step.Run}
+}
+
+// asRunner gives the step a mount namespace of its own, with the job's sudoers.
+func (j job) asRunner(with inputs) []string {
+	return append([]string{
+		"unshare", "--mount", "sh", "-ec", `mount --bind "$0" /etc/sudoers; exec "$@"`, j.action + "/sudoers",
+		"setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups",
+	}, j.step(with)...)
+}
+
+func (j job) do(with inputs) outcome { return j.exec(j.asRunner(with)...) }
+func (j job) summary() outcome       { return j.exec("cat", j.temp+"/summary") }
+
+func TestActionWrapsAStep(t *testing.T) {
+	for _, sudo := range []string{"true", "false"} {
+		t.Run("sudo="+sudo, func(t *testing.T) {
+			j := newJob(t)
+			j.env = []string{"XDG_RUNTIME_DIR=" + j.temp, "HOME=/home/runner"}
+			j.do(inputs{"sudo": sudo, "allow": "git.example\r\n\n web.example:443 \n", "run": `
+				git clone -q https://git.example/repo.git
+				curl -fsS https://other.example || exit 7`}).exits(7).says("::stop-commands::")
+			j.exec("cat", "repo/README").prints(lab.Readme)
+			j.exec("stat", "-c", "%U", "repo").prints("nobody")
+			j.summary().says("exited, status 7", "| `git.example` | `443` | `tcp` |", "| `other.example` |  | `dns` | `not-granted` |")
+		})
+	}
+}
+
+func TestActionCarriesPathAndTokensThroughSudo(t *testing.T) {
+	const token = "tok-5f1c9a77e3"
+	j := newJob(t)
+	j.must(os.Chmod(j.write("tools/mine", "#!/bin/sh\necho mine has $TOKEN $FILED $PLAIN $LD_LIBRARY_PATH ${OTHER:-only}\n"), 0o755))
+	j.write("policy.yaml", "secrets: [FILED]\nfilesystem: {read: [.]}\n")
+	j.env = []string{
+		"PATH=" + j.path("tools") + ":" + os.Getenv("PATH"),
+		"TOKEN=" + token, "FILED=filed-" + token[4:10] + "-x", "PLAIN=plain", "OTHER=other", "LD_LIBRARY_PATH=/opt/lib",
+	}
+	// In place of postern, this first notes every command line in the lab.
+	spy := j.write(j.action+"/spy", "#!/bin/sh\ncat /proc/[0-9]*/cmdline >"+j.temp+"/argv\nexec "+world.Postern+` "$@"`)
+	j.must(os.Chmod(spy, 0o755))
+	j.do(inputs{"run": "mine", "binary": spy, "policy": "policy.yaml", "secrets": "TOKEN", "env": "PLAIN\nLD_LIBRARY_PATH"}).
+		exits(0).says("mine has [masked:TOKEN] [masked:FILED] plain /opt/lib only")
+	for _, file := range []string{"argv", "sudo.log"} {
+		out := j.exec("cat", j.temp+"/"+file).says("launch.py")
+		out.expect(!strings.Contains(out.stdout, token), "no token")
+	}
+}
+
+func TestActionInputsAreData(t *testing.T) {
+	j := newJob(t)
+	for _, with := range []inputs{
+		{"allow": "$(touch ran)"}, {"allow": "web.example --unrestricted"}, {"deny": "--unrestricted"}, {"timeout": "1s; touch ran"},
+		{"policy": "`touch ran`"}, {"env": "A=b"}, {"learn": "yes"}, {"binary": "touch ran"},
+	} {
+		with["run"] = "touch ran"
+		j.do(with).exits(125).expect(!j.exists("ran"), "nothing to run for %v", with)
+	}
+	const odd = `a "b"; $(touch ran)`
+	j.do(inputs{"write": odd, "run": "true"}).exits(0).expect(j.exists(odd) && !j.exists("ran"), "a folder of that name")
+}
+
+func TestActionEscapesNamesInTheSummary(t *testing.T) {
+	j := newJob(t)
+	j.do(inputs{"fail-on-denial": "true", "run": "dig '<b>|`x`[y](z).example' >/dev/null"}).exits(123)
+	out := j.summary().says(`\u003cb\u003e\u007c\u0060x\u0060`)
+	out.expect(!strings.Contains(out.stdout, "<"), "no HTML")
+}
+
+func TestActionLearns(t *testing.T) {
+	j := newJob(t)
+	j.do(inputs{"learn": "true", "run": "curl -fsS https://web.example"}).exits(0)
+	j.summary().says("not enforcing", "`web.example`")
+	j.exec("sh", "-ec", `. "$0"; "$binary" suggest "$result"`, j.temp+"/output").exits(0).says("web.example:443")
+}
+
+func TestActionStopsWhenTheJobIsCancelled(t *testing.T) {
+	j := newJob(t)
+	j.interrupt("ready", syscall.SIGINT, j.asRunner(inputs{"run": "trap '' INT TERM; echo ready; sleep 600"})...).fails()
+	j.summary().says("stopped")
+}
+
+func TestActionBuildsPostern(t *testing.T) {
+	j := newJob(t)
+	j.action, j.dir = j.checkout("."), j.folder()
+	// As root, whose build cache is warm.
+	argv := j.step(inputs{"binary": "", "sudo": "false", "run": "true"})
+	j.build(j.dir, `"$@"`, argv...)
+	j.expectInstalled(j.build(j.dir, `. "$1"; echo "$binary"`, j.temp+"/output"))
+}

@@ -1,0 +1,46 @@
+//go:build integration
+
+package integration
+
+import (
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// checkout is the path of a file in the project's source.
+func (h *host) checkout(name string) string {
+	path, err := filepath.Abs(filepath.Join("..", name))
+	h.must(err)
+	return path
+}
+
+// build runs a script that compiles. That may outlast patience, so only the
+// timeout of the whole test binary bounds it. With -trimpath it shares make's cache.
+func (h *host) build(dir, script string, args ...string) string {
+	h.Helper()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(h.Context(), "sh", append([]string{"-ec", script, "build"}, args...)...)
+	cmd.Dir, cmd.Stderr = dir, &stderr
+	cmd.Env = append(append(cmd.Environ(), "GOPROXY=off", "CGO_ENABLED=1"), h.env...)
+	out, err := cmd.Output()
+	if err != nil {
+		h.Fatalf("%s: %v\n%s%s", script, err, out, &stderr)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+// release copies the source into a new repository, as one commit with this tag.
+func (h *host) release(tag string) string {
+	h.Helper()
+	dir := h.folder()
+	h.build(h.checkout("."), `
+		git -c safe.directory="$PWD" ls-files -z --cached --others --exclude-standard |
+			tar -c --null --ignore-failed-read -T - | tar -x --no-same-owner -C "$1"
+		cd "$1"
+		git init -q
+		git add .
+		git -c user.name=lab -c user.email=lab@example commit -qm release
+		git tag "$2"`, dir, tag)
+	return dir
+}
