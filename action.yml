@@ -15,7 +15,7 @@ inputs:
   read:
     description: Paths to show read-only, one a line.
   write:
-    description: Paths to show writable, one a line. Without this, read and policy, it is the working directory.
+    description: Paths to show writable, one a line. Without this and policy, it is the working directory.
   env:
     description: Names of variables to pass, one a line.
   secrets:

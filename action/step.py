@@ -51,7 +51,10 @@ def arguments() -> list[str]:
     for name in names("env"):
         # launch.py keeps the loader's variables from postern itself.
         args.append(f"--env={name}={os.environ[name]}" if name.startswith("LD_") and name in os.environ else f"--env={name}")
-    if not (text("policy") or text("read") or text("write")):
+    if "CI" in os.environ:
+        args.append("--env=CI")
+    # If read names the same folder, the narrower wins.
+    if not (text("policy") or text("write")):
         args.append("--write=.")
     return [*args, "--", "/bin/bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", "--", text("run")]
 

@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -126,9 +127,35 @@ func TestTerminalBesidePipesAndInTheBackground(t *testing.T) {
 	term.types("$P run --json -- "+which+"\n").sees(`"text":"TPP\n"`, "outside> ")
 	term.types("$P run -- "+which+" & wait $!; echo status $?\n").sees("TTT\r\n", "status 0", "outside> ")
 	term.types("$P run -- curl -s other.example\n").sees("not granted\r\n", "outside> ")
+	term.types("echo | $P run -- sh -c 'echo a$((1+1)); read x </dev/tty; echo got $x'\n").sees("a2").types("keys\n").sees("got keys", "outside> ")
 	// Here the caller's terminal makes the signals, and postern passes them on.
-	term.types("echo | $P run -- sh -c 'echo a$((1+1)); sleep 600'\n").sees("a2").types("\x1a").sees("Stopped", "outside> ")
+	term.types("</dev/null $P run -- sh -c 'echo a$((1+1)); exec sleep 600'\n").sees("a2").types("\x1a").sees("Stopped", "outside> ")
 	term.types("bg; kill -INT %1; wait %1; echo status $?\n").sees("status 130")
+}
+
+func TestCtrlCEndsTheCallersLoop(t *testing.T) {
+	h := newHost(t)
+	term := h.terminal()
+	for _, stdin := range []string{"", "</dev/null"} {
+		h.write("loop", "for n in 1 2; do $P run -- sh -c 'echo asleep; exec sleep 600' "+stdin+"; touch went-on; done")
+		term.types("bash loop\n").sees("asleep").types("\x03").sees("outside> ").types("echo status $?\n").sees("status 130", "outside> ")
+	}
+	if h.exists("went-on") {
+		t.Error("the loop went on")
+	}
+}
+
+func TestARunStartedInTheBackgroundGetsAnOrdinaryTerminal(t *testing.T) {
+	term := newHost(t).terminal()
+	term.types("stty -icanon -icrnl; $P run -- sh -c 'echo a$((1+1)); read x; echo got $x' &\n").sees("a2")
+	term.types("fg; stty sane\n")
+	term.h.eventually(func() error {
+		if term.modes().Lflag&unix.ISIG != 0 {
+			return errors.New("postern has not taken the keyboard")
+		}
+		return nil
+	})
+	term.types("keys\r").sees("got keys")
 }
 
 func TestCommandCannotTypeIntoTheCallersTerminal(t *testing.T) {

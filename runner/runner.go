@@ -58,7 +58,8 @@ type Call struct {
 	// If that is refused, the run goes on with no network.
 	Reload func() (*policy.Policy, policy.Report)
 
-	// Signals are forwarded to the command.
+	// Signals are forwarded to the command. A program that passes them must catch
+	// SIGINT: if Ctrl-C kills the command, Run sends that to its process group.
 	Signals <-chan os.Signal
 	// OnEvent is called in order, from one goroutine. If it is slow it delays
 	// neither the command nor a verdict; Run waits two seconds for it at the end.

@@ -39,7 +39,9 @@ func (r *run) supervise(ctx context.Context) {
 	if deliveryErr := s.deliver(s.interrupted && end.Status.Signaled()); err == nil {
 		err = deliveryErr
 	}
-	s.conclude(end)
+	if s.conclude(end); r.result.Signal == "SIGINT" && r.Signals != nil {
+		r.streams.Terminal.PassOnInterrupt()
+	}
 	if err != nil {
 		r.fail(err)
 	}

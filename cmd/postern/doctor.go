@@ -10,14 +10,17 @@ import (
 )
 
 func doctorCommand() *cobra.Command {
-	return command(&cobra.Command{
+	cmd := &cobra.Command{
 		Use: "doctor", Short: "Check that this host can run sandboxes, by trying", Args: takes(),
 		Long: `Try each thing that postern needs, as this user, and give the remedy for what
 fails. The status is 1 if no run can work; a failure that affects only some
 flags is shown as a warning.`,
 		Example: "  postern doctor\n  sudo postern doctor",
-	}, func(_ []string, asJSON bool) (err error) {
-		checks, ok := doctor.Examine()
+	}
+	flags := &policyFlags{}
+	flags.add(cmd.Flags(), "user", "", "USER[:GROUP]", "try with the command running as this user")
+	return command(cmd, func(_ []string, asJSON bool) (err error) {
+		checks, ok := doctor.Examine(flags.flags...)
 		if asJSON {
 			err = printJSON(map[string]any{"ok": ok, "checks": checks})
 		} else {

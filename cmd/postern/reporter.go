@@ -27,6 +27,8 @@ type reporter struct {
 
 	// messages go to stderr in their own time, as its reader may stall.
 	messages chan func()
+	// interrupt has the SIGINT that postern got, if it got one.
+	interrupt chan os.Signal
 
 	// A stalled reader can leave event running after the run.
 	mu       sync.Mutex
@@ -40,7 +42,7 @@ type reporter struct {
 // It is usable even if it has problems.
 func (f *runFlags) newReporter(admitted admission) (*reporter, []policy.Problem) {
 	// There is room for all: the denials, their end, the warnings and the last words.
-	r := &reporter{flags: f, admitted: admitted, messages: make(chan func(), denialLines+3)}
+	r := &reporter{flags: f, admitted: admitted, messages: make(chan func(), denialLines+3), interrupt: make(chan os.Signal, 1)}
 	go func() {
 		for message := range r.messages {
 			message()
@@ -173,6 +175,9 @@ func (r *reporter) conclude(result runner.Result) error {
 			say(fmt.Sprintf("cannot print the result: %v", err))
 			return exitFailure
 		}
+	}
+	if result.Signal == "SIGINT" {
+		dieOfCtrlC(r.interrupt)
 	}
 	return exit(result.ExitCode)
 }

@@ -47,6 +47,9 @@ func (f *runFlags) execute(admitted admission, call runner.Call) (*reporter, run
 	call.Protect = append(call.Protect, filesBehind(f.result, f.events)...)
 	call.Conceal = slices.Concat(call.Conceal, f.open().Paths(), []string{filepath.Dir(defaultStore())})
 	call.OnEvent, call.Signals = report.event, forwardedSignals()
+	if !signal.Ignored(unix.SIGINT) {
+		signal.Notify(report.interrupt, unix.SIGINT)
+	}
 	report.announce()
 	return report, runner.Run(context.Background(), call)
 }
@@ -71,17 +74,4 @@ func (f *runFlags) upstreamProxy() (*url.URL, error) {
 		}
 	}
 	return proxy, nil
-}
-
-// forwardedSignals leaves out those that the caller has arranged to be ignored,
-// as nohup does.
-func forwardedSignals() <-chan os.Signal {
-	signals := make(chan os.Signal, 16)
-	signal.Notify(signals, slices.DeleteFunc([]os.Signal{
-		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGTSTP, unix.SIGWINCH,
-	}, signal.Ignored)...)
-	// A closed stdout is the command's to hear of, and must not end postern
-	// before it has cleaned up.
-	signal.Ignore(unix.SIGPIPE)
-	return signals
 }

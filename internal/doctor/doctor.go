@@ -32,10 +32,11 @@ type trial struct {
 	try      func() error
 }
 
-// Examine makes every check, and reports whether runs can work at all.
-func Examine() (checks []Check, ok bool) {
+// Examine makes every check, and reports whether runs can work at all. Its runs
+// have flags, such as the user to run as.
+func Examine(flags ...policy.Flag) (checks []Check, ok bool) {
 	ok = true
-	for _, t := range trials() {
+	for _, t := range examiner(flags).trials() {
 		check := Check{Name: t.name, Required: t.required, Status: "skipped"}
 		if ok {
 			check.Status = "ok"
@@ -49,17 +50,20 @@ func Examine() (checks []Check, ok bool) {
 	return checks, ok
 }
 
-func trials() []trial {
+// examiner is the flags that every run has.
+type examiner []policy.Flag
+
+func (e examiner) trials() []trial {
 	with := func(flag, value string) func() error {
-		return func() error { _, err := run([]string{"true"}, policy.Flag{Name: flag, Value: value}); return err }
+		return func() error { _, err := e.run([]string{"true"}, policy.Flag{Name: flag, Value: value}); return err }
 	}
 	return []trial{
 		{"runtime folder", true, func() error { _, err := registry.Open(); return err }},
 		{"network namespaces", true, func() error { return network(false) }},
 		{"veth and nftables", true, func() error { return network(true) }},
 		{"sandbox and seccomp", true, with("timeout", "30s")},
-		{"resolver", false, resolver},
-		{"--write in this folder", false, writable},
+		{"resolver", false, e.resolver},
+		{"--write in this folder", false, e.writable},
 		{"--memory", false, with("memory", "64MiB")},
 		{"--cpus", false, with("cpus", "1")},
 		{"--pids", false, with("pids", "64")},
@@ -83,8 +87,8 @@ func network(whole bool) error {
 	return err
 }
 
-func run(args []string, flags ...policy.Flag) (runner.Result, error) {
-	admitted, report := policy.Admit(policy.Input{Flags: flags})
+func (e examiner) run(args []string, flags ...policy.Flag) (runner.Result, error) {
+	admitted, report := policy.Admit(policy.Input{Flags: append(flags, e...)})
 	if !report.Valid {
 		return runner.Result{}, report.Errors[0]
 	}
@@ -96,8 +100,8 @@ func run(args []string, flags ...policy.Flag) (runner.Result, error) {
 }
 
 // resolver asks for a name that is not granted, so that no server hears of it.
-func resolver() error {
-	result, err := run([]string{"getent", "hosts", "denied.invalid"}, policy.Flag{Name: "allow", Value: "a.invalid"}, policy.Flag{Name: "timeout", Value: "10s"})
+func (e examiner) resolver() error {
+	result, err := e.run([]string{"getent", "hosts", "denied.invalid"}, policy.Flag{Name: "allow", Value: "a.invalid"}, policy.Flag{Name: "timeout", Value: "10s"})
 	switch {
 	case err != nil:
 		return err
@@ -109,12 +113,12 @@ func resolver() error {
 	return nil
 }
 
-func writable() error {
+func (e examiner) writable() error {
 	here, err := os.Getwd()
 	if err != nil {
 		return err
 	}
-	result, err := run([]string{"test", "-w", "."}, policy.Flag{Name: "write", Value: here})
+	result, err := e.run([]string{"test", "-w", "."}, policy.Flag{Name: "write", Value: here})
 	if err == nil && result.ExitCode != 0 {
 		return policy.Problem{Message: strings.TrimSpace("the command's user cannot write " + here + " " + result.Stderr.Text), Hint: "work in a folder of that user's"}
 	}

@@ -1,10 +1,12 @@
 package stdio
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,7 +18,7 @@ type Terminal struct {
 	file *os.File
 	// stream is the one that file was given as; output counts towards it.
 	stream int
-	// keyboard is stdin, if that is this terminal. Otherwise it is never read.
+	// keyboard is the terminal again, if postern is to read it.
 	keyboard *os.File
 	// whole says that all three streams are here. Otherwise other output, such as
 	// a pipeline's, may share the screen, and the outer terminal keeps formatting it.
@@ -25,6 +27,9 @@ type Terminal struct {
 
 	keys     *stopper
 	keysDone chan struct{}
+
+	interruptKey byte
+	interrupted  atomic.Bool // the key was typed
 
 	mu    sync.Mutex
 	saved *unix.Termios // set while the caller's terminal is raw
@@ -37,12 +42,19 @@ func newTerminal(in, out, errs *os.File) *Terminal {
 			t := &Terminal{file: streams[stream], stream: stream}
 			if t.serves(in) {
 				t.keyboard = in
+			} else if stream == 1 && in != nil && !isNull(in) && readable(out) {
+				t.keyboard = out // the end of a pipeline, such as a pager, reads /dev/tty
 			}
 			t.whole = t.serves(in) && t.serves(out) && t.serves(errs)
 			return t
 		}
 	}
 	return nil
+}
+
+func readable(file *os.File) bool {
+	flags, err := unix.FcntlInt(uintptr(fdOf(file)), unix.F_GETFL, 0)
+	return err == nil && flags&unix.O_ACCMODE != unix.O_WRONLY
 }
 
 // serves compares devices, because /dev/tty is another name for one of them.
@@ -58,12 +70,17 @@ func device(terminal *os.File) uint32 {
 func (t *Terminal) attach(master int) error {
 	err := unix.SetNonblock(master, true)
 	t.master = os.NewFile(uintptr(master), "terminal")
+	model := fdOf(t.file)
+	if !t.inForeground() {
+		// The modes there are those of the shell's line editor; a new terminal's are ordinary.
+		model, t.whole = master, false
+	}
 	var modes *unix.Termios
 	if err == nil {
-		modes, err = unix.IoctlGetTermios(fdOf(t.file), unix.TCGETS)
+		modes, err = unix.IoctlGetTermios(model, unix.TCGETS)
 	}
 	if err == nil {
-		t.whole = t.whole && t.inForeground()
+		t.interruptKey = modes.Cc[unix.VINTR]
 		if !t.whole {
 			modes.Oflag &^= unix.OPOST
 		}
@@ -125,6 +142,9 @@ func (t *Terminal) forwardKeys(master int) {
 		}
 		n, err := unix.Read(fdOf(t.keyboard), buffer)
 		if n > 0 {
+			if bytes.IndexByte(buffer[:n], t.interruptKey) >= 0 {
+				t.interrupted.Store(true)
+			}
 			t.keys.write(master, buffer[:n])
 		} else if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
 			return
@@ -191,6 +211,16 @@ func (t *Terminal) Suspend() {
 	if t.keys != nil {
 		t.takeKeyboard()
 	}
+}
+
+// PassOnInterrupt is for a command that SIGINT has killed. If that was Ctrl-C,
+// the rest of the caller's job, such as a script, now gets the signal too.
+func (t *Terminal) PassOnInterrupt() {
+	if t == nil || !t.interrupted.Load() {
+		return
+	}
+	t.stop()
+	_ = unix.Kill(0, unix.SIGINT)
 }
 
 func (t *Terminal) stop() {

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"os"
+	"os/signal"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// forwardedSignals leaves out those that the caller has arranged to be ignored,
+// as nohup does.
+func forwardedSignals() <-chan os.Signal {
+	signals := make(chan os.Signal, 16)
+	signal.Notify(signals, slices.DeleteFunc([]os.Signal{
+		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGTSTP, unix.SIGWINCH,
+	}, signal.Ignored)...)
+	// A closed stdout is the command's to hear of, and must not end postern
+	// before it has cleaned up.
+	signal.Ignore(unix.SIGPIPE)
+	return signals
+}
+
+// dieOfCtrlC ends postern by SIGINT if Ctrl-C ended its command at a shell. The
+// shell shows 130 either way, but only this makes it abandon a loop or a script.
+// A program that captures the output, or made the terminal, gets the status.
+func dieOfCtrlC(interrupt <-chan os.Signal) {
+	const delivery = 100 * time.Millisecond
+	foreground, err := unix.IoctlGetUint32(unix.Stdout, unix.TIOCGPGRP)
+	if session, _ := unix.Getsid(0); err != nil || int(foreground) != unix.Getpgrp() || session == os.Getpid() {
+		return
+	}
+	select {
+	case <-interrupt:
+		signal.Reset(unix.SIGINT)
+		_ = unix.Kill(os.Getpid(), unix.SIGINT)
+		time.Sleep(delivery)
+	case <-time.After(delivery):
+	}
+}
