@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [integration]
+  build-tags: [integration, vm, vm_noipv6]
   allow-parallel-runners: true
 
 linters:
