@@ -2,24 +2,29 @@
 # make demo         a real call in an offline lab
 # make test         unit tests, then integration tests; RUN=Regexp picks some
 # make test-vm      integration tests on Debian's kernel and cgroup v2, in qemu
-# make bench        start-up and memory, beside other sandboxes
+# make bench        speed and memory, beside other sandboxes; CHART=FILE also draws them
 # make dist         a tarball, a .deb and their checksums, in dist/
 # make lint         static checks
 #
 # Each installs the Debian packages that it lacks, and uses sudo only for that
 # and for creating namespaces.
 
+# Other builds of Node bring their own npm, and conflict with Debian's.
+NPM            := $(if $(wildcard /usr/bin/npm),,npm)
 BUILD_PACKAGES := gcc libc6-dev
 LAB_PACKAGES   := ca-certificates curl git iproute2 nftables
 TEST_PACKAGES  := $(LAB_PACKAGES) bind9-dnsutils chromium python3 default-jdk-headless iputils-ping musl-tools nodejs postgresql-client
 TEST_PACKAGES  += openssh-client openssh-server postgresql tinyproxy-bin
-# Other builds of Node bring their own npm, and conflict with Debian's.
-TEST_PACKAGES  += $(if $(wildcard /usr/bin/npm),,npm)
-TEST_PACKAGES  += binutils groff-base sudo
+TEST_PACKAGES  += binutils groff-base sudo $(NPM)
 VM_PACKAGES    := $(TEST_PACKAGES) busybox-static cpio dbus dbus-user-session e2fsprogs kmod libpam-systemd qemu-system-x86
-BENCH_PACKAGES := $(LAB_PACKAGES) bubblewrap runc
+BENCH_PACKAGES := $(LAB_PACKAGES) bubblewrap nodejs passt ripgrep runc socat $(NPM)
+
+SRT_VERSION := 0.0.78
+SRT_HOME    := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/postern/sandbox-runtime-$(SRT_VERSION)
+SRT         := $(SRT_HOME)/node_modules/.bin/srt
 
 RUN ?= .
+BUILD_FLAGS = -trimpath -ldflags "-s -w -X main.version=$$(scripts/version)"
 ISOLATE := $(CURDIR)/scripts/isolate
 ROOT_TESTS = $(sort $(dir $(shell grep -rlE '^//go:build.* integration' --include '*_test.go' .)))
 
@@ -33,7 +38,7 @@ export GOMODCACHE := $(shell go env GOMODCACHE)
 .NOTPARALLEL:
 
 build: compiler
-	go build -trimpath -ldflags "-s -w -X main.version=$$(scripts/version)" -o bin/postern ./cmd/postern
+	go build $(BUILD_FLAGS) -o bin/postern ./cmd/postern
 
 compiler:
 	@scripts/need $(BUILD_PACKAGES)
@@ -58,7 +63,9 @@ test-vm: build
 
 bench: build
 	@scripts/need $(BENCH_PACKAGES)
-	@go run -exec "'$(ISOLATE)' --root" ./integration/cmd/bench -run '$(RUN)'
+	@[ -x '$(SRT)' ] || npm install --prefix '$(SRT_HOME)' --ignore-scripts --no-audit --no-fund @anthropic-ai/sandbox-runtime@$(SRT_VERSION)
+	go build $(BUILD_FLAGS) -tags timeline -o bin/postern-timeline ./cmd/postern
+	@go run -exec "'$(ISOLATE)' --root" ./integration/cmd/bench -run '$(RUN)' -srt '$(SRT)' -timeline bin/postern-timeline -chart '$(CHART)'
 
 dist: build
 	@scripts/need binutils

@@ -18,6 +18,7 @@ import (
 	"github.com/postern/postern/internal/fdpass"
 	"github.com/postern/postern/internal/pid1"
 	"github.com/postern/postern/internal/rootfs"
+	"github.com/postern/postern/internal/timeline"
 )
 
 // container is the sandbox's namespaces, as held by its PID 1.
@@ -47,7 +48,9 @@ func (r *run) startContainer() error {
 	if r.needsRemap() {
 		remap.Go(func() { remapErr = r.init.BorrowUserNamespace(r.remapTrees) })
 	}
+	timeline.Mark("stage: load postern, unshare, start Go")
 	err = box.Start(process)
+	timeline.Mark("let the stage go on")
 	closeAll(process.ExtraFiles[0], process.ConsoleSocket)
 	remap.Wait()
 	r.closeTrees()

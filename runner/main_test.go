@@ -71,20 +71,17 @@ func expectNoLeak(t *testing.T) {
 
 func TestAFailureAtAnyStepStartsNothingAndLeavesNothing(t *testing.T) {
 	expectNoLeak(t)
-	defer func(usual func(string) error) { beforeStep = usual }(beforeStep)
 	dir := t.TempDir()
 	call := Call{
 		Name: "steps", Args: []string{"touch", dir + "/ran"}, Stdin: strings.NewReader("x"),
 		Policy: admit(t, "allow=a.example", "write="+dir, "pids=16", "memory=64MiB"),
 	}
-	for _, failing := range append(steps(), step{name: "none"}) {
-		beforeStep = func(name string) error {
-			if name == failing.name {
-				return errors.New("injected")
-			}
-			return nil
+	for n, failing := range append(steps(), step{name: "none"}) {
+		order := steps()
+		if n < len(order) {
+			order[n].take = func(*run) error { return errors.New("injected") }
 		}
-		result := Run(t.Context(), call)
+		result := newRun(call).through(t.Context(), order)
 		_, err := os.Stat(dir + "/ran")
 		if failing.name == "none" {
 			if result.ExitCode != 0 || err != nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/postern/postern/internal/pid1"
 	"github.com/postern/postern/internal/registry"
 	"github.com/postern/postern/internal/stdio"
+	"github.com/postern/postern/internal/timeline"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/seccomp"
 )
@@ -65,15 +66,10 @@ func newRun(call Call) *run {
 	return r
 }
 
-// beforeStep lets this package's tests fail each step in turn.
-var beforeStep = func(string) error { return nil }
-
-func (r *run) start(ctx context.Context) error {
-	for _, step := range steps() {
+func (r *run) start(ctx context.Context, steps []step) error {
+	for _, step := range steps {
+		timeline.Mark(step.name)
 		err := ctx.Err()
-		if err == nil {
-			err = beforeStep(step.name)
-		}
 		if err == nil {
 			err = step.take(r)
 		}
@@ -201,12 +197,18 @@ func (r *run) startCommand() error {
 
 // finish undoes the steps, and completes the result.
 func (r *run) finish() Result {
+	timeline.Mark("take the sandbox apart")
+	defer timeline.Mark("exit")
 	for _, undo := range slices.Backward(r.cleanup) {
 		undo()
 	}
+	timeline.Mark("keep the result")
 	r.completeResult()
 	if r.entry != nil {
-		if err := errors.Join(r.remember(), r.entry.Release()); err != nil {
+		if err := r.remember(); err != nil {
+			r.warn("CLEANUP", "", "postern ps --all will not show this run: %v", err)
+		}
+		if err := r.entry.Release(); err != nil {
 			r.warn("CLEANUP", "the next run tries again", "could not tidy up after the run: %v", err)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"runtime"
 
 	"github.com/postern/postern/internal/boundary"
+	"github.com/postern/postern/internal/timeline"
 	"github.com/postern/postern/policy"
 )
 
@@ -89,11 +90,13 @@ func init() { runtime.LockOSThread() }
 
 // Run executes call. There is a result in every case, which says what went
 // wrong if anything did. Cancelling ctx stops the command as a timeout would.
-func Run(ctx context.Context, call Call) Result {
-	r := newRun(call)
-	if err := r.start(ctx); err != nil {
+func Run(ctx context.Context, call Call) Result { return newRun(call).through(ctx, steps()) }
+
+func (r *run) through(ctx context.Context, steps []step) Result {
+	if err := r.start(ctx, steps); err != nil {
 		r.refuse(err)
 	} else {
+		timeline.Mark("wait for the command")
 		r.supervise(ctx)
 		r.saveState()
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/postern/postern/internal/pid1"
 	"github.com/postern/postern/internal/rootfs"
+	"github.com/postern/postern/internal/timeline"
 )
 
 // stage is the work of the process that libcontainer starts in the new
@@ -27,11 +28,13 @@ func isStage() bool {
 // runStage builds the root, then lets libcontainer move into it, drop
 // privileges and execute PID 1.
 func runStage() {
+	timeline.Mark("stage: build the root")
 	go pid1.ExitWithRunner()
 	if err := buildRoot(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(exitFailure)
 	}
+	timeline.Mark("stage: libcontainer enters it and drops privileges")
 	libcontainer.Init()
 }
 

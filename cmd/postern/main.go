@@ -11,6 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
+	"github.com/postern/postern/internal/timeline"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )
@@ -35,6 +36,7 @@ func (f failure) Unwrap() error { return f.error }
 
 func main() {
 	runner.Init()
+	timeline.Mark("read the flags, admit the policy")
 	// What libcontainer logs, it also returns as an error that postern words better.
 	logrus.SetOutput(io.Discard)
 	os.Exit(execute(os.Args[1:]))

@@ -3,19 +3,18 @@ package main
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/postern/postern/integration/internal/lab"
 )
 
-// A package may grant only names, so both sides use these and not posternArgv's.
+// A package may grant only names, so both sides use these and not threeGrants.
 const benchPolicy = `{network: {grants: [web.example, "*.cdn.example", "other.example:7"]}}`
 
 // installation times a call of a small package against a plain run with the same policy.
-func installation(l *lab.Lab) ([]row, error) {
+func installation(l *lab.Lab) (table, error) {
 	dir, err := os.MkdirTemp(l.Dir, "package-")
 	if err != nil {
 		return nil, err
@@ -23,17 +22,16 @@ func installation(l *lab.Lab) ([]row, error) {
 	if err := installPackage(l, dir); err != nil {
 		return nil, err
 	}
-	ms, err := takeTurns(*rounds,
-		wholeProcess(l.Postern, "run", "--installation", "bench/true"),
-		wholeProcess(l.Postern, "run", "--policy", filepath.Join(dir, "policy.yaml"), "--", "/bin/true"))
+	sides := []sandbox{
+		prefixed("run --installation", l.Postern, "run", "--installation", "bench/true"),
+		prefixed("plain run", l.Postern, "run", "--policy", filepath.Join(dir, "policy.yaml"), "--", "/bin/true"),
+	}
+	ms, err := takeTurns(*rounds, wholeProcess, nil, sides...)
 	if err != nil {
 		return nil, err
 	}
-	return []row{
-		{"run --installation", ms[0], "ms", fmt.Sprintf("medians of %d, taking turns", *rounds)},
-		{"plain run, same grants", ms[1], "ms", ""},
-		{"ratio", ms[0] / ms[1], "times", "the target is at most 1.25"},
-	}, nil
+	t := tabulate("ms", sides, ms)
+	return append(t, t.ratio(0, 1).atMost(1.25)), nil
 }
 
 // installPackage writes the policy and a package into dir, and installs bench/true in the lab's store.
@@ -48,19 +46,19 @@ func installPackage(l *lab.Lab, dir string) error {
 	); err != nil {
 		return err
 	}
-	var printed struct{ Ref string }
-	postern := func(args ...string) error {
-		out, err := exec.Command(l.Postern, append(args, "--json")...).CombinedOutput()
+	var added struct{ Ref string }
+	call := func(args ...string) error {
+		out, err := output(slices.Concat([]string{l.Postern}, args, []string{"--json"})...)
 		if err != nil {
-			return fmt.Errorf("postern %q: %w\n%s", args, err, out)
+			return err
 		}
-		return json.Unmarshal(out, &printed)
+		return json.Unmarshal(out, &added)
 	}
-	if err := postern("workspace", "add", "bench", "--admin", "admin"); err != nil {
+	if err := call("workspace", "add", "bench", "--admin", "admin"); err != nil {
 		return err
 	}
-	if err := postern("package", "add", filepath.Join(dir, "package.yaml")); err != nil {
+	if err := call("package", "add", filepath.Join(dir, "package.yaml")); err != nil {
 		return err
 	}
-	return postern("installation", "add", printed.Ref, "--workspace", "bench", "--actor", "admin")
+	return call("installation", "add", added.Ref, "--workspace", "bench", "--actor", "admin")
 }

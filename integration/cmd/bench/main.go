@@ -8,37 +8,40 @@ import (
 	"os"
 	"regexp"
 	"runtime"
-	"text/tabwriter"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/integration/internal/lab"
 )
 
-// measurements are taken in this order. Each has a file of its own.
 var measurements = []struct {
-	name string
-	take func(*lab.Lab) ([]row, error)
+	name, title string
+	take        func(*lab.Lab) (table, error)
+	charted     bool
 }{
-	{"startup", startup},
-	{"installation", installation},
-	{"memory", memory},
-}
-
-// row is one figure in the report.
-type row struct {
-	what  string
-	value float64
-	unit  string
-	note  string
+	{"startup", "Start-up around /bin/true, less is better", startup, true},
+	{"timeline", "Where postern's start-up goes", timeline, false},
+	{"callers", "Start-up by kind of call", callers, false},
+	{"installation", "Start-up of an installation", installation, false},
+	{"grants", "Start-up with many grants", grants, false},
+	{"crowd", "Start-up and memory with 100 live runs", crowd, false},
+	{"bulk", "One TCP download, more is better", bulk, true},
+	{"connections", "New connections, more is better", connections, true},
+	{"lookups", "A repeated DNS look-up, less is better", lookups, true},
 }
 
 var (
-	only   = flag.String("run", ".", "take only the measurements that match this regular expression")
-	rounds = flag.Int("rounds", 60, "samples behind each median")
+	only     = flag.String("run", ".", "take only the measurements that match this regular expression")
+	rounds   = flag.Int("rounds", 60, "samples behind each median of a start-up")
+	srt      = flag.String("srt", "srt", "sandbox-runtime's program")
+	marking  = flag.String("timeline", "", "a postern that was built with the tag timeline")
+	chartOut = flag.String("chart", "", "the SVG file to draw")
 )
 
 func main() {
+	if len(os.Args) == 3 && os.Args[1] == "client" {
+		beClient(os.Args[2])
+	}
 	flag.Parse()
 	lab.Main(func(l *lab.Lab) int {
 		if err := report(l); err != nil {
@@ -62,21 +65,27 @@ func report(l *lab.Lab) error {
 		return err
 	}
 	fmt.Printf("Linux %s, %s, %d CPUs\n", unix.ByteSliceToString(system.Release[:]), runtime.GOARCH, runtime.NumCPU())
+	if err := prepareTraffic(l); err != nil {
+		return err
+	}
 
+	var panels []panel
 	for _, m := range measurements {
 		if !wanted.MatchString(m.name) {
 			continue
 		}
-		rows, err := m.take(l)
+		t, err := m.take(l)
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.name, err)
 		}
-		fmt.Printf("\n%s\n", m.name)
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		for _, r := range rows {
-			fmt.Fprintf(table, "  %s\t%8.2f %s\t%s\n", r.what, r.value, r.unit, r.note)
+		fmt.Printf("\n%s: %s\n", m.name, m.title)
+		t.print()
+		if m.charted {
+			panels = append(panels, panel{m.title, t})
 		}
-		table.Flush()
 	}
-	return nil
+	if *chartOut == "" {
+		return nil
+	}
+	return os.WriteFile(*chartOut, chart(panels), 0o644)
 }

@@ -2,27 +2,63 @@ package main
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/postern/postern/integration/internal/lab"
 )
 
-// startup times each sandbox's whole process around /bin/true.
-func startup(l *lab.Lab) ([]row, error) {
-	runc, err := runcArgv(l, "/bin/true")
+// starts times each sandbox's whole process around /bin/true.
+func starts(rounds int, sandboxes ...sandbox) (table, error) {
+	ms, err := takeTurns(rounds, wholeProcess, []string{"/bin/true"}, sandboxes...)
+	return tabulate("ms", sandboxes, ms), err
+}
+
+func startup(l *lab.Lab) (table, error) {
+	t, err := starts(*rounds, postern(l), runc(l), bubblewrap(), pasta(), sandboxRuntime(l))
 	if err != nil {
 		return nil, err
 	}
-	ms, err := takeTurns(*rounds,
-		wholeProcess(posternArgv(l, "/bin/true")...),
-		wholeProcess(runc...),
-		wholeProcess(bubblewrapArgv("/bin/true")...))
+	return append(t, t.ratio(0, 1).atMost(1), t.ratio(0, 2)), nil
+}
+
+// callers shows what the other ways to call postern cost.
+func callers(l *lab.Lab) (table, error) {
+	const user = "4242"
+	runtimeDir := filepath.Join("/run", "user-"+user)
+	if _, err := output("install", "-d", "-m", "0700", "-o", user, runtimeDir); err != nil {
+		return nil, err
+	}
+	// All go through env and setpriv, so that all pay for those.
+	as := func(id string, env ...string) []string {
+		return append([]string{"setpriv", "--reuid", id, "--regid", id, "--clear-groups", "env"}, env...)
+	}
+	return starts(*rounds,
+		postern(l).as("root", as("0")...),
+		postern(l).as("under sudo", as("0", "SUDO_UID="+user, "SUDO_GID="+user, "SUDO_USER=someone")...),
+		postern(l).as("without root", as(user, "XDG_RUNTIME_DIR="+runtimeDir)...),
+		postern(l, "--memory", "1GiB", "--pids", "512").as("root, with limits", as("0")...))
+}
+
+// grants adds 997 names to the usual three.
+func grants(l *lab.Lab) (table, error) {
+	var names, flags []string
+	for n := range 997 {
+		names = append(names, fmt.Sprintf("service-%d.team-%d.example", n, n%20))
+		flags = append(flags, "--allow", names[n])
+	}
+	file := filepath.Join(l.Dir, "grants.yaml")
+	if err := os.WriteFile(file, []byte("network:\n  grants:\n    - "+strings.Join(names, "\n    - ")+"\n"), 0o644); err != nil {
+		return nil, err
+	}
+	t, err := starts(*rounds, postern(l).as("3 grants"), postern(l, flags...).as("1,000 as flags"), postern(l, "--policy", file).as("1,000 in YAML"))
 	if err != nil {
 		return nil, err
 	}
-	against := func(i int) string { return fmt.Sprintf("postern takes %.2f times this", ms[0]/ms[i]) }
-	return []row{
-		{"postern, three grants", ms[0], "ms", fmt.Sprintf("medians of %d, taking turns", *rounds)},
-		{"runc, no network", ms[1], "ms", against(1)},
-		{"bubblewrap, no network", ms[2], "ms", against(2)},
-	}, nil
+	theirs, err := starts(*rounds/6+1, sandboxRuntime(l).as("sandbox-runtime, 3"), sandboxRuntime(l, names...).as("sandbox-runtime, 1,000"))
+	if err != nil {
+		return nil, err
+	}
+	return append(append(t, theirs...), t.ratio(1, 0).atMost(1.3), t.ratio(2, 0).atMost(1.3), theirs.ratio(1, 0)), nil
 }

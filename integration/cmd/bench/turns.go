@@ -1,48 +1,84 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"os/exec"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 )
 
-// A side takes one sample.
-type side func() (float64, error)
+// A side takes one sample from a command line.
+type side func(argv []string) (float64, error)
 
-// takeTurns returns each side's median. Sides alternate, and the first turn
-// rotates, so that noise and one side's deferred cleanup fall on all alike.
-func takeTurns(rounds int, sides ...side) ([]float64, error) {
-	const warmUp = 3
-	samples := make([][]float64, len(sides))
+// takeTurns returns each sandbox's median for one command. They alternate, and
+// the first turn rotates, so that noise and deferred cleanup fall on all alike.
+func takeTurns(rounds int, sample side, command []string, sandboxes ...sandbox) ([]float64, error) {
+	argvs := make([][]string, len(sandboxes))
+	for i, s := range sandboxes {
+		var err error
+		if argvs[i], err = s.argv(command...); err != nil {
+			return nil, fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	const warmUp = 1
+	samples := make([][]float64, len(sandboxes))
 	for round := range warmUp + rounds {
-		for turn := range sides {
-			i := (round + turn) % len(sides)
-			value, err := sides[i]()
+		for turn := range sandboxes {
+			i := (round + turn) % len(sandboxes)
+			value, err := sample(argvs[i])
 			if err != nil {
-				return nil, err
+				return nil, fmt.Errorf("%s: %w", sandboxes[i].name, err)
 			}
 			if round >= warmUp {
 				samples[i] = append(samples[i], value)
 			}
 		}
 	}
-	medians := make([]float64, len(sides))
+	medians := make([]float64, len(sandboxes))
 	for i, s := range samples {
-		slices.Sort(s)
-		medians[i] = (s[(len(s)-1)/2] + s[len(s)/2]) / 2
+		medians[i] = median(s)
 	}
 	return medians, nil
 }
 
+func median(samples []float64) float64 {
+	s := slices.Sorted(slices.Values(samples))
+	return (s[(len(s)-1)/2] + s[len(s)/2]) / 2
+}
+
+// apart is the pause before a start. Tool calls do not come back to back, and
+// those that do find caches warm and the kernel's grace periods under way.
+const apart = 50 * time.Millisecond
+
 // wholeProcess times a command from fork to exit, in milliseconds.
-func wholeProcess(argv ...string) side {
-	return func() (float64, error) {
-		cmd := exec.Command(argv[0], argv[1:]...)
-		start := time.Now()
-		if out, err := cmd.CombinedOutput(); err != nil {
-			return 0, fmt.Errorf("%s: %w\n%s", argv[0], err, out)
-		}
-		return time.Since(start).Seconds() * 1000, nil
+func wholeProcess(argv []string) (float64, error) {
+	time.Sleep(apart)
+	start := time.Now()
+	_, err := output(argv...)
+	return milliseconds(time.Since(start)), err
+}
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
+
+// printed takes the number that a command prints.
+func printed(argv []string) (float64, error) {
+	out, err := output(argv...)
+	if err != nil {
+		return 0, err
 	}
+	return strconv.ParseFloat(strings.TrimSpace(string(out)), 64)
+}
+
+func output(argv ...string) ([]byte, error) {
+	var stderr bytes.Buffer
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w\n%s%s", argv[0], err, out, &stderr)
+	}
+	return out, nil
 }
