@@ -20,9 +20,11 @@ func Output(host iofs.FS, req *Request, name string) (resolvedName string, expos
 	}
 	writable := func(name string) bool { return path.Dir(name) != "/" && path.Dir(name) != "/var" }
 	if req != nil {
-		writes := (&planner{Request: *req, host: host}).entries(req.Filesystem.Write, write)
-		writable = func(name string) bool {
-			return slices.ContainsFunc(writes, func(e entry) bool { return within(name, e.real) })
+		p := &planner{Request: *req, host: host}
+		if writes := p.entries(req.Filesystem.Write, write); len(p.problems) == 0 {
+			writable = func(name string) bool {
+				return slices.ContainsFunc(writes, func(e entry) bool { return within(name, e.real) })
+			}
 		}
 	}
 	for _, k := range r.links {

@@ -1,10 +1,12 @@
 package fs
 
 import (
+	"errors"
 	iofs "io/fs"
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/postern/postern/policy"
 )
@@ -120,10 +122,20 @@ func (p *planner) addExtra() {
 	}
 }
 
+// find resolves a path that the command is to be kept from. Failing to look
+// does not show that it is out of reach, so that refuses the run.
+func (p *planner) find(name string) (_ resolved, found bool) {
+	r, err := resolve(p.host, name)
+	if err != nil && !errors.Is(err, iofs.ErrPermission) && !errors.Is(err, syscall.ENOTDIR) && !errors.Is(err, syscall.ELOOP) {
+		p.refuse(policy.Place{}, "PATH_NOT_FOUND", "", "%s cannot be looked up, to keep the command from it: %v", name, err)
+	}
+	return r, err == nil && !r.missing
+}
+
 func (p *planner) protect() {
 	for _, name := range append(slices.Clip(p.Protect), p.Program) {
-		r, err := resolve(p.host, name)
-		if err != nil || r.missing || r.dir {
+		r, found := p.find(name)
+		if !found || r.dir {
 			continue
 		}
 		p.held = append(p.held, r.links...)
@@ -141,8 +153,8 @@ func (p *planner) protect() {
 
 func (p *planner) conceal() {
 	for _, name := range p.Conceal {
-		r, err := resolve(p.host, name)
-		if err != nil || r.missing {
+		r, found := p.find(name)
+		if !found {
 			continue
 		}
 		for _, step := range p.tree.sorted() {

@@ -4,9 +4,6 @@ package integration
 
 import (
 	"fmt"
-	"os"
-	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/postern/postern/integration/internal/lab"
@@ -95,12 +92,7 @@ func TestFloodHarmsNeitherTheRunnerNorAnotherRun(t *testing.T) {
 	}
 	h.postern("inspect", run.id).exits(0).says("more are not listed")
 
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", run.cmd.Process.Pid))
-	h.must(err)
-	_, peak, _ := strings.Cut(string(status), "VmHWM:")
-	kib, err := strconv.Atoi(strings.Fields(peak)[0])
-	h.must(err)
-
+	kib := h.footprint(run.cmd.Process.Pid).peakKiB
 	r := run.wait()
 	r.exits(0).expect(kib < 200<<10, "the runner under 200 MiB, got %d KiB", kib)
 	r.expect(len(r.Network.Denied) == 1000 && r.Network.Omitted > 0, "1000 denials and more omitted, got %d and %d", len(r.Network.Denied), r.Network.Omitted)

@@ -3,9 +3,7 @@
 package integration
 
 import (
-	"fmt"
 	"os"
-	"slices"
 	"syscall"
 	"testing"
 )
@@ -57,12 +55,7 @@ func TestNothingIsLeftAfterKill9(t *testing.T) {
 	run.end().exits(137)
 
 	// The processes die with the runner; the rest may wait for the next run.
-	h.eventually(func() error {
-		if now := processes(); !slices.Equal(now, running) {
-			return fmt.Errorf("still running: %v", now)
-		}
-		return nil
-	})
+	h.expectProcesses(running)
 	h.run("", "true").expect(h.networkState() == network, "the host's network as before").exits(0)
 	h.expectTraces(run.id, before)
 	h.run(everything+" --name "+run.id, "true").exits(0)

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -129,6 +130,17 @@ func (h *host) expectTraces(id string, before []string) {
 	if diff := cmp.Diff(before, h.traces(id)); diff != "" {
 		h.Errorf("something was left (+):\n%s", diff)
 	}
+}
+
+// expectProcesses waits until just those of an earlier list are there.
+func (h *host) expectProcesses(before []string) {
+	h.Helper()
+	h.eventually(func() error {
+		if now := processes(); !slices.Equal(now, before) {
+			return fmt.Errorf("still running: %v", now)
+		}
+		return nil
+	})
 }
 
 // processes lists the lab's processes, zombies included.

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/integration/internal/lab"
+	"github.com/postern/postern/runner"
 )
 
 // patience bounds every wait, so that a hang fails one test. It measures nothing.
@@ -24,6 +25,10 @@ const patience = 30 * time.Second
 var world *lab.Lab
 
 func TestMain(m *testing.M) {
+	runner.Init()
+	if len(os.Args) > 4 && os.Args[1] == embedder {
+		os.Exit(embed(os.Args[2:]))
+	}
 	lab.Main(func(l *lab.Lab) int {
 		world = l
 		return m.Run()

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -21,13 +22,18 @@ type tree struct {
 }
 
 func (r *run) planFiles() error {
+	protect, protectErr := absolute(r.Protect...)
+	conceal, concealErr := absolute(r.Conceal...)
+	// A command that could replace this program would own the next run.
+	program, programErr := os.Executable()
+	if err := cmp.Or(protectErr, concealErr, programErr); err != nil {
+		return err
+	}
 	request := fs.Request{
 		Filesystem: r.Policy.Filesystem, User: r.who.Name, Home: r.who.Home,
-		Protect: absolute(r.Protect), Conceal: append(absolute(r.Conceal), r.registry.Dir),
+		Protect: protect, Program: program, Conceal: append(conceal, r.registry.Dir),
 	}
 	request.Dir, _ = os.Getwd() // without one, the command starts at home
-	// A command that could replace this program would own the next run.
-	request.Program, _ = os.Executable()
 	for _, mount := range r.Mounts {
 		source, err := filepath.Abs(mount.Source)
 		if err == nil {
@@ -49,19 +55,18 @@ func (r *run) planFiles() error {
 }
 
 // absolute does not clean: after a link, only the host knows where ".." leads.
-func absolute(names []string) []string {
-	var all []string
+func absolute(names ...string) (all []string, _ error) {
 	for _, name := range names {
 		if !filepath.IsAbs(name) {
 			here, err := os.Getwd()
 			if err != nil {
-				continue
+				return nil, fmt.Errorf("find %s: %w", name, err)
 			}
 			name = here + "/" + strings.TrimPrefix(name, "./")
 		}
 		all = append(all, name)
 	}
-	return all
+	return all, nil
 }
 
 // openPaths creates the missing writable folders. As root it also clones the

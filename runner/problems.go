@@ -36,30 +36,37 @@ func invalid(hint, format string, args ...any) policy.Problem {
 	return policy.Problem{Code: "INVALID_VALUE", Message: fmt.Sprintf(format, args...), Hint: hint}
 }
 
-// unsupported blames the host for err, unless it has only run out of something.
 func unsupported(err error, hint string) policy.Problem {
-	return policy.Problem{Code: "HOST_UNSUPPORTED", Message: err.Error(), Hint: cmp.Or(shortageHint(err), hint)}
-}
-
-// shortageHint goes by the text, as errors from other processes are only that.
-func shortageHint(err error) string {
-	switch text := err.Error(); {
-	case strings.Contains(text, unix.EMFILE.Error()):
-		return "raise the limit on open files: ulimit -n"
-	case strings.Contains(text, unix.ENOSPC.Error()) && !strings.Contains(text, "namespace"):
-		return "free some space on that file system"
-	}
-	return ""
+	return policy.Problem{Code: "HOST_UNSUPPORTED", Message: err.Error(), Hint: hint}
 }
 
 func problemsOf(err error) []policy.Problem {
+	all := problems{unsupported(err, "")}
 	if many, ok := errors.AsType[problems](err); ok {
-		return many
+		all = many
+	} else if one, ok := errors.AsType[policy.Problem](err); ok {
+		all = problems{one}
 	}
-	if one, ok := errors.AsType[policy.Problem](err); ok {
-		return []policy.Problem{one}
+	// Any step can run short, whatever it would blame otherwise.
+	for n, problem := range all {
+		if hint := shortageHint(problem.Message); hint != "" {
+			all[n].Code, all[n].Hint = "HOST_UNSUPPORTED", hint
+		}
 	}
-	return []policy.Problem{unsupported(err, "")}
+	return all
+}
+
+// shortageHint goes by the text, as errors from other processes are only that.
+func shortageHint(text string) string {
+	has := func(part string) bool { return strings.Contains(strings.ToLower(text), part) }
+	switch {
+	case has(unix.EMFILE.Error()):
+		return "raise the limit on open files: ulimit -n"
+	case has("user namespace"), has("network namespace"), has("unshare"): // Their ENOSPC is a sysctl's.
+	case has(unix.ENOSPC.Error()):
+		return "free some space on that file system"
+	}
+	return ""
 }
 
 func (r *run) warn(code, hint, format string, args ...any) {
@@ -130,7 +137,7 @@ func (r *run) explainExec(errno unix.Errno) error {
 
 // findOnHost returns where the caller's shell would have found name, if anywhere.
 func (r *run) findOnHost(name string) (found string) {
-	candidates := absolute([]string{name})
+	candidates, _ := absolute(name) // It is only for a hint.
 	if !strings.Contains(name, "/") {
 		candidates = nil
 		for _, dir := range append(r.callersPath(), filepath.SplitList(usualPath)...) {

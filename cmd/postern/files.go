@@ -74,14 +74,17 @@ func readUpTo(name string, limit int64) (policy.Source, error) {
 	} else {
 		err = asInvoker(func() (err error) { file, err = os.Open(name); return err })
 	}
+	var info os.FileInfo
 	if err == nil {
 		defer file.Close()
-		source.Data, err = io.ReadAll(io.LimitReader(file, limit))
+		if source.Data, err = io.ReadAll(io.LimitReader(file, limit)); err == nil {
+			info, err = file.Stat()
+		}
 	}
 	if err != nil {
 		return source, fileProblem("read", name, err)
 	}
-	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && !isDescriptor {
+	if info.Mode().IsRegular() && !isDescriptor && (filepath.IsAbs(name) || source.Dir != "") {
 		// Not filepath.Dir, which cleans: after a link, only the host knows where ".." leads.
 		dir, _ := filepath.Split(name)
 		if !filepath.IsAbs(dir) {
@@ -92,14 +95,18 @@ func readUpTo(name string, limit int64) (policy.Source, error) {
 	return source, nil
 }
 
-// filesBehind returns the regular files that names, or the descriptors that they name, refer to.
+// filesBehind returns the regular files that names, or the descriptors that they
+// name, refer to. One that cannot be examined stays, for the runner to refuse.
 func filesBehind(names ...string) []string {
 	var files []string
 	for _, name := range names {
 		if fd, ok := descriptorNamed(name); ok {
-			name, _ = os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
+			name = "/proc/self/fd/" + strconv.Itoa(fd)
+			if target, err := os.Readlink(name); err == nil {
+				name = target
+			}
 		}
-		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
+		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() || err != nil && !errors.Is(err, os.ErrNotExist) {
 			files = append(files, name)
 		}
 	}

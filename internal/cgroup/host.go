@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"errors"
 	"io/fs"
 	"path"
 	"slices"
@@ -14,12 +15,17 @@ import (
 type host struct {
 	files    fs.FS // rooted at /
 	writable func(path string) error
+	// unread, if set, receives the error of a file that exists but could not be read.
+	unread *error
 }
 
 // read returns a file's trimmed text, or "" if it cannot be read: a controller
 // that is off has no files.
 func (h host) read(dir, file string) string {
-	data, _ := fs.ReadFile(h.files, path.Join(dir, file)[1:])
+	data, err := fs.ReadFile(h.files, path.Join(dir, file)[1:])
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && h.unread != nil {
+		*h.unread = err
+	}
 	return strings.TrimSpace(string(data))
 }
 

@@ -43,6 +43,7 @@ func plan(h host, name string, l Limits) (*Group, error) {
 	if l.CPUs > 0 && l.CPUs*longestPeriod < leastQuota {
 		return nil, unsupported([]string{"cpu"}, "the kernel's smallest share is 0.001 CPUs", "raise --cpus")
 	}
+	h.unread = new(error)
 	mounts, err := h.mounts()
 	if err != nil {
 		return nil, fmt.Errorf("find the cgroup mounts: %w", err)
@@ -75,6 +76,9 @@ func plan(h host, name string, l Limits) (*Group, error) {
 			return nil, err
 		}
 		g.folders = append(g.folders, folder{path.Join(parent, prefix+name), p.v2, settings})
+	}
+	if *h.unread != nil { // It may have held a limit of the caller's, which the run would escape.
+		return nil, fmt.Errorf("read the caller's limits: %w", *h.unread)
 	}
 	return g, nil
 }

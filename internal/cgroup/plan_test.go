@@ -30,7 +30,7 @@ func (t tree) host(owned string, refusal error) host {
 	for name, text := range t {
 		files[name[1:]] = &fstest.MapFile{Data: []byte(text + "\n")}
 	}
-	return host{files, func(path string) error {
+	return host{files: files, writable: func(path string) error {
 		if owned != "" && strings.HasPrefix(path, owned) {
 			return nil
 		}

@@ -93,7 +93,18 @@ func (q Question) decide(network *policy.Network, port uint16) policy.Verdict {
 	if q.Binary != "" {
 		request.Runs = func(binary string) bool { return q.SameProgram(q.Binary, binary) }
 	}
-	return network.Decide(request)
+	verdict := network.Decide(request)
+	if verdict.Reason != policy.DenyRule || q.Name == "" || q.Protocol == policy.TCP {
+		return verdict
+	}
+	// Denying a name leaves its address open, and only TCP traffic shows a name.
+	if request.Name = ""; !q.Addr.IsValid() {
+		request.Name = "." // A public destination that no entry matches.
+	}
+	if nameless := network.Decide(request); nameless.Allowed {
+		return nameless
+	}
+	return verdict
 }
 
 // Text is the answer for a person.

@@ -159,6 +159,7 @@ func (f *flow) dial() (err error) {
 	}
 	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
 		g.refuseExcess(f.attempt)
+		g.warnOfDescriptors()
 	} else if err != nil {
 		g.rehearse(f.attempt, nil)
 	}

@@ -57,11 +57,15 @@ type flow struct {
 func (g *Gateway) admit(t tuple) *flow {
 	f := &flow{attempt: g.newAttempt(t, policy.TCP), gateway: g}
 	g.mu.Lock()
-	fits := len(g.flows) < g.flowLimit && g.dials.acquire(maxDials)
+	full := len(g.flows) >= g.flowLimit
+	fits := !full && g.dials.acquire(maxDials)
 	if fits {
 		g.flows[f] = struct{}{}
 	}
 	g.mu.Unlock()
+	if full && g.flowLimit < maxFlows {
+		g.warnOfDescriptors()
+	}
 	if !fits {
 		g.refuseExcess(f.attempt)
 		return nil

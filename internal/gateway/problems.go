@@ -89,6 +89,10 @@ func (g *Gateway) Warnings() []policy.Problem {
 	return slices.Clone(g.warnings)
 }
 
+func (g *Gateway) warnOfDescriptors() {
+	g.warn("connections were refused because postern has too few descriptors, of which each takes two", "raise the limit on open files: ulimit -n")
+}
+
 func (g *Gateway) warn(message, hint string) {
 	problem := policy.Problem{Code: codeUnsupported, Message: message, Hint: hint}
 	g.mu.Lock()

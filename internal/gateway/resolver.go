@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"strings"
 
@@ -64,7 +65,7 @@ func (g *Gateway) resolve(q *query, from source) (hostdns.Answer, error) {
 	case errors.Is(err, errNotCached):
 		return answer, err
 	case errors.Is(err, hostdns.ErrNoAnswer):
-		g.warn("a granted name did not resolve: "+err.Error(), "check the host's /etc/resolv.conf, or use --upstream-proxy")
+		g.warn(fmt.Sprintf("a granted name did not resolve: %v (asked: %v)", err, g.config.Host.Servers), "check the host's /etc/resolv.conf, or use --upstream-proxy")
 		answer = hostdns.Answer{Code: dnsmessage.RCodeServerFailure}
 	case err != nil:
 		answer = g.overLimit(name)

@@ -110,8 +110,9 @@ static void remap(uint32_t uid, uint32_t gid)
 	require(unshare(CLONE_NEWUSER) == 0, FAILED_USER);
 	map_id("/proc/self/uid_map", uid);
 	map_id("/proc/self/gid_map", gid);
-	for (int cap = 0; prctl(PR_CAPBSET_READ, cap) >= 0; cap++)
-		require(prctl(PR_CAPBSET_DROP, cap) == 0, FAILED_USER);
+	for (int cap = 0; prctl(PR_CAPBSET_DROP, cap) == 0; cap++)
+		;
+	require(errno == EINVAL, FAILED_USER); // There is no such capability.
 }
 
 // The command inherits all of this but the first.

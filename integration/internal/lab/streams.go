@@ -19,13 +19,11 @@ const (
 const Greeting = "220 lab ready\n"
 
 func serveStreams() error {
-	// A client that leaves early is the test's business, so errors are dropped.
-	echo := func(c net.Conn) { _, _ = io.Copy(c, c) }
 	for port, handle := range map[int]func(net.Conn){
-		EchoPort: echo,
+		EchoPort: Echo,
 		GreeterPort: func(c net.Conn) {
 			fmt.Fprint(c, Greeting)
-			echo(c)
+			Echo(c)
 		},
 		CountPort: func(c net.Conn) {
 			n, _ := io.Copy(io.Discard, c)
@@ -48,7 +46,7 @@ func serveStreams() error {
 		if err != nil {
 			return err
 		}
-		background(func() error { return echoPackets(conn) })
+		background(func() error { return EchoPackets(conn) })
 	}
 	return nil
 }
@@ -67,7 +65,11 @@ func Accept(listener net.Listener, handle func(net.Conn)) {
 	}
 }
 
-func echoPackets(conn net.PacketConn) error {
+// Echo sends back what it gets. A client that leaves early is the test's business.
+func Echo(c net.Conn) { _, _ = io.Copy(c, c) }
+
+// EchoPackets sends back each datagram, until conn is closed.
+func EchoPackets(conn net.PacketConn) error {
 	buf := make([]byte, 1<<16)
 	for {
 		n, from, err := conn.ReadFrom(buf)

@@ -1,0 +1,97 @@
+//go:build integration
+
+package integration
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/policy"
+	"github.com/postern/postern/runner"
+)
+
+// embedder, as the first argument, makes the test binary a program that uses package runner.
+const embedder = "embed"
+
+// holdings is what that program has that could grow.
+type holdings struct{ Descriptors, Goroutines, HeapKiB int }
+
+// embed takes TIMES, GRANTS and a command, and runs the command that many times.
+// Each time the command writes to its stderr, and after each tenth of the runs,
+// it prints its holdings.
+func embed(args []string) int {
+	var input policy.Input
+	for grant := range strings.FieldsSeq(args[1]) {
+		input.Flags = append(input.Flags, policy.Flag{Name: "allow", Value: grant})
+	}
+	admitted, _ := policy.Admit(input)
+	times, _ := strconv.Atoi(args[0])
+	for n := 1; n <= times; n++ {
+		call := runner.Call{Args: args[2:], Policy: admitted, Stdout: io.Discard, Stderr: weigher{}, OnEvent: func(runner.Event) {}}
+		if result := runner.Run(context.Background(), call); result.ExitCode != 0 {
+			fmt.Fprintln(os.Stderr, "run", n, "ended with", result.ExitCode, result.Errors)
+			return 1
+		}
+		if times >= 10 && n%(times/10) == 0 {
+			weigh()
+		}
+	}
+	return 0
+}
+
+type weigher struct{}
+
+func (weigher) Write(text []byte) (int, error) {
+	weigh()
+	return os.Stderr.Write(text)
+}
+
+// weigh waits until the counts stand still, as connections end in the background.
+func weigh() {
+	var now, last holdings
+	for last.Descriptors = -1; now != last; time.Sleep(200 * time.Millisecond) {
+		open, _ := os.ReadDir("/proc/self/fd")
+		now, last = holdings{Descriptors: len(open), Goroutines: runtime.NumGoroutine()}, now
+	}
+	// The first collection only ages the pools.
+	runtime.GC()
+	runtime.GC()
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	now.HeapKiB = int(memory.HeapAlloc >> 10)
+	_ = json.NewEncoder(os.Stdout).Encode(now)
+}
+
+// embedded returns each weighing of an embedder. Only the timeout of the whole test binary bounds it.
+func (h *host) embedded(times int, grants string, argv ...string) (all []holdings) {
+	h.Helper()
+	h.exec("cp", fmt.Sprintf("/proc/%d/exe", os.Getpid()), embedder).exits(0)
+	out := h.build(h.dir, `exec "$@"`, append([]string{h.path(embedder), embedder, strconv.Itoa(times), grants}, argv...)...)
+	for line := range strings.Lines(out) {
+		all = append(all, holdings{})
+		h.must(json.Unmarshal([]byte(line), &all[len(all)-1]))
+	}
+	h.Logf("%+v", all)
+	return all
+}
+
+// expectFlat compares the last weighing with the second: by then, what is bounded has filled.
+func (h *host) expectFlat(all []holdings, weighings int) {
+	h.Helper()
+	if len(all) != weighings {
+		h.Fatalf("want %d weighings", weighings)
+	}
+	// The relay keeps up to 16 pipes for splicing, and opens them when it first needs them.
+	const spareDescriptors, spareKiB = 4, 512
+	early, last := all[1], all[len(all)-1]
+	if last.Descriptors > early.Descriptors+spareDescriptors || last.Goroutines > early.Goroutines || last.HeapKiB > early.HeapKiB+spareKiB {
+		h.Errorf("grew from %+v to %+v", early, last)
+	}
+}

@@ -1,0 +1,167 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/fdpass"
+)
+
+// This file stops a program and all its children at each system call, through a
+// seccomp filter that asks the test. So a test can fail any one call, or kill at
+// any one moment, with no hook in the product.
+
+// launcher, as the first argument, makes the test binary load that filter and become the rest.
+const launcher = "intercepted"
+
+// infallible are calls that the runtimes of Go and C make and cannot do without,
+// and calls that no kernel fails.
+var infallible = []uint32{
+	unix.SYS_FUTEX, unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP, unix.SYS_CLOCK_GETTIME, unix.SYS_SCHED_YIELD, unix.SYS_RESTART_SYSCALL,
+	unix.SYS_EPOLL_CREATE1, unix.SYS_EPOLL_CTL, unix.SYS_EPOLL_PWAIT, unix.SYS_EVENTFD2, unix.SYS_GETRANDOM, unix.SYS_CLONE3,
+	unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MADVISE, unix.SYS_MPROTECT, unix.SYS_BRK, unix.SYS_CLOSE,
+	unix.SYS_RT_SIGACTION, unix.SYS_RT_SIGPROCMASK, unix.SYS_RT_SIGRETURN, unix.SYS_SIGALTSTACK, unix.SYS_TGKILL,
+	unix.SYS_SET_TID_ADDRESS, unix.SYS_SET_ROBUST_LIST, unix.SYS_RSEQ, unix.SYS_EXIT, unix.SYS_EXIT_GROUP, unix.SYS_UMASK,
+	unix.SYS_GETPID, unix.SYS_GETPPID, unix.SYS_GETTID, unix.SYS_GETUID, unix.SYS_GETEUID, unix.SYS_GETGID, unix.SYS_GETEGID,
+}
+
+func init() {
+	if len(os.Args) > 2 && os.Args[1] == launcher {
+		fmt.Fprintln(os.Stderr, launch(os.Args[2:]))
+		os.Exit(1)
+	}
+}
+
+// launch sends the filter's descriptor over descriptor 3. Another thread has to,
+// as this one would wait for an answer from a test that does not have it yet.
+func launch(argv []string) error {
+	path, err := exec.LookPath(argv[0])
+	if err != nil {
+		return err
+	}
+	syscall.CloseOnExec(3)
+	listener, sent := make(chan int), make(chan error)
+	go func() { sent <- unix.Sendmsg(3, []byte{0}, unix.UnixRights(<-listener), nil, 0) }()
+
+	filter := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
+	for i, number := range infallible {
+		filter = append(filter, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ, K: number, Jt: uint8(len(infallible) - i)})
+	}
+	filter = append(filter, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_USER_NOTIF}, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW})
+	runtime.LockOSThread()
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
+		uintptr(unsafe.Pointer(&unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})))
+	if errno != 0 {
+		return errno
+	}
+	listener <- int(fd)
+	if err := <-sent; err != nil {
+		return err
+	}
+	return syscall.Exec(path, argv, os.Environ())
+}
+
+// systemCall is the kernel's struct seccomp_notif.
+type systemCall struct {
+	id        uint64
+	thread, _ uint32
+	number    int32
+	_         uint32
+	_         uint64
+	args      [6]uint64
+}
+
+func (c systemCall) proc(name string) string { return fmt.Sprintf("/proc/%d/%s", c.thread, name) }
+
+// file returns what the first argument is, if it is a descriptor.
+func (c systemCall) file() string {
+	target, _ := os.Readlink(c.proc(fmt.Sprint("fd/", int32(c.args[0]))))
+	return target
+}
+
+// isPosterns leaves out the calls of the launcher and the command, and those by
+// which the Go runtime wakes itself.
+func (c systemCall) isPosterns() bool {
+	exe, _ := os.Readlink(c.proc("exe"))
+	waking := (c.number == unix.SYS_READ || c.number == unix.SYS_WRITE) && c.file() == "anon_inode:[eventfd]"
+	return !waking && (strings.HasSuffix(exe, "/postern") || strings.HasPrefix(exe, "/memfd:"))
+}
+
+// String says enough to find the call in the source. It works only while the call waits.
+func (c systemCall) String() string {
+	name, _ := os.ReadFile(c.proc("comm"))
+	text := fmt.Sprintf("system call %d of %s, %#x %s", c.number, strings.TrimSpace(string(name)), c.args[:3], c.file())
+	if memory, err := os.Open(c.proc("mem")); err == nil {
+		defer memory.Close()
+		for _, address := range c.args[:2] {
+			path := make([]byte, 80)
+			if _, err := memory.ReadAt(path, int64(address)); err == nil {
+				text += fmt.Sprintf(" %q", path[:max(0, slices.Index(path, 0))])
+			}
+		}
+	}
+	return text
+}
+
+// intercept starts cmd. decide hears of each of postern's calls in turn, and
+// returns the error to give it, or 0. wait returns once every process has gone.
+func (h *host) intercept(cmd *exec.Cmd, decide func(systemCall) syscall.Errno) (wait func()) {
+	ours, theirs, err := fdpass.Pair()
+	h.must(err)
+	if h.user != nil { // Only root may load a filter without giving up privileges first.
+		cmd.Args = append([]string{"setpriv", fmt.Sprint("--reuid=", h.user.Uid), fmt.Sprint("--regid=", h.user.Gid), "--clear-groups"}, cmd.Args...)
+		cmd.SysProcAttr.Credential = nil
+	}
+	cmd.Path, cmd.Args, cmd.ExtraFiles = "/proc/self/exe", append([]string{"test", launcher}, cmd.Args...), []*os.File{theirs}
+	h.must(cmd.Start())
+	theirs.Close()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		listener, err := fdpass.Receive(ours)
+		if ours.Close(); err == nil {
+			answerCalls(listener, decide)
+			unix.Close(listener)
+		}
+	}()
+	return func() { h.await(done, "postern's processes to end") }
+}
+
+func answerCalls(listener int, decide func(systemCall) syscall.Errno) {
+	ioctl := func(request uintptr, argument unsafe.Pointer) bool {
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), request, uintptr(argument))
+		return errno == 0
+	}
+	for {
+		ready := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
+		if _, _ = unix.Poll(ready, -1); ready[0].Revents&unix.POLLHUP != 0 {
+			return
+		}
+		// Both ioctls fail if the caller has been killed meanwhile.
+		var call systemCall
+		if ready[0].Revents == 0 || !ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call)) {
+			continue
+		}
+		answer := struct {
+			id, _ uint64
+			errno int32
+			flags uint32
+		}{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+		if call.isPosterns() {
+			if errno := decide(call); errno != 0 {
+				answer.errno, answer.flags = -int32(errno), 0
+			}
+		}
+		ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer))
+	}
+}

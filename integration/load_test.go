@@ -1,0 +1,95 @@
+//go:build integration
+
+package integration
+
+import (
+	"fmt"
+	"net"
+	"sync"
+	"testing"
+
+	"github.com/postern/postern/integration/internal/lab"
+)
+
+func TestTwoHundredRunsAtOnceKeepTheirOwnGrants(t *testing.T) {
+	const runs = 200
+	h := newHost(t)
+	h.run("", "true").exits(0)
+	before, network := h.traces(""), h.networkState()
+
+	// The server answers no run until all are connected.
+	var connected, ended sync.WaitGroup
+	connected.Add(runs)
+	port := h.serve(func(c net.Conn) {
+		connected.Done()
+		connected.Wait()
+		fmt.Fprintln(c, c.LocalAddr().(*net.TCPAddr).IP)
+	})
+	address := func(n int) string { return fmt.Sprintf("2001:db8:2::1:%x", 1+n%runs) }
+	for n := range runs {
+		ended.Go(func() {
+			own, neighbours := address(n), address(n+1)
+			r := h.run(fmt.Sprintf("-a [%s]:%d", own, port), "bash", "-c", `cat </dev/tcp/$1/$3 && ! cat </dev/tcp/$2/$3`, "bash", own, neighbours, fmt.Sprint(port))
+			r.denied(neighbours, "not-granted").prints(own)
+		})
+	}
+	ended.Wait()
+	h.expectTraces("", before)
+	if h.networkState() != network {
+		t.Error("the host's network has changed")
+	}
+}
+
+// errand looks up, connects, and is denied.
+const errand = `exec 2>/dev/null 3<>/dev/tcp/other.example/7 && echo x >&3 && read <&3 && ! : </dev/tcp/` + lab.Forbidden4 + `/7`
+
+func TestRunsInARowLeaveNothing(t *testing.T) {
+	h := newHost(t)
+	h.run("", "true").exits(0)
+	before := h.traces("")
+	for n := 0; n < size(120, 5000) && !t.Failed(); n++ {
+		h.run("-a other.example:7", "bash", "-c", errand).denied(lab.Forbidden4, "not-granted").exits(0)
+	}
+	h.expectTraces("", before)
+	h.exec("sh", "-c", "ls /run/postern/ended | wc -l").prints("100")
+}
+
+func TestAProgramThatEmbedsRunnerStaysFlatOverManyRuns(t *testing.T) {
+	h := newHost(t)
+	h.expectFlat(h.embedded(size(100, 5000), "other.example:7", "bash", "-c", errand), 10)
+}
+
+// waves makes floods of every kind, and pauses after each round of them to be weighed.
+const waves = `
+import resource, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
+def dial():
+    s = socket.create_connection((sys.argv[2], 7), 30)
+    s.send(b"\0")
+    assert s.recv(1)
+    return s
+for wave in range(int(sys.argv[1])):
+    held = [dial() for _ in range(2000)]
+    for s in held:
+        s.send(b"a")
+    assert all(s.recv(1) == b"a" for s in held)
+    for s in held:
+        s.close()
+    for n in range(2000):
+        dial().close()
+        socket.gethostbyname("other.example")
+        try:
+            sys.exit(socket.gethostbyname(f"n{n}.wave{wave}.example"))
+        except socket.gaierror:
+            pass
+        with socket.socket() as s:
+            assert s.connect_ex((sys.argv[3], 1024 + n + 2000 * (wave % 30)))
+        sys.stdout.buffer.write(bytes(50000))
+    os.write(2, b".")
+    time.sleep(1)`
+
+func TestOneRunStaysFlatUnderFloods(t *testing.T) {
+	h := newHost(t)
+	rounds := size(4, 50)
+	h.expectFlat(h.embedded(1, "other.example "+lab.Other4+":7", pythonArgv(waves, rounds, lab.Other4, lab.Forbidden4)...), rounds)
+}
