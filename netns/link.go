@@ -51,11 +51,14 @@ type end struct {
 	ipv6       bool
 }
 
-// Connect links the namespaces. The sandbox gets eth0 and default routes to the
-// gateway, where every other address is local, so that a transparent socket can
-// answer for any destination. IPv6 is left out if the kernel has none. It needs
-// CAP_NET_ADMIN.
+// Connect creates the gateway's namespace and links the two. The sandbox gets
+// eth0 and default routes to the gateway, where every other address is local, so
+// that a transparent socket can answer for any destination. IPv6 is left out if
+// the kernel has none. It needs CAP_NET_ADMIN too.
 func (p *Pair) Connect() error {
+	if err := create(&p.Gateway); err != nil {
+		return err
+	}
 	gateway := &end{host: gatewayHost, peer: sandboxHost}
 	if err := gateway.open(p.Gateway, tuneGateway); err != nil {
 		return err

@@ -21,19 +21,12 @@ type Pair struct {
 	Sandbox, Gateway *os.File
 }
 
-// NewPair creates two empty namespaces, which [Pair.Connect] then links. It
-// needs CAP_SYS_ADMIN.
+// NewPair creates the sandbox's namespace, which is all that a container needs
+// to start. [Pair.Connect] adds the rest. It needs CAP_SYS_ADMIN.
 func NewPair() (*Pair, error) {
 	var p Pair
-	gateway := make(chan error, 1)
-	go func() { gateway <- create(&p.Gateway) }()
-	err := create(&p.Sandbox)
-	if other := <-gateway; err == nil {
-		err = other
-	}
-	if err != nil {
-		_ = p.Close()
-		return nil, fmt.Errorf("create a network namespace: %w", err)
+	if err := create(&p.Sandbox); err != nil {
+		return nil, err
 	}
 	return &p, nil
 }
@@ -59,10 +52,11 @@ func Do(ns *os.File, f func() error) error {
 func create(ns **os.File) error {
 	return onSpareThread(func() error {
 		handle, err := netns.New()
-		if err == nil {
-			*ns = os.NewFile(uintptr(handle), "network namespace")
+		if err != nil {
+			return fmt.Errorf("create a network namespace: %w", err)
 		}
-		return err
+		*ns = os.NewFile(uintptr(handle), "network namespace")
+		return nil
 	})
 }
 

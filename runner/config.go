@@ -15,7 +15,7 @@ import (
 // containerConfig is libcontainer's part: the namespaces, /proc, the terminals,
 // and the loss of privilege. The stage has built the rest of the root by then.
 func (r *run) containerConfig(network *boundary.Boundary) configs.Config {
-	userns, netns, _ := network.Namespaces()
+	userns, netns := network.Namespaces()
 	const inert = unix.MS_NOSUID | unix.MS_NOEXEC
 	config := configs.Config{
 		Rootfs: r.entry.Dir, Readonlyfs: true, RootPropagation: unix.MS_REC | unix.MS_PRIVATE,

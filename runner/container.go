@@ -8,10 +8,12 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/opencontainers/runc/libcontainer"
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/boundary"
@@ -49,6 +51,7 @@ func (r *run) startContainer() error {
 		remap.Go(func() { remapErr = r.init.BorrowUserNamespace(r.remapTrees) })
 	}
 	timeline.Mark("stage: load postern, unshare, start Go")
+	r.background.Go(func() { r.workAhead(network) })
 	err = box.Start(process)
 	timeline.Mark("let the stage go on")
 	closeAll(process.ExtraFiles[0], process.ConsoleSocket)
@@ -63,7 +66,7 @@ func (r *run) startContainer() error {
 	r.onEnd(func() {
 		// When PID 1 has been waited for, so has everything else in its namespace.
 		_ = process.Signal(unix.SIGKILL)
-		_, _ = process.Wait()
+		r.background.Go(func() { _, _ = process.Wait() })
 	})
 	if r.container.pid, err = process.Pid(); err != nil {
 		return err
@@ -110,6 +113,8 @@ func (r *run) loadContainer(network *boundary.Boundary) (*libcontainer.Container
 func (r *run) initProcess(network *boundary.Boundary) (process *libcontainer.Process, console *net.UnixConn, err error) {
 	uid, gid := r.who.stageIDs()
 	process = &libcontainer.Process{Init: true, Args: []string{"/proc/self/exe"}, Env: []string{pid1.Env, "HOME=/"}, Cwd: "/", UID: uid, GID: gid}
+	// Without a level, the stage logs each of its moves for nobody to read.
+	process.LogLevel = strconv.Itoa(int(logrus.WarnLevel))
 	if r.who.mode == direct {
 		process.AdditionalGroups = r.who.Groups
 	}

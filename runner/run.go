@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/opencontainers/runc/libcontainer"
+
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/boundary"
 	"github.com/postern/postern/internal/cgroup"
@@ -31,6 +33,8 @@ type run struct {
 	began   time.Time
 	events  *eventQueue
 	cleanup []func()
+	// background is work that only the end of the run waits for.
+	background sync.WaitGroup
 
 	who     identity
 	secrets *output.Secrets
@@ -53,6 +57,7 @@ type run struct {
 	cgroup      *cgroup.Group
 	cgroupFiles []*os.File
 
+	command   func() pid1.Command // describeCommand, once
 	init      *pid1.Channel
 	container *container
 	stateDir  *os.File
@@ -62,6 +67,7 @@ func newRun(call Call) *run {
 	r := &run{Call: call, began: time.Now(), secrets: output.NewSecrets(nil)}
 	r.result = newResult(call.Name)
 	r.events = newEventQueue(r.result.ID, call.OnEvent)
+	r.command = sync.OnceValue(r.describeCommand)
 	r.live.stop = make(chan struct{}, 1)
 	return r
 }
@@ -83,7 +89,7 @@ func (r *run) start(ctx context.Context, steps []step) error {
 // onEnd leaves undo for the end of the run. The last one left runs first.
 func (r *run) onEnd(undo func()) { r.cleanup = append(r.cleanup, undo) }
 
-func (r *run) check() (err error) {
+func (r *run) check() error {
 	switch {
 	case !initialised:
 		return invalid("call runner.Init first in main", "the program cannot start a sandbox")
@@ -96,14 +102,17 @@ func (r *run) check() (err error) {
 	case !registry.ValidID(r.result.ID):
 		return invalid("use up to 64 letters, digits and -_. and begin with a letter or digit", "%q cannot be a run's name", r.result.ID)
 	}
-	if r.Installation == "" {
-		r.result.PolicyDigest = r.Policy.Digest()
-	}
 	r.live.network = r.Policy.Network
-	if r.who, err = identify(r.Policy.User); err != nil {
-		return err
+	r.background.Go(func() { studyJSON(libcontainer.State{}) })
+	if r.Installation == "" {
+		r.background.Go(func() { r.result.PolicyDigest = r.Policy.Digest() })
 	}
-	return r.readEnvironment()
+	return nil
+}
+
+func (r *run) identifyUser() (err error) {
+	r.who, err = identify(r.Policy.User)
+	return err
 }
 
 func (r *run) claim() (err error) {
@@ -120,9 +129,7 @@ func (r *run) claim() (err error) {
 	} else if err != nil {
 		return err
 	}
-	var sweep sync.WaitGroup
-	sweep.Go(r.registry.Sweep)
-	r.onEnd(sweep.Wait)
+	r.background.Go(r.registry.Sweep)
 	if r.control, err = r.entry.Listen(); err != nil {
 		return err
 	}
@@ -174,18 +181,34 @@ func (r *run) awaitNetwork() error {
 	}
 	r.result.Warnings = append(r.result.Warnings, warnings...)
 	network.Attach(r.container.pid)
-	_, _, gateway := network.Namespaces()
-	return r.entry.LinkNamespace(gateway)
+	return r.entry.LinkNamespace(network.GatewayNamespace())
 }
 
-func (r *run) startCommand() error {
-	err := r.init.Start(pid1.Command{
+func (r *run) describeCommand() pid1.Command {
+	return pid1.Command{
 		Args: r.Args, Env: r.environment(), Workdir: r.layout.Workdir,
 		Filter:  seccomp.Filter(seccomp.Options{NoSetID: r.who.UID == 0 || r.who.GID == 0 || slices.Contains(r.who.Groups, 0)}),
 		Streams: r.streams.Files, Terminal: r.streams.Terminal != nil,
 		Cgroups: r.cgroupFiles,
 		Remap:   r.who.mode == rootless, UID: r.who.UID, GID: r.who.GID,
-	})
+	}
+}
+
+// workAhead does what is needed later while the stage starts. The network, which
+// is needed sooner, gets the spare processor first.
+func (r *run) workAhead(network *boundary.Boundary) {
+	_, _ = network.Ready()
+	r.command()
+	studyJSON(registry.Run{})
+	studyJSON(Result{}.WithoutOutput())
+}
+
+// studyJSON has encoding/json work out value's type, which it then keeps. For
+// libcontainer's state that takes 2 ms, which another processor can spend early.
+func studyJSON(value any) { _, _ = json.Marshal(value) }
+
+func (r *run) startCommand() error {
+	err := r.init.Start(r.command())
 	if err != nil {
 		return r.explainStart(err)
 	}
@@ -202,6 +225,7 @@ func (r *run) finish() Result {
 	for _, undo := range slices.Backward(r.cleanup) {
 		undo()
 	}
+	r.background.Wait()
 	timeline.Mark("keep the result")
 	r.completeResult()
 	if r.entry != nil {

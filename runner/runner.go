@@ -114,8 +114,10 @@ type step struct {
 func steps() []step {
 	return []step{
 		{"check the call", (*run).check},
-		{"claim the run's name", (*run).claim},
 		{"start the network", (*run).openNetwork},
+		{"identify the user", (*run).identifyUser},
+		{"read the variables", (*run).readEnvironment},
+		{"claim the run's name", (*run).claim},
 		{"plan the file system", (*run).planFiles},
 		{"open the named paths", (*run).openPaths},
 		{"connect the streams", (*run).connectStreams},

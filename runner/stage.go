@@ -1,5 +1,9 @@
 package runner
 
+// stage.c has to run before the Go runtime does.
+
+import "C"
+
 import (
 	"encoding/json"
 	"fmt"

@@ -39,7 +39,10 @@ func main() {
 	timeline.Mark("read the flags, admit the policy")
 	// What libcontainer logs, it also returns as an error that postern words better.
 	logrus.SetOutput(io.Discard)
-	os.Exit(execute(os.Args[1:]))
+	// This goroutine is tied to the main thread, which makes each of its waits a
+	// switch of threads.
+	go func() { os.Exit(execute(os.Args[1:])) }()
+	select {}
 }
 
 func execute(args []string) int {
@@ -77,6 +80,11 @@ paths that you grant can be reached, and nothing is left afterwards.`,
 			command.GroupID = title
 			root.AddCommand(command)
 		}
+	}
+	// A tool call does not pay for the commands that it does not use.
+	if len(args) > 0 && args[0] == "run" {
+		root.AddCommand(runCommand(args))
+		return root
 	}
 	group("Runs", runCommand(args), psCommand(), inspectCommand(), stopCommand(), updateCommand())
 	group("Policies", validateCommand(), explainCommand(), rulesCommand(), suggestCommand(), importCommand(), schemaCommand())

@@ -113,14 +113,18 @@ func (b *Boundary) findOwner(src, dst netip.AddrPort) (string, func(string) bool
 }
 
 // Namespaces returns paths that are valid until Close. user is empty for root.
-func (b *Boundary) Namespaces() (user, sandbox, gateway string) {
-	path := func(f *os.File) string {
-		if f == nil {
-			return ""
-		}
-		return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.Fd())
+func (b *Boundary) Namespaces() (user, sandbox string) {
+	return pathOf(b.spaces.user), pathOf(b.spaces.Sandbox)
+}
+
+// GatewayNamespace is like Namespaces, but only for after Ready.
+func (b *Boundary) GatewayNamespace() string { return pathOf(b.spaces.Gateway) }
+
+func pathOf(f *os.File) string {
+	if f == nil {
+		return ""
 	}
-	return path(b.spaces.user), path(b.spaces.Sandbox), path(b.spaces.Gateway)
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.Fd())
 }
 
 // ResolvConf returns the sandbox's /etc/resolv.conf. It does not wait for the build.

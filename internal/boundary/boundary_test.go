@@ -138,7 +138,8 @@ func serveRootless() error {
 	if _, err := b.Inspect(); err != nil {
 		return err
 	}
-	fmt.Println(b.Namespaces())
+	user, sandbox := b.Namespaces()
+	fmt.Println(user, sandbox, b.GatewayNamespace())
 	_, err = io.Copy(io.Discard, os.Stdin)
 	return err
 }

@@ -6,6 +6,8 @@ import (
 	"os/exec"
 	"strconv"
 	"syscall"
+
+	"github.com/postern/postern/netns"
 )
 
 // Without root, only a new process can enter a user namespace. The helper is
@@ -48,14 +50,14 @@ func help(parent channel, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := parent.send([]*os.File{user, spaces.Sandbox, spaces.Gateway}); err != nil {
+	if err := parent.send([]*os.File{user, spaces.Sandbox}); err != nil {
 		return err
 	}
 	s, err := spaces.furnish()
 	if err != nil {
 		return err
 	}
-	return parent.send([]*os.File{s.nftables, s.diag}, s.gateway, s.loopback)
+	return parent.send([]*os.File{spaces.Gateway, s.nftables, s.diag}, s.gateway, s.loopback)
 }
 
 func createInHelper(loopback []uint16) (*namespaces, error) {
@@ -82,10 +84,11 @@ func createInHelper(loopback []uint16) (*namespaces, error) {
 		closeAll(helper.file)
 		return nil, explain(fmt.Errorf("create a user namespace: %w", err), makingUserNamespace)
 	}
-	spaces := &namespaces{furnish: func() (sockets, error) {
+	spaces := &namespaces{Pair: &netns.Pair{}}
+	spaces.furnish = func() (sockets, error) {
 		defer closeAll(helper.file)
-		return receiveSockets(helper)
-	}}
+		return spaces.receive(helper)
+	}
 	// The status adds nothing to what the helper has sent, or failed to send.
 	spaces.helper.Go(func() { _ = cmd.Wait() })
 	files, err := helper.receive()
@@ -94,16 +97,16 @@ func createInHelper(loopback []uint16) (*namespaces, error) {
 		spaces.close()
 		return nil, err
 	}
-	spaces.user, spaces.Sandbox, spaces.Gateway = files[0], files[1], files[2]
+	spaces.user, spaces.Sandbox = files[0], files[1]
 	return spaces, nil
 }
 
-func receiveSockets(helper channel) (s sockets, err error) {
+func (n *namespaces) receive(helper channel) (s sockets, err error) {
 	files, err := helper.receive()
 	if err != nil {
 		return s, err
 	}
-	s.nftables, s.diag = files[0], files[1]
+	n.Gateway, s.nftables, s.diag = files[0], files[1], files[2]
 	if s.gateway, err = helper.receive(); err != nil {
 		return s, err
 	}

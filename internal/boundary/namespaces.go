@@ -14,7 +14,7 @@ import (
 
 // namespaces are a run's network namespaces, made by this process or by the helper.
 type namespaces struct {
-	netns.Pair
+	*netns.Pair
 	// user owns the pair. It is nil for root.
 	user *os.File
 	// furnish links the pair and opens its sockets. It must be called, once. The
@@ -37,7 +37,7 @@ func createHere(loopback []uint16) (*namespaces, error) {
 	if err != nil {
 		return nil, explain(err, makingNamespaces)
 	}
-	return &namespaces{Pair: *pair, furnish: func() (s sockets, err error) {
+	return &namespaces{Pair: pair, furnish: func() (s sockets, err error) {
 		if err := pair.Connect(); err != nil {
 			return s, explain(err, makingLink)
 		}

@@ -61,7 +61,7 @@ func diagnose(errno unix.Errno, at stage, rootless bool, sysctl func(string) str
 	case errno == unix.ENOSPC && at == makingUserNamespace:
 		return "user namespaces are turned off, or their limit is reached",
 			"run postern with sudo, or raise the sysctl user.max_user_namespaces"
-	case errno == unix.ENOSPC && at == makingNamespaces:
+	case errno == unix.ENOSPC && at != loadingRules:
 		return "network namespaces are turned off, or their limit is reached", "raise the sysctl user.max_net_namespaces"
 	case errno == unix.EMSGSIZE:
 		return "socket buffers are too small for the ruleset", "raise their limit: sudo sysctl net.core.wmem_max=212992"

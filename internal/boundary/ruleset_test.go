@@ -23,6 +23,7 @@ func apply(t testing.TB, r *firewall.Ruleset) (*firewall.Firewall, inside) {
 	pair := must(netns.NewPair())
 	var s sockets
 	t.Cleanup(func() { s.close(); _ = pair.Close() })
+	check(t, pair.Connect())
 	check(t, netns.Do(pair.Gateway, s.openInGateway))
 	wall, err := firewall.Apply(s.nftables, r)
 	check(t, err)
