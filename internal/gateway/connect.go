@@ -36,11 +36,16 @@ func (g *Gateway) onSYN(syn packet.Packet) {
 	g.mu.Lock()
 	f := g.waiting[t]
 	g.mu.Unlock()
-	if f != nil {
-		if f.resent(syn) {
+	if f != nil && f.syn.Sequence() == syn.Sequence() {
+		if f.replayed.Load() {
 			g.inject(syn, markAccept)
 		}
 		return
+	}
+	if f != nil {
+		// The client gave up, and its port has a new owner, whose verdict may differ.
+		g.stopWaiting(f)
+		f.abort()
 	}
 	if f = g.admit(t); f == nil {
 		g.inject(syn, markReject)
@@ -61,18 +66,22 @@ func (g *Gateway) onSYN(syn packet.Packet) {
 func (f *flow) handshake() bool {
 	g := f.gateway
 	err := f.dial()
-	f.mu.Lock()
-	syn := f.syn
-	f.replayed = err == nil
-	f.mu.Unlock()
+	g.mu.Lock()
+	wanted := g.waiting[f.tuple] == f
+	g.mu.Unlock()
+	if !wanted {
+		f.abort()
+		return false
+	}
 	if err != nil {
 		g.stopWaiting(f) // The client may use this port again at once.
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			g.inject(syn, markReject)
+			g.inject(f.syn, markReject)
 		}
 		return false
 	}
-	g.inject(syn, markAccept)
+	f.replayed.Store(true)
+	g.inject(f.syn, markAccept)
 	timeout := time.NewTimer(acceptTime)
 	defer timeout.Stop()
 	select {
@@ -83,15 +92,6 @@ func (f *flow) handshake() bool {
 	}
 	f.abort()
 	return false
-}
-
-// resent keeps the latest SYN, which may be of a new connection from the same
-// port, and reports whether its turn has already come.
-func (f *flow) resent(syn packet.Packet) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.syn = syn
-	return f.replayed
 }
 
 func (g *Gateway) stopWaiting(f *flow) {

@@ -31,6 +31,9 @@ type flow struct {
 	*attempt
 	gateway        *Gateway
 	client, server end
+	syn            packet.Packet
+	// replayed is set once the SYN's turn has come.
+	replayed atomic.Bool
 	// accepted is closed when the client's end is there.
 	accepted chan struct{}
 	// helpers are the goroutines beside the flow's own.
@@ -39,10 +42,8 @@ type flow struct {
 	entered  sync.Once
 	meter    *ledger.Meter
 
-	mu       sync.Mutex
-	syn      packet.Packet
-	replayed bool
-	over     bool
+	mu   sync.Mutex
+	over bool
 	// hosts are those that TLS or HTTP gave.
 	hosts []string
 	// unreadable is set for TLS or HTTP whose hosts could not be told.

@@ -147,6 +147,27 @@ func TestBinaryGrants(t *testing.T) {
 	r.wantDenials("web.test 203.0.113.10 tcp binary-not-granted /bin/curl")
 }
 
+func TestAVerdictDoesNotPassToThePortsNextOwner(t *testing.T) {
+	owner := make(chan string, 1)
+	r := newRig(t, `grants: [{host: web.test, ports: [1-65535], binary: /bin/git}]`, func(c *Config) {
+		c.Owner = func(_, _ netip.AddrPort) (string, func(string) bool) {
+			exe := <-owner
+			return exe, func(binary string) bool { return binary == exe }
+		}
+	})
+	syn := synOf(r.tupleTo("web.test", portOf(r.listener())))
+	owner <- "/bin/git"
+	for range 2 { // The second is the same SYN again.
+		r.onWaiting(syn)
+		equal(t, r.nextPacket().mark, markAccept)
+	}
+	syn.Body[7]++
+	owner <- "/bin/curl"
+	r.onWaiting(syn)
+	equal(t, r.nextPacket().mark, markReject)
+	r.wantDenials("web.test 203.0.113.10 tcp binary-not-granted /bin/curl")
+}
+
 func TestFlowLimit(t *testing.T) {
 	r := newRig(t, anyPort)
 	r.flowLimit = 1

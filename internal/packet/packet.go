@@ -92,6 +92,9 @@ func (p Packet) IsSYN() bool {
 	return p.Protocol == TCP && p.Body[13]&(flagFIN|flagSYN|flagRST|flagACK) == flagSYN
 }
 
+// Sequence returns a TCP packet's sequence number. A SYN that is sent again has the same.
+func (p Packet) Sequence() uint32 { return binary.BigEndian.Uint32(p.Body[4:]) }
+
 // IsEchoRequest reports whether the packet is a ping.
 func (p Packet) IsEchoRequest() bool {
 	protocol, request, _ := EchoTypes(p.Dst.Addr())
