@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [integration, vm, vm_noipv6]
+  build-tags: [integration, mutants, soak, timeline, vm, vm_noipv6]
   allow-parallel-runners: true
 
 linters:

@@ -2,6 +2,9 @@
 # make demo         a real call in an offline lab
 # make test         unit tests, then integration tests; RUN=Regexp picks some
 # make test-vm      integration tests on Debian's kernel and cgroup v2, in qemu
+# make soak         the random and the repeated tests at full size; SEED=N varies them
+# make fuzz         each fuzzer for FUZZTIME (1m)
+# make mutants      removes each safeguard in turn, and expects a test to fail
 # make bench        speed and memory, beside other sandboxes; CHART=FILE also draws them
 # make dist         a tarball, a .deb and their checksums, in dist/
 # make lint         static checks
@@ -24,6 +27,8 @@ SRT_HOME    := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/postern/sandbox-runtime-$(
 SRT         := $(SRT_HOME)/node_modules/.bin/srt
 
 RUN ?= .
+SEED ?= 1
+FUZZTIME ?= 1m
 BUILD_FLAGS = -trimpath -ldflags "-s -w -X main.version=$$(scripts/version)"
 ISOLATE := $(CURDIR)/scripts/isolate
 ROOT_TESTS = $(sort $(dir $(shell grep -rlE '^//go:build.* integration' --include '*_test.go' .)))
@@ -34,7 +39,7 @@ export CGO_ENABLED := 1
 # Tests that build do so as root and offline, from the modules that the caller has.
 export GOMODCACHE := $(shell go env GOMODCACHE)
 
-.PHONY: build compiler demo test test-vm unit integration bench dist lint clean
+.PHONY: build compiler demo test test-vm unit integration soak fuzz mutants bench dist lint clean
 .NOTPARALLEL:
 
 build: compiler
@@ -51,11 +56,23 @@ test: unit integration
 
 unit: build
 	@scripts/need $(TEST_PACKAGES)
-	go test -exec "'$(ISOLATE)'" -run '$(RUN)' ./...
+	go test -exec "'$(ISOLATE)'" -race -run '$(RUN)' ./...
 
 integration: build
 	@scripts/need $(TEST_PACKAGES)
 	go test -exec "'$(ISOLATE)' --root" -tags integration -count 1 -p 1 -timeout 20m -run '$(RUN)' $(ROOT_TESTS)
+
+soak: RUN = OneVerdict|AnySystemCall|KilledAtAnyMoment|TwoHundredRuns|RunsInARow|StaysFlat|IdleForTenMinutes
+soak: build
+	@scripts/need $(TEST_PACKAGES)
+	go test -exec "'$(ISOLATE)' --root" -tags integration,soak -count 1 -timeout 3h -v -run '$(RUN)' ./integration -soak -seed $(SEED)
+
+fuzz: compiler
+	@scripts/fuzz '$(RUN)' '$(FUZZTIME)'
+
+mutants: compiler
+	@scripts/need $(TEST_PACKAGES)
+	go test -exec "'$(ISOLATE)' --root" -tags mutants -count 1 -timeout 1h -v -run 'Without/$(RUN)' ./integration/mutants
 
 test-vm: build
 	@scripts/need $(VM_PACKAGES)

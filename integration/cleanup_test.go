@@ -50,15 +50,20 @@ func TestNothingIsLeftAfterASignal(t *testing.T) {
 func TestNothingIsLeftAfterKill9(t *testing.T) {
 	h := newHost(t)
 	before, running, network := h.traces(""), processes(), h.networkState()
-	run := h.start(everything, "sh", "-c", daemon+"echo ready; wait")
-	run.signal(syscall.SIGKILL)
-	run.end().exits(137)
+	// Limits come last, so that a broken cleanup leaves no cgroup on the machine.
+	for _, flags := range []string{"-a web.example", everything} {
+		run := h.start(flags, "sh", "-c", daemon+"echo ready; wait")
+		run.signal(syscall.SIGKILL)
+		run.end().exits(137)
 
-	// The processes die with the runner; the rest may wait for the next run.
-	h.expectProcesses(running)
-	h.run("", "true").expect(h.networkState() == network, "the host's network as before").exits(0)
-	h.expectTraces(run.id, before)
-	h.run(everything+" --name "+run.id, "true").exits(0)
+		// The processes die with the runner; the rest may wait for the next run.
+		h.expectProcesses(running)
+		h.run("", "true").expect(h.networkState() == network, "the host's network as before").exits(0)
+		if h.expectTraces(run.id, before); t.Failed() {
+			return
+		}
+		h.run(flags+" --name "+run.id, "true").exits(0)
+	}
 }
 
 func TestCleanupSparesLiveRuns(t *testing.T) {

@@ -88,6 +88,14 @@ func TestRulesetAloneDenies(t *testing.T) {
 	in.expect(true, "udp", "7", web6)
 	in.expect(false, "tcp", "7", web6, other4, other6)
 	in.expect(false, "udp", "7", web4, other4, other6)
+
+	// Nor is it told of this deny entry, or of this address of the host's.
+	wide := network(fmt.Sprintf(`access: unrestricted, deny: ["%s"]`, web6))
+	check(t, b.wall.Update(firewall.Compile(wide, []netip.Addr{netip.MustParseAddr(other4)})))
+	for _, protocol := range []string{"tcp", "udp"} {
+		in.expect(true, protocol, "7", web4, other6)
+		in.expect(false, protocol, "7", web6, other4)
+	}
 }
 
 func TestUpdateResetsOnlyWhatItTakesAway(t *testing.T) {

@@ -81,8 +81,10 @@ func download() (float64, error) {
 	}
 	conn, err := request()
 	block, total, start := make([]byte, blockSize), 0, time.Now()
-	for n := 0; err == nil && time.Since(start) < clientTime; total += n {
+	for err == nil && time.Since(start) < clientTime {
+		var n int
 		n, err = conn.Read(block)
+		total += n
 	}
 	return float64(total) * 8 / 1e9 / time.Since(start).Seconds(), err
 }

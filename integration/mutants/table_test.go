@@ -1,0 +1,107 @@
+package mutants
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// mutant is postern without one safeguard: in file, from is replaced by to.
+// test is the test that has to notice, after its folder unless that is integration.
+type mutant struct{ safeguard, test, file, from, to string }
+
+var mutants = []mutant{
+	// The ruleset. The relay would hide its faults from a test of the whole.
+	{"the last rule denies", "internal/boundary TestRulesetAloneDenies", "firewall/ruleset.go",
+		`newRule("not granted", goTo(denied))`, `newRule("not granted", goTo(granted))`},
+	{"the denied sets", "internal/boundary TestRulesetAloneDenies", "firewall/ruleset.go", "r.addSpans(deniedKind, deniedSpans)", "_ = deniedSpans"},
+	{"the guarded sets", "internal/boundary TestRulesetAloneDenies", "firewall/ruleset.go", "r.addSpans(guardedKind, policy.Guarded(own))", ""},
+	{"the chain drops by default", "TestRulesetReadsWellInNft", "firewall/batch.go", "ChainPolicyDrop", "ChainPolicyAccept"},
+	{"other protocols are denied", "TestOtherProtocolsAreDropped", "firewall/ruleset.go", `"no other protocol is relayed", goTo(denied)`, `"", accept()`},
+	{"denials are recorded", "TestDeniedConnectionIsRefusedAndRecorded", "firewall/ruleset.go", "logTo(deniedGroup), ", ""},
+	{"no ruleset, no command", "TestAnySystemCallMayFail", "runner/run.go", "warnings, err := network.Ready()", "warnings, _ := network.Ready()"},
+
+	// The verdict.
+	{"deny wins", "TestDenyWins", "policy/network.go", "if e.carries(r.Protocol) && hasPort(e.Ports, r.Port) {", "if false {"},
+	{"the guard on private addresses", "TestGuardedAddresses", "policy/guard.go", "return e.Name[0] != '*' && !e.packaged", "return true"},
+	{"the guard on link-local addresses", "TestGuardedAddresses", "policy/guard.go", `add(sensitive, "link-local"`, `add(public, "link-local"`},
+	{"the guard on metadata addresses", "policy TestDecide", "policy/guard.go", `add(sensitive, "metadata"`, `add(public, "metadata"`},
+	{"the guard on the host's addresses", "TestHostsOwnAddressesNeedTheirOwnGrant", "policy/guard.go", "if own && g.class < sensitive {", "if false {"},
+	{"the guard on IPv4 inside IPv6", "TestGuardSeesIPv4InsideIPv6", "policy/guard.go", "if within(p, carrier) {", "if false {"},
+	{"the guard on answers", "TestGuardedAddressesAreRemovedFromAnswers", "internal/gateway/resolver.go", "case verdict.Allowed:", "case true:"},
+	{"the guard when dialling", "TestGuardIsAppliedAgainWhenDialling", "internal/gateway/connect.go", "if !f.review() {", "if false {"},
+	{"ungranted names stay inside", "TestResolverKeepsUngrantedNamesInside", "internal/gateway/resolver.go",
+		"lookupVerdict(current.Network, name); !verdict.Allowed {", "lookupVerdict(current.Network, name); false {"},
+	{"the name check", "TestSecondSiteOnAGrantedAddressIsRefused", "internal/gateway/judge.go", "case !needsName:", "case true:"},
+	{"a greeting must be readable", "TestRequestThatNeverGivesItsNameIsRefused", "internal/gateway/flow.go", "if r.Allowed && f.unreadable && f.strict {", "if false {"},
+	{"binary grants", "TestBinaryGrant", "policy/network.go", "if r.Runs != nil && r.Runs(e.Binary) {", "if true {"},
+	{"a verdict is for one SYN", "internal/gateway TestAVerdictDoesNotPassToThePortsNextOwner", "internal/gateway/connect.go",
+		" && f.syn.Sequence() == syn.Sequence()", ""},
+	{"the bound on flows", "TestOpenFlowsAreBounded", "internal/gateway/flow.go", "full := len(g.flows) >= g.flowLimit", "full := false"},
+	{"ceilings", "TestUpdateChangesALiveRunInsideItsCeiling", "policy/ceiling.go", `gap != "" && !e.packaged {`, "false {"},
+	{"an update resets what it revokes", "internal/boundary TestUpdateResetsOnlyWhatItTakesAway", "internal/gateway/gateway.go", "\t\tf.review()\n", "\t\t_ = f\n"},
+
+	// The process.
+	{"seccomp", "TestProbeGetsThroughNowhere", "internal/pid1/pid1.c", "prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &c->filter) == 0", "1"},
+	{"no new namespaces", "TestProbeGetsThroughNowhere", "seccomp/seccomp.go", "return refuseBits(0, namespaceFlags)", "return verdict(allow)"},
+	{"no vsock", "TestProbeGetsThroughNowhere", "seccomp/seccomp.go", "unix.AF_UNIX, unix.AF_INET,", "unix.AF_VSOCK, unix.AF_UNIX, unix.AF_INET,"},
+	{"no typing into a terminal", "TestProbeGetsThroughNowhere", "seccomp/seccomp.go", "unix.TIOCSTI, ", ""},
+	{"no setuid file", "TestNoSetuidFileIsLeft", "seccomp/seccomp.go", "if !o.NoSetID {", "if true {"},
+	{"no capabilities", "TestNoPrivilege", "runner/config.go", "Capabilities: &configs.Capabilities{}, ", ""},
+	{"no capabilities without root", "TestEveryCallerGetsTheSameConfinement", "internal/pid1/pid1.c", "prctl(PR_CAPBSET_DROP, cap) == 0", "prctl(PR_CAPBSET_READ, cap) >= 0"},
+	{"PID 1 cannot be read", "TestInitIsOutOfReach", "internal/pid1/pid1.c", "prctl(PR_SET_DUMPABLE, 0) == 0", "1"},
+	{"PID 1's channel is its own", "TestOnlyStandardStreamsAreInherited", "internal/pid1/pid1.c", "fcntl(CHANNEL, F_SETFD, FD_CLOEXEC) == 0", "1"},
+	{"a fresh IPC namespace", "TestNamespacesAreFresh", "runner/config.go", "{Type: configs.NEWIPC}, ", ""},
+	{"a closed environment", "TestEnvironmentIsClosed", "runner/env.go", "var list []string", "list := os.Environ()"},
+	{"root is a stand-in", "TestRootsOwnFilesStayUnreadable", "runner/identity.go", "case who.UID == 0:", "case false:"},
+	{"limits", "TestPidsLimit", "runner/run.go", "Cgroups: r.cgroupFiles,", ""},
+	{"the timeout", "TestTimeoutSendsTermThenKill", "runner/supervise.go", "s.timeout = time.After(limit)", ""},
+	{"death with the runner", "TestNothingIsLeftAfterKill9", "internal/pid1/pid1.c", "if (n <= 0)\n\t\t\t_exit(125);", "if (n <= 0)\n\t\t\tpause();"},
+	{"the sweep", "TestNothingIsLeftAfterKill9", "runner/run.go", "r.background.Go(r.registry.Sweep)", ""},
+	{"masking", "TestSecretsAreMaskedEverywhere", "runner/streams.go", "r.secrets.Mask(dst)", "output.NewSecrets(nil).Mask(dst)"},
+
+	// The files.
+	{"read-only system folders", "TestSystemFoldersAreReadOnly", "internal/rootfs/source.go", "if !step.Writable {", "if !step.Writable && step.Kind != fs.System {"},
+	{"read-only named paths", "TestReadAndWrite", "internal/rootfs/source.go", "if !step.Writable {", "if step.Kind == fs.System {"},
+	{"a read-only root", "TestSystemFoldersAreReadOnly", "runner/config.go", "Readonlyfs: true, ", ""},
+	{"a read-only /proc/sys", "TestProbeGetsThroughNowhere", "runner/config.go", `ReadonlyPaths: []string{"/proc/sys"},`, ""},
+	{"hidden paths", "TestHide", "internal/rootfs/build.go", "return b.hide(step.Path)", "return nil"},
+	{"the policy and the result are protected", "TestPolicyResultAndProgramCannotBeChangedFromInside", "fs/plan.go", "\tp.protect()\n", ""},
+	{"postern's own folders are concealed", "TestRuntimeFolderIsNeverVisible", "fs/plan.go", "\tp.conceal()\n", ""},
+	{"restricted paths are pinned", "TestRestrictedPathsCannotBeMovedAside", "fs/plan.go", "\tp.pinParents()\n", ""},
+	{"planted links are refused", "TestAPlantedLinkWidensNothing", "fs/named.go", "if within(k.at, dir) {", "if dir == \"\" {"},
+	{"files are opened as the caller", "TestUnderSudoFilesAreOpenedAsTheCaller", "internal/account/account.go", "if a.UID == os.Geteuid() {\n\t\treturn fn()", "if true {\n\t\treturn fn()"},
+
+	// Installations.
+	{"only an admin", "internal/authority TestOnlyACurrentAdminChangesAnything", "internal/authority/workspace.go", "!slices.Contains(w.Admins, actor)", "slices.Contains([]string{}, actor)"},
+	{"only a reviewed package", "internal/authority TestUnrestrictedNeedsReviewEligibilityAndTheCeiling", "internal/authority/packages.go", "p.Reviewed && ", ""},
+	{"an upgrade restricts", "internal/authority TestUpgradeKeepsAllButTheTrust", "internal/authority/change.go", "= next, ref, Restricted", "= next, ref, i.NetworkAccess"},
+	{"a call cannot widen", "internal/authority TestACallCanOnlyNarrow", "internal/authority/narrow.go", `!isLimit && flag.Name != "deny" {`, "!isLimit && false {"},
+	{"the package's digest", "internal/authority TestFilesAreCheckedBeforeEachCall", "internal/authority/packages.go", "if !matches() {", "if false {"},
+}
+
+const checkout = "../.."
+
+func (m mutant) target() (folder, test string) {
+	if folder, test, ok := strings.Cut(m.test, " "); ok {
+		return folder, test
+	}
+	return "integration", m.test
+}
+
+// source returns the changed file.
+func (m mutant) source(t *testing.T) string {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(checkout, m.file))
+	if n := strings.Count(string(data), m.from); err != nil || n != 1 {
+		t.Errorf("%s: want %q once in %s, found it %d times (%v)", m.safeguard, m.from, m.file, n, err)
+	}
+	return strings.Replace(string(data), m.from, m.to, 1)
+}
+
+func TestEachChangeStillApplies(t *testing.T) {
+	for _, m := range mutants {
+		m.source(t)
+	}
+}
