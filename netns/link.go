@@ -14,6 +14,9 @@ import (
 const (
 	// The link is never a wire, so a packet can be nearly as large as IP allows.
 	mtu = 65520
+	// Nor is it ever congested. The host's choice, such as BBR, would spend time
+	// on pacing. Every kernel has this one.
+	congestionControl = "reno"
 	// The kernel delays a carrier change by up to a second when both ends of a
 	// veth have the same index, as they would in two fresh namespaces.
 	gatewayIndex  = 100
@@ -140,7 +143,7 @@ func (e *end) address() error {
 		if err := e.NeighAdd(neighbour); err != nil {
 			return fmt.Errorf("add the neighbour of %s: %w", own, err)
 		}
-		route := &netlink.Route{LinkIndex: index, Gw: peer}
+		route := &netlink.Route{LinkIndex: index, Gw: peer, Congctl: congestionControl}
 		if e.host == gatewayHost {
 			// In the main table, so that the link's own, longer prefix wins.
 			route = &netlink.Route{LinkIndex: loopbackIndex, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, Table: unix.RT_TABLE_MAIN}

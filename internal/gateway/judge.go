@@ -14,6 +14,7 @@ import (
 type attempt struct {
 	tuple
 	protocol  policy.Protocol
+	own       bool // The destination is one of the host's addresses.
 	findOwner func(src, dst netip.AddrPort) (string, func(string) bool)
 
 	owner struct {
@@ -25,7 +26,7 @@ type attempt struct {
 }
 
 func (g *Gateway) newAttempt(t tuple, protocol policy.Protocol) *attempt {
-	return &attempt{tuple: t, protocol: protocol, findOwner: g.config.Owner}
+	return &attempt{tuple: t, protocol: protocol, own: g.config.Own(t.dst.Addr()), findOwner: g.config.Owner}
 }
 
 // runs looks for the owner at its first call, as that means reading procfs.
@@ -68,7 +69,7 @@ func (g *Gateway) decide(network *policy.Network, a *attempt, name string) rulin
 	case addr.IsLoopback():
 		request.Addr = loopback4()
 	default:
-		request.Addr, request.Own = addr, g.config.Own(addr)
+		request.Addr, request.Own = addr, a.own
 	}
 	return ruling{network.Decide(request), name}
 }

@@ -144,6 +144,8 @@ func bind(fd, kind int, at netip.AddrPort, transparent bool) error {
 	if err := unix.Bind(fd, sockaddr(at)); err != nil || !stream {
 		return err
 	}
+	// A veth is never congested, and the host's choice may spend time on pacing.
+	_ = unix.SetsockoptString(fd, unix.SOL_TCP, unix.TCP_CONGESTION, "reno")
 	return unix.Listen(fd, maxFlows)
 }
 
