@@ -72,6 +72,8 @@ type chunk struct {
 	buffer *[bufferSize]byte // Borrowed, if not nil.
 	pipe   *pipe
 	pool   *pipePool
+	// final is set if the sender has closed, so that more bytes or the end follow at once.
+	final bool
 }
 
 func (c *chunk) free() {
@@ -83,7 +85,9 @@ func (c *chunk) free() {
 }
 
 func (c *chunk) writeTo(conn socket) error {
-	if c.pipe == nil {
+	if c.pipe == nil && c.final {
+		return conn.sendWith(c.bytes, unix.MSG_MORE) // One packet then carries the FIN too.
+	} else if c.pipe == nil {
 		return conn.send(c.bytes)
 	}
 	from := c.pipe.r
@@ -96,9 +100,11 @@ func (c *chunk) writeTo(conn socket) error {
 }
 
 // send writes all of data, without the SIGPIPE that Write may raise.
-func (s socket) send(data []byte) error {
+func (s socket) send(data []byte) error { return s.sendWith(data, 0) }
+
+func (s socket) sendWith(data []byte, flags int) error {
 	_, err := s.writeAll(len(data), func(fd, left int) (int, error) {
-		return unix.SendmsgN(fd, data[len(data)-left:], nil, nil, unix.MSG_NOSIGNAL)
+		return unix.SendmsgN(fd, data[len(data)-left:], nil, nil, flags|unix.MSG_NOSIGNAL)
 	})
 	return err
 }
@@ -170,6 +176,7 @@ func (r *reader) read(fd uintptr) bool {
 		}
 	}
 	if c.size > 0 {
+		c.final = c.pipe == nil && r.pool != nil && hasClosed(int(fd))
 		r.last, r.bulk = c, c.size >= bufferSize
 		return true
 	}
@@ -178,4 +185,11 @@ func (r *reader) read(fd uintptr) bool {
 		r.err = io.EOF
 	}
 	return !errors.Is(r.err, unix.EAGAIN)
+}
+
+// hasClosed reports whether the peer has sent its FIN, and nothing has gone wrong.
+func hasClosed(fd int) bool {
+	state := [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
+	_, err := unix.Poll(state[:], 0)
+	return err == nil && state[0].Revents == unix.POLLRDHUP
 }

@@ -56,6 +56,7 @@ func (g *Gateway) onSYN(syn packet.Packet) {
 	g.waiting[t] = f
 	g.mu.Unlock()
 	g.workers.Go(func() {
+		growStack()
 		defer g.retire(f)
 		if f.handshake() {
 			f.relay()

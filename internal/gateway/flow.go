@@ -48,7 +48,10 @@ type flow struct {
 	hosts []string
 	// unreadable is set for TLS or HTTP whose hosts could not be told.
 	unreadable bool
-	ruling     ruling
+	// byAddress is what judgedBy says before any host is known.
+	judgedBy  *rules
+	byAddress ruling
+	ruling    ruling
 	// strict is set when the verdict depends on hosts.
 	strict bool
 }
@@ -107,7 +110,10 @@ func (f *flow) review() bool {
 		return false
 	}
 	current := g.rules.Load()
-	byAddress := g.judge(current.Network, f.attempt)
+	if f.judgedBy != current {
+		f.judgedBy, f.byAddress = current, g.judge(current.Network, f.attempt)
+	}
+	byAddress := f.byAddress
 	r := byAddress
 	for i := 0; i < len(f.hosts) && r.Allowed; i++ {
 		r = g.judgeHost(current.Network, f.attempt, byAddress, f.hosts[i])

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,7 +12,10 @@ import (
 
 // relay carries bytes both ways until the flow is over.
 func (f *flow) relay() {
-	f.helpers.Go(func() { f.forward(&f.client, &f.server) })
+	f.helpers.Go(func() {
+		growStack()
+		f.forward(&f.client, &f.server)
+	})
 	allowed := f.checkName()
 	if allowed {
 		f.forward(&f.server, &f.client)
@@ -20,6 +24,15 @@ func (f *flow) relay() {
 	if allowed {
 		f.enter() // No byte may have passed.
 	}
+}
+
+// growStack takes at once the stack that a flow's goroutine will need. The runtime
+// would get there by copying it twice, when it is deep and slow to copy.
+//
+//go:noinline
+func growStack() {
+	var room [4 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 // forward passes on all that src sends, and then the way in which it stopped.
