@@ -1,9 +1,9 @@
 package gateway
 
 import (
+	"cmp"
 	"errors"
 	"io"
-	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -24,15 +24,12 @@ type pipe struct{ r, w int }
 
 // pipePool lends pipes for one chunk at a time. It starts empty.
 type pipePool struct {
-	mu   sync.Mutex
 	idle []*pipe
 	open int
 }
 
 // get returns nil when none is to be had, and copying must do.
 func (p *pipePool) get() *pipe {
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	if n := len(p.idle); n > 0 {
 		last := p.idle[n-1]
 		p.idle = p.idle[:n-1]
@@ -49,8 +46,6 @@ func (p *pipePool) get() *pipe {
 
 // put takes a pipe back. One with bytes left in it must never serve another flow.
 func (p *pipePool) put(used *pipe, empty bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	if empty {
 		p.idle = append(p.idle, used)
 		return
@@ -67,13 +62,38 @@ func (p *pipePool) close() {
 
 // chunk is the result of one read, in memory or in a pipe.
 type chunk struct {
+	// size is how much is left to write.
 	size   int
 	bytes  []byte
 	buffer *[bufferSize]byte // Borrowed, if not nil.
 	pipe   *pipe
 	pool   *pipePool
-	// final is set if the sender has closed, so that more bytes or the end follow at once.
-	final bool
+}
+
+// readChunk borrows room only for what there is, so an idle flow holds none. It
+// splices if it is given a pool. The caller frees the chunk, unless there is an
+// error: io.EOF, EAGAIN or the connection's.
+func readChunk(fd int, pool *pipePool) (c chunk, err error) {
+	if pool != nil {
+		c = chunk{pipe: pool.get(), pool: pool}
+	}
+	if c.pipe != nil {
+		n, err := unix.Splice(fd, nil, c.pipe.w, nil, pipeSize, unix.SPLICE_F_NONBLOCK)
+		if c.size = int(n); c.size > 0 {
+			return c, nil
+		}
+		// Splice also stops short at urgent data, which only a read gets past.
+		if c.free(); err != nil && !errors.Is(err, unix.EAGAIN) {
+			return c, err
+		}
+	}
+	c.buffer = streamBuffers.Get().(*[bufferSize]byte)
+	if c.size, err = unix.Read(fd, c.buffer[:]); c.size <= 0 {
+		c.free()
+		return c, cmp.Or(err, io.EOF)
+	}
+	c.bytes = c.buffer[:c.size]
+	return c, nil
 }
 
 func (c *chunk) free() {
@@ -82,114 +102,21 @@ func (c *chunk) free() {
 	} else if c.buffer != nil {
 		streamBuffers.Put(c.buffer)
 	}
+	*c = chunk{}
 }
 
-func (c *chunk) writeTo(conn socket) error {
-	if c.pipe == nil && c.final {
-		return conn.sendWith(c.bytes, unix.MSG_MORE) // One packet then carries the FIN too.
-	} else if c.pipe == nil {
-		return conn.send(c.bytes)
-	}
-	from := c.pipe.r
-	left, err := conn.writeAll(c.size, func(fd, left int) (int, error) {
-		n, err := unix.Splice(from, nil, fd, nil, left, unix.SPLICE_F_NONBLOCK)
-		return int(n), err
-	})
-	c.size = left
-	return err
-}
-
-// send writes all of data, without the SIGPIPE that Write may raise.
-func (s socket) send(data []byte) error { return s.sendWith(data, 0) }
-
-func (s socket) sendWith(data []byte, flags int) error {
-	_, err := s.writeAll(len(data), func(fd, left int) (int, error) {
-		return unix.SendmsgN(fd, data[len(data)-left:], nil, nil, flags|unix.MSG_NOSIGNAL)
-	})
-	return err
-}
-
-func (s socket) writeAll(size int, write func(fd, left int) (int, error)) (left int, err error) {
-	left = size
-	if closed := s.raw.Write(func(fd uintptr) bool {
-		for err = nil; left > 0 && err == nil; {
-			var n int
-			if n, err = write(int(fd), left); err == nil {
-				left -= n
-			}
+// writeTo writes as much as the socket takes. flags are those of send.
+func (c *chunk) writeTo(fd, flags int) (err error) {
+	for c.size > 0 && err == nil {
+		var n int
+		if c.pipe != nil {
+			var spliced int64
+			spliced, err = unix.Splice(c.pipe.r, nil, fd, nil, c.size, unix.SPLICE_F_NONBLOCK)
+			n = int(spliced)
+		} else {
+			n, err = unix.SendmsgN(fd, c.bytes[len(c.bytes)-c.size:], nil, nil, flags|unix.MSG_NOSIGNAL)
 		}
-		return !errors.Is(err, unix.EAGAIN)
-	}); closed != nil {
-		err = closed
+		c.size -= max(n, 0)
 	}
-	return left, err
-}
-
-// reader takes chunks from a connection. It borrows room only when there is
-// something to read, so an idle flow holds none.
-type reader struct {
-	conn socket
-	// pool is nil when the bytes must be seen.
-	pool *pipePool
-	bulk bool
-
-	try  func(fd uintptr) bool
-	last chunk
-	err  error
-}
-
-func newReader(conn socket, pool *pipePool) *reader {
-	r := &reader{conn: conn, pool: pool}
-	r.try = r.read
-	return r
-}
-
-// next returns a chunk, which the caller frees. Its errors are io.EOF, the
-// connection's, os.ErrDeadlineExceeded and os.ErrClosed.
-func (r *reader) next() (chunk, error) {
-	switch err := r.conn.raw.Read(r.try); {
-	case os.IsTimeout(err):
-		return chunk{}, os.ErrDeadlineExceeded
-	case err != nil:
-		return chunk{}, os.ErrClosed
-	}
-	return r.last, r.err
-}
-
-func (r *reader) read(fd uintptr) bool {
-	c := chunk{pool: r.pool}
-	if r.bulk && r.pool != nil {
-		c.pipe = r.pool.get()
-	}
-	if c.pipe != nil {
-		n, err := unix.Splice(int(fd), nil, c.pipe.w, nil, pipeSize, unix.SPLICE_F_NONBLOCK)
-		c.size, r.err = int(n), err
-	}
-	// Splice also stops short at urgent data, which only a read gets past.
-	if c.size <= 0 {
-		c.free()
-		failed := c.pipe != nil && r.err != nil && !errors.Is(r.err, unix.EAGAIN)
-		if c = (chunk{}); !failed {
-			c.buffer = streamBuffers.Get().(*[bufferSize]byte)
-			c.size, r.err = unix.Read(int(fd), c.buffer[:])
-			c.bytes = c.buffer[:max(c.size, 0)]
-		}
-	}
-	if c.size > 0 {
-		c.final = c.pipe == nil && r.pool != nil && hasClosed(int(fd))
-		r.last, r.bulk = c, c.size >= bufferSize
-		return true
-	}
-	c.free()
-	if r.err == nil {
-		r.err = io.EOF
-	}
-	return !errors.Is(r.err, unix.EAGAIN)
-}
-
-// hasClosed reports whether the peer has sent its FIN, and nothing has gone wrong.
-func hasClosed(fd int) bool {
-	state := [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
-	_, err := unix.Poll(state[:], 0)
-	return err == nil && state[0].Revents == unix.POLLRDHUP
+	return err
 }

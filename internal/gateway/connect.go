@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"net/netip"
 	"os"
@@ -31,176 +32,139 @@ const (
 // onSYN starts a flow. The sandbox's connect call waits meanwhile, and gets
 // the outcome of the real one.
 func (g *Gateway) onSYN(syn packet.Packet) {
-	syn.Body = bytes.Clone(syn.Body)
 	t := tuple{syn.Src, syn.Dst}
-	g.mu.Lock()
 	f := g.waiting[t]
-	g.mu.Unlock()
 	if f != nil && f.syn.Sequence() == syn.Sequence() {
-		if f.replayed.Load() {
+		if f.state == accepting {
 			g.inject(syn, markAccept)
 		}
 		return
 	}
 	if f != nil {
-		// The client gave up, and its port has a new owner, whose verdict may differ.
-		g.stopWaiting(f)
-		f.abort()
+		f.abort() // The client gave up, and its port has a new owner, whose verdict may differ.
 	}
 	if f = g.admit(t); f == nil {
 		g.inject(syn, markReject)
 		return
 	}
-	f.syn, f.accepted = syn, make(chan struct{})
-	g.mu.Lock()
-	g.waiting[t] = f
-	g.mu.Unlock()
-	g.workers.Go(func() {
-		growStack()
-		defer g.retire(f)
-		if f.handshake() {
-			f.relay()
-		}
-	})
-}
-
-func (f *flow) handshake() bool {
-	g := f.gateway
-	err := f.dial()
-	g.mu.Lock()
-	wanted := g.waiting[f.tuple] == f
-	g.mu.Unlock()
-	if !wanted {
-		f.abort()
-		return false
-	}
-	if err != nil {
-		g.stopWaiting(f) // The client may use this port again at once.
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			g.inject(f.syn, markReject)
-		}
-		return false
-	}
-	f.replayed.Store(true)
-	g.inject(f.syn, markAccept)
-	timeout := time.NewTimer(acceptTime)
-	defer timeout.Stop()
-	select {
-	case <-f.accepted:
-		return true
-	case <-timeout.C:
-	case <-g.ctx.Done():
-	}
-	f.abort()
-	return false
-}
-
-func (g *Gateway) stopWaiting(f *flow) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.waiting[f.tuple] == f {
-		delete(g.waiting, f.tuple)
-	}
+	syn.Body = bytes.Clone(syn.Body)
+	f.syn, g.waiting[t] = syn, f
+	f.dial()
 }
 
 // onAccept hands the sandbox's side to the flow that has dialled for it.
-func (g *Gateway) onAccept(t tuple, conn socket) {
-	g.mu.Lock()
+func (g *Gateway) onAccept(t tuple, fd int) {
 	f := g.waiting[t]
-	delete(g.waiting, t)
-	g.mu.Unlock()
-	if f == nil {
-		conn.reset()
+	if f == nil || f.state != accepting {
+		reset(fd)
 		return
 	}
-	f.attach(&f.client, conn)
-	close(f.accepted)
+	delete(g.waiting, t)
+	if f.client.attach(fd) != nil {
+		f.abort()
+		return
+	}
+	f.startRelay()
 }
 
 // onLoopback starts a flow to the host's loopback. No rule lies on the way, so
 // a closed port there shows as a reset after connect.
-func (g *Gateway) onLoopback(t tuple, conn socket) {
-	f := g.admit(t)
-	if f == nil {
-		conn.reset()
-		return
+func (g *Gateway) onLoopback(t tuple, fd int) {
+	switch f := g.admit(t); {
+	case f == nil:
+		reset(fd)
+	case f.client.attach(fd) != nil:
+		f.abort()
+	default:
+		f.dial()
 	}
-	f.attach(&f.client, conn)
-	g.workers.Go(func() {
-		defer g.retire(f)
-		if f.dial() != nil {
-			f.abort()
-			return
-		}
-		f.relay()
-	})
 }
 
-var errRefused = errors.New("refused by the policy")
-
-// dial judges the flow, connects its server side, and gives up the place among
-// the dials that admit took.
-func (f *flow) dial() (err error) {
-	g := f.gateway
-	defer g.dials.release()
+// dial judges the flow, and starts to connect its server side.
+func (f *flow) dial() {
 	if !f.review() {
-		return errRefused
+		return
 	}
-	deadline := time.Now().Add(longDialTime)
 	switch {
 	case f.dst.Addr().IsLoopback():
 		// Inside, both addresses stand for the host's service, on whichever it has.
-		if err = f.connect(netip.AddrPortFrom(loopback4(), f.dst.Port()), deadline); err != nil {
-			err = f.connect(netip.AddrPortFrom(netip.IPv6Loopback(), f.dst.Port()), deadline)
-		}
-	case g.proxy != nil:
-		err = f.tunnel(deadline)
+		f.fallback = netip.IPv6Loopback()
+		f.connect(loopback4(), longDialTime)
+	case f.gateway.proxy != nil:
+		f.tunnel()
 	default:
-		err = f.connect(f.dst, time.Now().Add(dialTime))
+		f.connect(f.dst.Addr(), dialTime)
 	}
-	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
-		g.refuseExcess(f.attempt)
-		g.warnOfDescriptors()
-	} else if err != nil {
-		g.rehearse(f.attempt, nil)
-	}
-	return err
 }
 
-func (f *flow) connect(to netip.AddrPort, deadline time.Time) error {
-	fd, err := newDescriptor(familyOf(to.Addr()), unix.SOCK_STREAM, 0)
+func (f *flow) connect(to netip.Addr, patience time.Duration) {
+	fd, err := newDescriptor(familyOf(to), unix.SOCK_STREAM, 0)
 	if err != nil {
-		return err
+		f.dialled(err)
+		return
 	}
 	// These only tune. Probes find a dead peer, as no idle time ends a flow.
 	_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NODELAY, 1)
 	_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_KEEPIDLE, keepAliveSeconds)
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
-	address := f.gateway.locate(to)
-	if err = unix.Connect(fd, address); err != nil && !errors.Is(err, unix.EINPROGRESS) {
+	err = unix.Connect(fd, f.gateway.locate(netip.AddrPortFrom(to, f.dst.Port())))
+	if err == nil || errors.Is(err, unix.EINPROGRESS) {
+		err = f.server.attach(fd)
+	} else {
 		_ = unix.Close(fd)
-		return err
 	}
-	conn := adopt(fd)
-	f.attach(&f.server, conn)
-	waited := false
-	if interrupted := conn.raw.Write(func(fd uintptr) bool {
-		if err = unix.Connect(int(fd), address); !errors.Is(err, unix.EALREADY) { // Asking again gives the outcome.
-			return true
-		}
-		waited = conn.SetWriteDeadline(deadline) == nil
-		return false
-	}); interrupted != nil {
-		err = interrupted
+	if f.expireIn(patience); err != nil {
+		f.dialled(err)
 	}
-	if err != nil && !errors.Is(err, unix.EISCONN) {
-		_ = conn.Close()
-		return err
+}
+
+// outcome is that of a connect about which epoll has said events.
+func (e *end) outcome(events uint32) error {
+	if events&(unix.EPOLLERR|unix.EPOLLHUP) == 0 {
+		return nil
 	}
-	if waited {
-		return conn.SetWriteDeadline(time.Time{})
+	code, err := unix.GetsockoptInt(e.fd, unix.SOL_SOCKET, unix.SO_ERROR)
+	if errno := unix.Errno(code); errno != unix.ECONNRESET && errno != unix.EPIPE {
+		return cmp.Or[error](err, errno)
 	}
+	// It did connect, and may have said something before it broke off.
+	e.broke(unix.Errno(code))
 	return nil
+}
+
+// dialled gives the client the outcome.
+func (f *flow) dialled(err error) {
+	g := f.gateway
+	switch next := f.fallback; {
+	case err == nil && f.client.fd >= 0:
+		f.startRelay()
+	case err == nil:
+		f.become(accepting)
+		f.expireIn(acceptTime)
+		g.inject(f.syn, markAccept)
+	case next.IsValid():
+		f.fallback = netip.Addr{}
+		f.server.close(false)
+		f.connect(next, longDialTime)
+	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
+		g.refuseExcess(f.attempt)
+		g.warnOfDescriptors()
+		f.refuse()
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		g.rehearse(f.attempt, nil)
+		f.abort()
+	default:
+		g.rehearse(f.attempt, nil)
+		f.refuse()
+	}
+}
+
+// refuse ends the flow, and fails the client's connect if that still waits.
+func (f *flow) refuse() {
+	waits := f.gateway.waiting[f.tuple] == f
+	if f.abort(); waits {
+		f.gateway.inject(f.syn, markReject)
+	}
 }
 
 // refuseExcess records an attempt that one of the gateway's bounds has stopped.

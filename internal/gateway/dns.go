@@ -126,14 +126,15 @@ func (g *Gateway) sendReply(t tuple, reply []byte) {
 	_ = g.dnsUDP.control(func(fd int) error { return unix.Sendmsg(fd, reply, source, sockaddr(t.src), 0) })
 }
 
-func (g *Gateway) onDNSConn(t tuple, conn socket) {
+func (g *Gateway) onDNSConn(t tuple, fd int) {
 	if !g.dnsConns.acquire(maxDNSConns) {
 		g.config.Ledger.Deny(ledger.Denial{
 			Address: t.dst.Addr().String(), Port: dnsPort, Protocol: string(policy.TCP), Reason: string(policy.Limit),
 		})
-		conn.reset()
+		reset(fd)
 		return
 	}
+	conn := adopt(fd)
 	g.workers.Go(func() {
 		defer g.dnsConns.release()
 		hangUp := func() { _ = conn.Close() }
@@ -153,5 +154,6 @@ func (g *Gateway) answerFrame(conn socket) bool {
 	}
 	q.size = frameSize
 	answer, _ := g.resolve(&q, g.upstream)
-	return conn.send(hostdns.Frame(q.reply(answer))) == nil
+	_, err = conn.Write(hostdns.Frame(q.reply(answer)))
+	return err == nil
 }

@@ -18,21 +18,28 @@ const (
 // Drain is for after the command has ended. It reads what is still unread, and
 // waits for uploads as long as they make progress.
 func (g *Gateway) Drain(ctx context.Context) {
+	brief, cancel := context.WithTimeout(ctx, time.Second) // Someone may still be sending.
+	defer cancel()
+	for _, in := range g.flowInboxes {
+		for more := true; more && brief.Err() == nil; {
+			g.loop.do(func() { more = in.takeSome() })
+		}
+	}
 	for _, in := range g.inboxes {
-		brief, cancel := context.WithTimeout(ctx, time.Second) // Someone may still be sending.
 		_ = in.control(func(fd int) error {
 			in.empty(brief, fd)
 			return nil
 		})
-		cancel()
 	}
 	for watch := newProgress(); ctx.Err() == nil; time.Sleep(watch.pause()) {
 		var patience time.Duration
 		var position int64
-		for _, f := range g.liveFlows() {
-			wait, at := f.upload()
-			patience, position = max(patience, wait), position+at
-		}
+		g.loop.do(func() {
+			for f := range g.flows {
+				wait, at := f.upload()
+				patience, position = max(patience, wait), position+at
+			}
+		})
 		if watch.stalled(position) >= patience {
 			return
 		}
@@ -42,20 +49,15 @@ func (g *Gateway) Drain(ctx context.Context) {
 // upload returns how long the client's bytes deserve to be waited for, and a
 // number that changes as they move.
 func (f *flow) upload() (patience time.Duration, position int64) {
-	f.mu.Lock()
-	client, server, over := f.client.socket, f.server.socket, f.over
-	f.mu.Unlock()
-	if over || client.File == nil || f.server.dead.Load() {
+	if f.client.fd < 0 || f.server.dead {
 		return 0, 0
 	}
-	// In the order in which bytes travel, so that none slips by unseen.
-	unread, holding, drained := client.queued(unix.SIOCINQ), f.client.holding.Load(), f.client.drained.Load()
-	unsent := server.queued(unix.SIOCOUTQNSD)
-	position = f.client.passed.Load() - int64(unsent)
+	unsent := queued(f.server.fd, unix.SIOCOUTQNSD)
+	position = f.client.passed - int64(unsent)
 	switch {
-	case unread > 0 || holding || unsent > 0:
+	case queued(f.client.fd, unix.SIOCINQ) > 0 || f.client.held.size > 0 || unsent > 0:
 		return stallTime, position
-	case !drained:
+	case !f.client.drained:
 		return quietTime, position
 	}
 	f.enter()

@@ -1,49 +1,49 @@
 package gateway
 
 import (
-	"maps"
-	"slices"
-	"sync"
-	"sync/atomic"
+	"context"
+	"net/netip"
+	"os"
+	"time"
 
 	"github.com/postern/postern/internal/ledger"
 	"github.com/postern/postern/internal/packet"
 	"github.com/postern/postern/policy"
 )
 
-// end is one of a flow's two connections.
-type end struct {
-	socket // Set under the flow's lock, before the relay starts.
-	// drained is set once all that this peer sent has been passed on.
-	drained atomic.Bool
-	// cut is set if the peer broke off, so that what it sent may be incomplete.
-	cut atomic.Bool
-	// dead is set once the peer can take no more.
-	dead atomic.Bool
-	// holding is set while bytes from this peer wait in the gateway.
-	holding atomic.Bool
-	// passed counts the bytes from this peer.
-	passed atomic.Int64
-}
+// state is how far a flow has come.
+type state uint8
 
-// flow is one TCP connection of the sandbox, from its SYN on.
+const (
+	dialling  state = iota // The client's SYN waits while the server's side connects.
+	accepting              // The SYN has been sent again, towards the listener.
+	relaying
+	over
+)
+
+// flow is one TCP connection of the sandbox, from its SYN on. Its methods need
+// the loop's lock, and never wait.
 type flow struct {
 	*attempt
 	gateway        *Gateway
 	client, server end
-	syn            packet.Packet
-	// replayed is set once the SYN's turn has come.
-	replayed atomic.Bool
-	// accepted is closed when the client's end is there.
-	accepted chan struct{}
-	// helpers are the goroutines beside the flow's own.
-	helpers  sync.WaitGroup
-	collapse sync.Once
-	entered  sync.Once
-	meter    *ledger.Meter
+	state          state
+	// deadline is when the wait that it is in runs out, or zero.
+	deadline time.Time
 
-	mu   sync.Mutex
-	over bool
+	syn packet.Packet
+	// fallback is the address to dial next, if any.
+	fallback netip.Addr
+	// cancel stops the dial through a proxy.
+	cancel context.CancelFunc
+	// greeting is set while the name check lasts.
+	greeting *greeting
+	// collapse is set once a peer is gone.
+	collapse *progress
+	// inLine is set while it waits for another turn.
+	inLine bool
+	meter  *ledger.Meter
+
 	// hosts are those that TLS or HTTP gave.
 	hosts []string
 	// unreadable is set for TLS or HTTP whose hosts could not be told.
@@ -56,47 +56,55 @@ type flow struct {
 	strict bool
 }
 
-// admit makes a flow, holding a place among the dials, unless that would
-// exceed a bound.
+// admit makes a flow, unless that would exceed a bound.
 func (g *Gateway) admit(t tuple) *flow {
 	f := &flow{attempt: g.newAttempt(t, policy.TCP), gateway: g}
-	g.mu.Lock()
+	f.client, f.server = end{flow: f, fd: -1}, end{flow: f, fd: -1}
 	full := len(g.flows) >= g.flowLimit
-	fits := !full && g.dials.acquire(maxDials)
-	if fits {
-		g.flows[f] = struct{}{}
-	}
-	g.mu.Unlock()
 	if full && g.flowLimit < maxFlows {
 		g.warnOfDescriptors()
 	}
-	if !fits {
+	if full || g.dials >= maxDials {
 		g.refuseExcess(f.attempt)
 		return nil
 	}
+	g.flows[f] = struct{}{}
+	g.dials++
 	return f
 }
 
-func (g *Gateway) retire(f *flow) {
-	g.stopWaiting(f)
-	f.finish(false)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(g.flows, f)
+func (f *flow) become(next state) {
+	if f.state == dialling {
+		f.gateway.dials--
+		if f.cancel != nil {
+			f.cancel()
+		}
+	}
+	f.state, f.deadline = next, time.Time{}
 }
 
-func (g *Gateway) liveFlows() []*flow {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.Collect(maps.Keys(g.flows))
+func (f *flow) expireIn(wait time.Duration) {
+	f.deadline = time.Now().Add(wait)
+	f.gateway.loop.wakeBy(f.deadline)
 }
 
-// attach gives the flow a connection, which is reset if the flow is over.
-func (f *flow) attach(e *end, conn socket) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if e.socket = conn; f.over {
-		conn.reset()
+// expire is the loop's alarm.
+func (g *Gateway) expire(now time.Time) {
+	for f := range g.flows {
+		switch {
+		case f.deadline.IsZero():
+		case f.deadline.After(now):
+			g.loop.wakeBy(f.deadline)
+		case f.state == dialling:
+			f.dialled(os.ErrDeadlineExceeded)
+		case f.state == accepting:
+			f.abort()
+		case f.collapse != nil:
+			f.settle()
+		default:
+			f.checkName(nil, os.ErrDeadlineExceeded)
+			f.relay(false)
+		}
 	}
 }
 
@@ -104,11 +112,6 @@ func (f *flow) attach(e *end, conn socket) {
 // they deny it, it is recorded and reset.
 func (f *flow) review() bool {
 	g := f.gateway
-	f.mu.Lock()
-	if f.over {
-		f.mu.Unlock()
-		return false
-	}
 	current := g.rules.Load()
 	if f.judgedBy != current {
 		f.judgedBy, f.byAddress = current, g.judge(current.Network, f.attempt)
@@ -118,7 +121,7 @@ func (f *flow) review() bool {
 	for i := 0; i < len(f.hosts) && r.Allowed; i++ {
 		r = g.judgeHost(current.Network, f.attempt, byAddress, f.hosts[i])
 	}
-	if f.hosts == nil && f.ruling.host != "" && r.Allowed && f.client.passed.Load() > 0 && !f.strict {
+	if f.hosts == nil && f.ruling.host != "" && r.Allowed && f.client.passed > 0 && !f.strict {
 		// Its first bytes named no host, so the name that it went by must do.
 		if named := g.decide(current.Network, f.attempt, f.ruling.host); named.Reason == policy.DenyRule {
 			r = named
@@ -132,27 +135,22 @@ func (f *flow) review() bool {
 	if !r.Allowed && byAddress.Allowed && !f.strict {
 		r = byAddress // The host was read only to be reported.
 	}
-	if r.Allowed {
-		f.ruling = r
-	}
-	f.mu.Unlock()
 	if !r.Allowed {
 		g.deny(f.attempt, r)
-		f.abort()
+		f.refuse()
+		return false
 	}
-	return r.Allowed
+	f.ruling = r
+	return true
 }
 
 // enter puts the flow in the ledger. That waits for its first bytes, which may
 // tell its real name.
 func (f *flow) enter() *ledger.Meter {
-	f.entered.Do(func() {
-		f.mu.Lock()
-		r, hosts := f.ruling, f.hosts
-		f.mu.Unlock()
-		f.gateway.rehearse(f.attempt, hosts)
-		f.meter = f.gateway.allow(f.attempt, r)
-	})
+	if f.meter == nil {
+		f.gateway.rehearse(f.attempt, f.hosts)
+		f.meter = f.gateway.allow(f.attempt, f.ruling)
+	}
 	return f.meter
 }
 
@@ -160,21 +158,18 @@ func (f *flow) abort() { f.finish(true) }
 
 // release ends the flow with the run. A finished upload is closed gently, so
 // that the host's kernel goes on delivering it.
-func (f *flow) release() { f.finish(!f.client.drained.Load() || f.client.cut.Load()) }
+func (f *flow) release() { f.finish(!f.client.drained || f.client.cut) }
 
-// finish closes both ends, which interrupts the flow's goroutines.
-func (f *flow) finish(reset bool) {
-	f.mu.Lock()
-	over, ends := f.over, [...]socket{f.client.socket, f.server.socket}
-	f.over = true
-	f.mu.Unlock()
-	for _, conn := range ends {
-		switch {
-		case over || conn.File == nil:
-		case reset:
-			conn.reset()
-		default:
-			_ = conn.Close()
-		}
+func (f *flow) finish(broken bool) {
+	g := f.gateway
+	if f.state == relaying && (f.greeting == nil || len(f.greeting.seen) == 0) {
+		f.enter() // It was allowed, though no byte may have passed.
+	}
+	f.become(over)
+	f.client.close(broken)
+	f.server.close(broken)
+	delete(g.flows, f)
+	if g.waiting[f.tuple] == f {
+		delete(g.waiting, f.tuple)
 	}
 }

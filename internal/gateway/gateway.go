@@ -74,7 +74,6 @@ type Gateway struct {
 	proxy  *proxy
 	names  addressBook
 	listed recentNames
-	pipes  pipePool
 
 	raw4, raw6, dnsUDP socket
 	// inject and locate are the ways into the gateway namespace and out to a
@@ -83,6 +82,7 @@ type Gateway struct {
 	locate func(netip.AddrPort) unix.Sockaddr
 
 	inboxes       []*inbox
+	flowInboxes   []flowInbox
 	loopbackPorts []uint16
 	flowLimit     int
 
@@ -90,12 +90,17 @@ type Gateway struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	dials, lookups, dnsConns gauge
+	lookups, dnsConns gauge
 
-	mu    sync.Mutex
+	// The loop's lock guards this group.
+	loop  loop
 	flows map[*flow]struct{}
 	// waiting holds the flows whose sandbox side is not accepted yet.
-	waiting   map[tuple]*flow
+	waiting map[tuple]*flow
+	dials   int
+	pipes   pipePool
+
+	mu        sync.Mutex
 	exchanges map[exchangeKey]*exchange
 	warnings  []policy.Problem
 }
@@ -104,12 +109,14 @@ type Gateway struct {
 // takes over the sockets and listeners, even when it fails.
 func New(config Config) (*Gateway, []policy.Problem, error) {
 	g, err := build(config)
+	if err == nil {
+		err = g.serve()
+	}
 	if err != nil {
 		closeAll(config.Sockets.Files())
 		closeAll(config.Loopback)
 		return nil, nil, err
 	}
-	g.serve()
 	return g, g.initialWarnings(), nil
 }
 
@@ -137,18 +144,26 @@ func build(config Config) (g *Gateway, err error) {
 	return g, g.Check(config.Network)
 }
 
-func (g *Gateway) serve() {
+func (g *Gateway) serve() error {
+	if err := g.loop.open(); err != nil {
+		return fmt.Errorf("start the relay: %w", err)
+	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	sockets := g.config.Sockets
+	err := cmp.Or(g.watchInLoop(sockets.Waiting, logged(g.onWaiting)), g.watchInLoop(sockets.RelayTCP, connections(g.onAccept)))
+	for _, listener := range g.config.Loopback {
+		err = cmp.Or(err, g.watchInLoop(listener, connections(g.onLoopback)))
+	}
+	if err != nil {
+		g.Close()
+		return fmt.Errorf("start the relay: %w", err)
+	}
+	g.workers.Go(func() { g.loop.run(g.expire) })
 	g.watch(sockets.DNSUDP, datagrams(g.onQuery))
 	g.watch(sockets.DNSTCP, connections(g.onDNSConn))
-	g.watch(sockets.Waiting, logged(g.onWaiting))
 	g.watch(sockets.Denied, logged(g.onDenied))
-	g.watch(sockets.RelayTCP, connections(g.onAccept))
 	g.watch(sockets.RelayUDP, datagrams(g.onDatagram))
-	for _, listener := range g.config.Loopback {
-		g.watch(listener, connections(g.onLoopback))
-	}
+	return nil
 }
 
 // affordableFlows leaves a quarter of the descriptors to everything else. A
@@ -168,9 +183,11 @@ func (g *Gateway) Update(network *policy.Network) error {
 	}
 	// Whatever joins the tables after this store is judged by the new rules.
 	g.rules.Store(newRules(network))
-	for _, f := range g.liveFlows() {
-		f.review()
-	}
+	g.loop.do(func() {
+		for f := range g.flows {
+			f.review()
+		}
+	})
 	for _, e := range g.liveExchanges() {
 		if ruling := g.judge(network, e.attempt); !ruling.Allowed {
 			g.deny(e.attempt, ruling)
@@ -187,14 +204,22 @@ func (g *Gateway) Close() {
 	for _, in := range g.inboxes {
 		_ = in.Close()
 	}
-	for _, f := range g.liveFlows() {
-		f.release()
-	}
+	g.loop.do(func() {
+		g.loop.stopped = true
+		for f := range g.flows {
+			f.release()
+		}
+	})
 	for _, e := range g.liveExchanges() {
 		g.dropExchange(e)
 	}
 	g.workers.Wait()
 	closeAll(g.config.Sockets.Files())
+	for _, in := range g.flowInboxes {
+		_ = unix.Close(in.fd)
+	}
+	g.flowInboxes = nil
+	g.loop.close()
 	g.pipes.close()
 }
 

@@ -51,6 +51,36 @@ func (in *inbox) empty(ctx context.Context, fd int) {
 	}
 }
 
+// flowInbox is an inbox whose items start flows, and which the loop therefore serves.
+type flowInbox struct {
+	fd   int
+	take func(fd int) error
+}
+
+func (g *Gateway) watchInLoop(file *os.File, take func(fd int) error) error {
+	fd, err := detach(file)
+	if err == nil {
+		g.flowInboxes = append(g.flowInboxes, flowInbox{fd, take})
+		_, err = g.loop.watch(fd, unix.EPOLLIN, flowInbox{fd, take})
+	}
+	return err
+}
+
+func (in flowInbox) notify(uint32) { in.takeSome() }
+
+// takeSome leaves the flows their turn in a flood. It reports whether more may wait.
+func (in flowInbox) takeSome() bool {
+	for range 16 {
+		if err := in.take(in.fd); errors.Is(err, unix.EAGAIN) {
+			return false
+		} else if err != nil { // As in empty.
+			time.Sleep(time.Millisecond)
+			break
+		}
+	}
+	return true
+}
+
 // packetBuffer holds the largest packet, with the log's wrapping.
 type packetBuffer struct {
 	data    [68 << 10]byte
@@ -99,7 +129,7 @@ func datagrams(handle func(tuple, []byte)) func(int) error {
 }
 
 // connections takes from a listener. The handler owns the connection.
-func connections(handle func(tuple, socket)) func(int) error {
+func connections(handle func(tuple, int)) func(int) error {
 	return func(listener int) error {
 		fd, from, err := unix.Accept4(listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 		if err != nil {
@@ -110,7 +140,7 @@ func connections(handle func(tuple, socket)) func(int) error {
 			_ = unix.Close(fd)
 			return err
 		}
-		handle(tuple{addrPort(from), addrPort(to)}, adopt(fd))
+		handle(tuple{addrPort(from), addrPort(to)}, fd)
 		return nil
 	}
 }

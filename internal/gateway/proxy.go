@@ -3,6 +3,7 @@ package gateway
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -49,49 +50,74 @@ func newProxy(u *url.URL) (*proxy, error) {
 	return p, nil
 }
 
-// tunnel connects the server's end through the proxy.
-func (f *flow) tunnel(deadline time.Time) error {
+// tunnel connects the server's end through the proxy. That is a conversation,
+// and so has a goroutine.
+func (f *flow) tunnel() {
 	g := f.gateway
 	host := f.dst.Addr().String()
 	if names := g.names.of(f.dst.Addr()); len(names) > 0 {
 		host = names[0] // A stand-in has just one.
 	}
 	target := net.JoinHostPort(host, strconv.Itoa(int(f.dst.Port())))
-	err := f.connectProxy(deadline)
-	if err == nil {
-		err = g.proxy.request(f.server.socket, target, deadline)
-	}
-	if err != nil {
-		g.warn(fmt.Sprintf("the upstream proxy %s did not connect to %s: %v", g.proxy.host, target, err),
-			"check the proxy's address, its credentials and what it allows")
-	}
-	return err
+	var ctx context.Context
+	ctx, f.cancel = context.WithTimeout(g.ctx, longDialTime)
+	g.workers.Go(func() {
+		fd, err := g.throughProxy(ctx, target)
+		if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+			g.warn(fmt.Sprintf("the upstream proxy %s did not connect to %s: %v", g.proxy.host, target, err),
+				"check the proxy's address, its credentials and what it allows")
+		}
+		g.loop.do(func() {
+			switch {
+			case f.state == over && err == nil:
+				reset(fd)
+			case f.state == over:
+			case err != nil:
+				f.dialled(err)
+			default:
+				f.dialled(f.server.attach(fd))
+			}
+		})
+	})
 }
 
-func (f *flow) connectProxy(deadline time.Time) error {
-	g := f.gateway
+func (g *Gateway) throughProxy(ctx context.Context, target string) (int, error) {
+	conn, err := g.dialProxy(ctx)
+	if err != nil {
+		return -1, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
+	if err := g.proxy.request(conn, target); err != nil {
+		return -1, err
+	}
+	return detach(conn)
+}
+
+func (g *Gateway) dialProxy(ctx context.Context) (conn *net.TCPConn, err error) {
+	dial := func(addr netip.Addr) (*net.TCPConn, error) {
+		dialer := net.Dialer{KeepAlive: keepAliveSeconds * time.Second}
+		return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr.Unmap(), g.proxy.port))
+	}
 	if addr, err := netip.ParseAddr(g.proxy.host); err == nil {
-		return f.connect(netip.AddrPortFrom(addr.Unmap(), g.proxy.port), deadline)
+		return dial(addr)
 	}
 	name, _ := policy.NormalizeName(g.proxy.host)
-	err := errors.New("its name does not resolve")
+	err = errors.New("its name does not resolve")
 	for _, kind := range []dnsmessage.Type{dnsmessage.TypeA, dnsmessage.TypeAAAA} {
 		answer, _ := g.search(g.rules.Load().Network, hostdns.Question{Name: cmp.Or(name, g.proxy.host), Type: kind}, g.upstream)
 		for _, record := range answer.Records {
 			addr, _ := hostdns.Address(record)
-			if err = f.connect(netip.AddrPortFrom(addr.Unmap(), g.proxy.port), deadline); err == nil {
-				return nil
+			if conn, err = dial(addr); err == nil {
+				return conn, nil
 			}
 		}
 	}
-	return err
+	return nil, err
 }
 
-func (p *proxy) request(conn socket, target string, deadline time.Time) error {
-	if err := conn.SetDeadline(deadline); err != nil {
-		return err
-	}
-	if err := conn.send([]byte("CONNECT " + target + " HTTP/1.1\r\nHost: " + target + "\r\n" + p.authorization + "\r\n")); err != nil {
+func (p *proxy) request(conn net.Conn, target string) error {
+	if _, err := conn.Write([]byte("CONNECT " + target + " HTTP/1.1\r\nHost: " + target + "\r\n" + p.authorization + "\r\n")); err != nil {
 		return err
 	}
 	// A byte at a time, as the server's greeting may follow at once.
@@ -111,5 +137,5 @@ func (p *proxy) request(conn socket, target string, deadline time.Time) error {
 	if status/100 != 2 {
 		return fmt.Errorf("it answered with status %d", status)
 	}
-	return conn.SetDeadline(time.Time{})
+	return nil
 }

@@ -3,113 +3,128 @@ package gateway
 import (
 	"errors"
 	"io"
-	"os"
-	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// relay carries bytes both ways until the flow is over.
-func (f *flow) relay() {
-	f.helpers.Go(func() {
-		growStack()
-		f.forward(&f.client, &f.server)
-	})
-	allowed := f.checkName()
-	if allowed {
-		f.forward(&f.server, &f.client)
+// chunksInATurn keeps a fast stream from holding up the others.
+const chunksInATurn = 4
+
+func (f *flow) startRelay() {
+	f.become(relaying)
+	f.greeting = &greeting{}
+	if !f.wantsName() {
+		f.enter()
 	}
-	f.helpers.Wait()
-	if allowed {
-		f.enter() // No byte may have passed.
+	f.relay(false)
+}
+
+// relay carries bytes both ways, as far as it can without waiting. asked says
+// that this is the turn that it had asked for.
+func (f *flow) relay(asked bool) {
+	up, down := f.forward(&f.server, &f.client), f.forward(&f.client, &f.server)
+	f.inLine = f.inLine && !asked
+	switch {
+	case f.state == over:
+	case f.collapse == nil && (f.client.gone() || f.server.gone()):
+		f.collapse = newProgress()
+		f.settle()
+	case f.collapse == nil && f.client.drained && f.server.drained:
+		f.finish(false)
+	}
+	if loop := &f.gateway.loop; (up || down) && !f.inLine && f.state == relaying {
+		f.inLine, loop.unfinished = true, append(loop.unfinished, f.client.key)
 	}
 }
 
-// growStack takes at once the stack that a flow's goroutine will need. The runtime
-// would get there by copying it twice, when it is deep and slow to copy.
-//
-//go:noinline
-func growStack() {
-	var room [4 << 10]byte
-	runtime.KeepAlive(&room)
-}
-
-// forward passes on all that src sends, and then the way in which it stopped.
-func (f *flow) forward(dst, src *end) {
-	in := newReader(src.socket, &f.gateway.pipes)
-	var err error
-	for err == nil {
-		var data chunk
-		if data, err = in.next(); err == nil {
-			f.pass(dst, src, &data)
-			data.free()
+// forward passes on what src has sent, and then the way in which it stopped.
+// It reports whether it could have gone on.
+func (f *flow) forward(dst, src *end) bool {
+	for turn := 0; f.state == relaying && flush(dst, src) && src.readable && !src.drained; turn++ {
+		if turn == chunksInATurn {
+			return true
+		}
+		if src == &f.client && f.greeting != nil {
+			if data, err := src.read(nil); !errors.Is(err, unix.EAGAIN) {
+				f.checkName(data.bytes, err)
+				data.free()
+			}
+			continue
+		}
+		switch data, err := src.read(&f.gateway.pipes); {
+		case err == nil:
+			f.pass(dst, src, data)
+		case errors.Is(err, unix.EAGAIN):
+		default:
+			if !errors.Is(err, io.EOF) {
+				src.cut, src.dead = true, true
+			}
+			src.drained = true
+			// When both directions are done, the close that follows says the same.
+			if !src.cut && (!dst.drained || src.dead) {
+				_ = unix.Shutdown(dst.fd, unix.SHUT_WR)
+			}
 		}
 	}
-	if errors.Is(err, os.ErrClosed) {
-		return
-	}
-	if !errors.Is(err, io.EOF) {
-		src.cut.Store(true)
-		src.dead.Store(true)
-	}
-	src.drained.Store(true)
-	// When both directions are done, the close that follows says the same.
-	if !src.cut.Load() && (!dst.drained.Load() || src.dead.Load()) {
-		_ = dst.control(func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
-	}
-	f.settle(src, dst)
+	return false
 }
 
-// pass writes one chunk. Once dst is dead, chunks are dropped instead: what dst
-// sent before may still be on its way, and src might not read while its own
-// writes are stuck.
-func (f *flow) pass(dst, src *end, data *chunk) {
-	if dst.dead.Load() {
+// pass counts a chunk, and puts it up for writing.
+func (f *flow) pass(dst, src *end, data chunk) {
+	if src.held = data; dst.dead {
 		return
 	}
-	src.holding.Store(true)
-	defer src.holding.Store(false)
-	// Counting first means that no answer can overtake the count.
 	size := int64(data.size)
-	src.passed.Add(size)
+	src.passed += size
 	if meter := f.enter(); src == &f.client {
 		meter.Sent.Add(size)
 	} else {
 		meter.Received.Add(size)
 	}
-	if err := data.writeTo(dst.socket); err != nil {
-		// The kernel reports a reset once, so dst's reader will see a plain end.
-		// EPIPE is a reset that came after a proper close.
-		if !errors.Is(err, unix.EPIPE) {
-			dst.cut.Store(true)
-		}
-		dst.dead.Store(true)
-		f.settle(dst, src)
-	}
 }
 
-// settle resets the flow once a peer is dead and its last bytes are passed on.
-// A reset discards what is queued, so those bytes are waited for.
-func (f *flow) settle(gone, other *end) {
-	if !gone.dead.Load() || !gone.drained.Load() {
-		return
+// flush writes what src holds, and reports whether that is done. Once dst is
+// dead, chunks are dropped instead: what dst sent before may still be on its
+// way, and src might not read while its own writes are stuck.
+func flush(dst, src *end) bool {
+	if src.held.size > 0 && !dst.dead {
+		if !dst.writable {
+			return false
+		}
+		flags := 0
+		if src.closing() && !src.drained {
+			flags = unix.MSG_MORE // More bytes or the FIN follow at once, and can share a packet.
+		}
+		if err := src.held.writeTo(dst.fd, flags); errors.Is(err, unix.EAGAIN) {
+			dst.writable = false
+			return false
+		} else if err != nil {
+			dst.broke(err)
+		}
 	}
-	f.collapse.Do(func() {
-		f.helpers.Go(func() {
-			// A FIN counts as one byte, and needs no acknowledgement.
-			spare := 1
-			if gone.cut.Load() {
-				spare = 0
-			}
-			for watch := newProgress(); f.gateway.ctx.Err() == nil; {
-				left := other.queued(unix.SIOCOUTQ)
-				if left <= spare || watch.stalled(int64(left)) > stallTime {
-					f.abort()
-					return
-				}
-				time.Sleep(watch.pause())
-			}
-		})
-	})
+	src.held.free()
+	return true
+}
+
+// gone reports whether the peer is dead and its last bytes are passed on.
+func (e *end) gone() bool { return e.dead && e.drained }
+
+// settle resets the flow of a peer that is gone. A reset discards what is
+// queued, so those bytes are waited for.
+func (f *flow) settle() {
+	gone, other := &f.client, &f.server
+	if !gone.gone() {
+		gone, other = other, gone
+	}
+	// A FIN counts as one byte, and needs no acknowledgement.
+	spare := 1
+	if gone.cut {
+		spare = 0
+	}
+	if left := queued(other.fd, unix.SIOCOUTQ); left <= spare || f.collapse.stalled(int64(left)) > stallTime {
+		f.abort()
+	} else {
+		f.expireIn(max(f.collapse.pause(), time.Millisecond))
+	}
 }

@@ -59,7 +59,7 @@ func TestConnectIsHonest(t *testing.T) {
 
 	resent := r.tupleTo("web.test", port)
 	for range 3 {
-		r.onWaiting(synOf(resent))
+		r.arrives(synOf(resent))
 		equal(t, r.nextPacket().mark, markAccept)
 	}
 	equal(t, len(r.liveFlows()), 1)
@@ -89,14 +89,13 @@ func TestResetsFollowTheLastBytes(t *testing.T) {
 func TestUploadOutlivesItsClient(t *testing.T) {
 	r := newRig(t, anyPort)
 	client, server := r.pair("web.test")
-	f := r.liveFlows()[0]
 	// The client writes until the relay is stuck behind a server that is not reading.
 	sent, block := 0, noise(32<<10)
 	for stuck := false; !stuck; {
 		sent += must(client.Write(block))
 		stuck = true
 		for range 200 {
-			if f.client.passed.Load() == int64(sent) && !f.client.holding.Load() {
+			if e := r.liveFlows()[0].client; e.passed == int64(sent) && e.held.size == 0 {
 				stuck = false
 				break
 			}
@@ -106,7 +105,7 @@ func TestUploadOutlivesItsClient(t *testing.T) {
 	_ = client.Close()
 	r.eventually(func() bool {
 		must(io.WriteString(server, "progress"))
-		return f.client.dead.Load()
+		return r.liveFlows()[0].client.dead
 	})
 
 	received := make(chan int64)
@@ -158,12 +157,12 @@ func TestAVerdictDoesNotPassToThePortsNextOwner(t *testing.T) {
 	syn := synOf(r.tupleTo("web.test", portOf(r.listener())))
 	owner <- "/bin/git"
 	for range 2 { // The second is the same SYN again.
-		r.onWaiting(syn)
+		r.arrives(syn)
 		equal(t, r.nextPacket().mark, markAccept)
 	}
 	syn.Body[7]++
 	owner <- "/bin/curl"
-	r.onWaiting(syn)
+	r.arrives(syn)
 	equal(t, r.nextPacket().mark, markReject)
 	r.wantDenials("web.test 203.0.113.10 tcp binary-not-granted /bin/curl")
 }

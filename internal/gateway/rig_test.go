@@ -111,7 +111,7 @@ func newRig(t testing.TB, section string, changes ...func(*Config)) *rig {
 		r.packets <- injected{p, mark}
 	}
 	r.locate = func(to netip.AddrPort) unix.Sockaddr { return sockaddr(netip.AddrPortFrom(loopback4(), to.Port())) }
-	r.serve()
+	equal(t, r.serve(), nil)
 	t.Cleanup(r.Close)
 	return r
 }
@@ -224,6 +224,19 @@ func synOf(t tuple) packet.Packet {
 	return packet.Packet{Src: t.src, Dst: t.dst, Protocol: packet.TCP, Body: []byte{13: 0x02, 19: 0}}
 }
 
+// arrives does what the ruleset does with a granted SYN.
+func (r *rig) arrives(syn packet.Packet) { r.loop.do(func() { r.onWaiting(syn) }) }
+
+// liveFlows returns copies.
+func (r *rig) liveFlows() (all []flow) {
+	r.loop.do(func() {
+		for f := range r.flows {
+			all = append(all, *f)
+		}
+	})
+	return all
+}
+
 func (r *rig) nextPacket() injected {
 	select {
 	case p := <-r.packets:
@@ -236,7 +249,7 @@ func (r *rig) nextPacket() injected {
 // connect returns the sandbox's end of a connection, or nil if it is refused.
 func (r *rig) connect(host string, port uint16) *net.TCPConn {
 	t := r.tupleTo(host, port)
-	r.onWaiting(synOf(t))
+	r.arrives(synOf(t))
 	if r.nextPacket().mark != markAccept {
 		return nil
 	}
@@ -248,7 +261,7 @@ func (r *rig) complete(t tuple) *net.TCPConn {
 	listener := must(listen(unix.SOCK_STREAM, netip.AddrPortFrom(loopback4(), 0), false))
 	defer closeAll([]*os.File{listener})
 	client := r.keep(must(net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(addressOf(listener)))))
-	accept := connections(func(_ tuple, conn socket) { r.onAccept(t, conn) })
+	accept := connections(func(_ tuple, fd int) { r.loop.do(func() { r.onAccept(t, fd) }) })
 	r.eventually(func() bool { return wrap(listener).control(accept) == nil })
 	return client
 }

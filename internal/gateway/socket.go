@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"io"
 	"net/netip"
 	"os"
 	"syscall"
@@ -8,9 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// socket is a descriptor in the runtime's poller. It stands in for net.Conn,
-// which spends a dozen system calls on each connection. Close is safe at any
-// time, and interrupts whoever waits.
+// socket is a descriptor in the runtime's poller, for all that is not a TCP flow.
+// Close is safe at any time, and interrupts whoever waits.
 type socket struct {
 	*os.File
 	raw syscall.RawConn
@@ -38,23 +38,38 @@ func (s socket) control(call func(fd int) error) (err error) {
 	return err
 }
 
-// reset closes a connection so that its peer sees an error and not an end.
-func (s socket) reset() {
-	_ = s.control(func(fd int) error {
-		return unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
-	})
-	_ = s.Close()
+// detach takes a descriptor away from the runtime's poller, and closes its holder.
+func detach(holder interface {
+	syscall.Conn
+	io.Closer
+}) (fd int, err error) {
+	defer holder.Close()
+	raw, err := holder.SyscallConn()
+	if err != nil {
+		return -1, err
+	}
+	if closed := raw.Control(func(held uintptr) { fd, err = unix.FcntlInt(held, unix.F_DUPFD_CLOEXEC, 0) }); closed != nil {
+		return -1, closed
+	}
+	return fd, err
+}
+
+// markBroken makes a connection's close show to its peer as an error and not an end.
+func markBroken(fd int) {
+	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+}
+
+func reset(fd int) {
+	markBroken(fd)
+	_ = unix.Close(fd)
 }
 
 // queued returns the length of one of the kernel's queues, named by its ioctl.
 // A connection that has died has nothing left to send.
-func (s socket) queued(queue uint) (n int) {
-	_ = s.control(func(fd int) (err error) {
-		if _, err = unix.Getpeername(fd); err == nil {
-			n, err = unix.IoctlGetInt(fd, queue)
-		}
-		return err
-	})
+func queued(fd int, queue uint) (n int) {
+	if _, err := unix.Getpeername(fd); err == nil {
+		n, _ = unix.IoctlGetInt(fd, queue)
+	}
 	return n
 }
 
