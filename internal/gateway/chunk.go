@@ -114,7 +114,7 @@ func (c *chunk) writeTo(fd, flags int) (err error) {
 			spliced, err = unix.Splice(c.pipe.r, nil, fd, nil, c.size, unix.SPLICE_F_NONBLOCK)
 			n = int(spliced)
 		} else {
-			n, err = unix.SendmsgN(fd, c.bytes[len(c.bytes)-c.size:], nil, nil, flags|unix.MSG_NOSIGNAL)
+			n, err = sendDirect(fd, c.bytes[len(c.bytes)-c.size:], flags)
 		}
 		c.size -= max(n, 0)
 	}

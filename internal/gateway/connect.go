@@ -107,7 +107,7 @@ func (f *flow) connect(to netip.Addr, patience time.Duration) {
 	_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NODELAY, 1)
 	_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_KEEPIDLE, keepAliveSeconds)
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
-	err = unix.Connect(fd, f.gateway.locate(netip.AddrPortFrom(to, f.dst.Port())))
+	err = connectDirect(fd, f.gateway.locate(netip.AddrPortFrom(to, f.dst.Port())))
 	if err == nil || errors.Is(err, unix.EINPROGRESS) {
 		err = f.server.attach(fd)
 	} else {

@@ -86,7 +86,7 @@ func (g *Gateway) exchangeFor(key exchangeKey) *exchange {
 		return nil
 	}
 	g.rehearse(e.attempt, nil)
-	if err := e.open(g.locate(e.dst)); err != nil {
+	if err := e.open(sockaddr(g.locate(e.dst))); err != nil {
 		if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
 			g.refuseExcess(e.attempt)
 		}

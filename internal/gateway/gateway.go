@@ -79,7 +79,7 @@ type Gateway struct {
 	// inject and locate are the ways into the gateway namespace and out to a
 	// destination. Tests, which have only loopback, stand in for them.
 	inject injector
-	locate func(netip.AddrPort) unix.Sockaddr
+	locate func(netip.AddrPort) netip.AddrPort
 
 	inboxes       []*inbox
 	flowInboxes   []flowInbox
@@ -127,7 +127,7 @@ func build(config Config) (g *Gateway, err error) {
 		raw4: wrap(config.Sockets.Raw4), raw6: wrap(config.Sockets.Raw6), dnsUDP: wrap(config.Sockets.DNSUDP),
 		flows: map[*flow]struct{}{}, waiting: map[tuple]*flow{}, exchanges: map[exchangeKey]*exchange{},
 	}
-	g.inject, g.locate = g.sendRaw, sockaddr
+	g.inject, g.locate = g.sendRaw, func(to netip.AddrPort) netip.AddrPort { return to }
 	g.rules.Store(newRules(config.Network))
 	if g.proxy, err = newProxy(config.Proxy); err != nil {
 		return nil, err

@@ -66,7 +66,7 @@ func (l *loop) watch(fd int, events uint32, w watcher) (key int32, err error) {
 // forget closes a descriptor, which also takes it out of epoll.
 func (l *loop) forget(key int32, fd int) {
 	delete(l.watchers, key)
-	_ = unix.Close(fd)
+	closeDirect(fd)
 }
 
 // wakeBy brings the alarm forward, if need be.

@@ -1,14 +1,6 @@
 package gateway
 
-import (
-	"encoding/binary"
-	"net/netip"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
-
-	"github.com/postern/postern/internal/packet"
-)
+import "github.com/postern/postern/internal/packet"
 
 // injector sends a packet with one of the marks that the ruleset knows.
 type injector func(p packet.Packet, mark uint32)
@@ -19,14 +11,7 @@ func (g *Gateway) sendRaw(p packet.Packet, mark uint32) {
 	if p.Dst.Addr().Is4() {
 		raw = g.raw4
 	}
-	control := make([]byte, unix.CmsgSpace(4))
-	header := (*unix.Cmsghdr)(unsafe.Pointer(&control[0]))
-	header.Level, header.Type = unix.SOL_SOCKET, unix.SO_MARK
-	header.SetLen(unix.CmsgLen(4))
-	binary.NativeEndian.PutUint32(control[unix.CmsgLen(0):], mark)
-	_ = raw.control(func(fd int) error {
-		return unix.Sendmsg(fd, p.Marshal(), control, sockaddr(netip.AddrPortFrom(p.Dst.Addr(), 0)), 0)
-	})
+	_ = raw.control(func(fd int) error { return sendMarked(fd, p.Marshal(), p.Dst.Addr(), mark) })
 }
 
 // onWaiting handles a packet that the ruleset has granted, logged and dropped.

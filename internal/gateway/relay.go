@@ -63,7 +63,7 @@ func (f *flow) forward(dst, src *end) bool {
 			src.drained = true
 			// When both directions are done, the close that follows says the same.
 			if !src.cut && (!dst.drained || src.dead) {
-				_ = unix.Shutdown(dst.fd, unix.SHUT_WR)
+				closeWrite(dst.fd)
 			}
 		}
 	}

@@ -110,7 +110,7 @@ func newRig(t testing.TB, section string, changes ...func(*Config)) *rig {
 		p.Body = slices.Clone(p.Body)
 		r.packets <- injected{p, mark}
 	}
-	r.locate = func(to netip.AddrPort) unix.Sockaddr { return sockaddr(netip.AddrPortFrom(loopback4(), to.Port())) }
+	r.locate = func(to netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(loopback4(), to.Port()) }
 	equal(t, r.serve(), nil)
 	t.Cleanup(r.Close)
 	return r
