@@ -60,7 +60,8 @@ func problemsOf(err error) []policy.Problem {
 func shortageHint(text string) string {
 	has := func(part string) bool { return strings.Contains(strings.ToLower(text), part) }
 	switch {
-	case has(unix.EMFILE.Error()):
+	// Between fork and exec, Go moves descriptors upwards, and past the limit that is EBADF.
+	case has(unix.EMFILE.Error()), has("fork/exec") && has(unix.EBADF.Error()):
 		return "raise the limit on open files: ulimit -n"
 	case has("user namespace"), has("network namespace"), has("unshare"): // Their ENOSPC is a sysctl's.
 	case has(unix.ENOSPC.Error()):
