@@ -65,6 +65,7 @@ func Admit(in Input) (*Policy, Report) {
 	} else if in.File != nil {
 		d.readFile(*in.File, "version", "network", "filesystem", "env", "secrets", "user", "limits")
 	}
+	d.grants = slices.Grow(d.grants, len(in.Flags))
 	for _, flag := range in.Flags {
 		d.readFlag(flag, in.Dir)
 	}

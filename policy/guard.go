@@ -44,6 +44,9 @@ var guards = sync.OnceValue(func() []guard {
 
 // guardOf returns the narrowest guard that holds all of p, or else a public one.
 func guardOf(p netip.Prefix) guard {
+	if !p.IsValid() {
+		return guard{}
+	}
 	for _, g := range guards() {
 		if within(p, g.prefix) {
 			return g

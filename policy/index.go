@@ -70,12 +70,3 @@ func (x *index) covering(pattern string, p netip.Prefix) []*Entry {
 	}
 	return found
 }
-
-// clone returns entries that a caller may change.
-func (x *index) clone() []Entry {
-	entries := slices.Clone(x.entries)
-	for i := range entries {
-		entries[i].Ports = slices.Clone(entries[i].Ports)
-	}
-	return entries
-}

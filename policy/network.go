@@ -16,11 +16,11 @@ type Network struct {
 	ceilings []*Network
 }
 
-// Grants returns a copy of the grants, in the order they were written.
-func (n *Network) Grants() []Entry { return n.grants.clone() }
+// Grants returns the grants, in the order they were written. Do not change them.
+func (n *Network) Grants() []Entry { return slices.Clip(n.grants.entries) }
 
-// Deny returns a copy of the deny entries, those of the ceilings included.
-func (n *Network) Deny() []Entry { return n.deny.clone() }
+// Deny returns the deny entries, those of the ceilings included. Do not change them.
+func (n *Network) Deny() []Entry { return slices.Clip(n.deny.entries) }
 
 // Unrestricted reports whether every public destination is allowed, unless it
 // is denied.

@@ -38,6 +38,9 @@ func (r *reader) readNetwork(n *document.Node) {
 			r.check(fields[list], tooManyEntries())
 			continue
 		}
+		if list == "grants" {
+			r.grants = slices.Grow(r.grants, len(items))
+		}
 		for _, item := range items {
 			r.readEntry(item, list == "deny")
 		}
