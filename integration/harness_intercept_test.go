@@ -89,12 +89,13 @@ func (c systemCall) file() string {
 	return target
 }
 
-// isPosterns leaves out the calls of the launcher and the command, and those by
-// which the Go runtime wakes itself.
+// isPosterns leaves out the calls of the launcher and the command, those by which
+// the Go runtime wakes itself, and its read of a new child's errno from a pipe.
 func (c systemCall) isPosterns() bool {
 	exe, _ := os.Readlink(c.proc("exe"))
 	waking := (c.number == unix.SYS_READ || c.number == unix.SYS_WRITE) && c.file() == "anon_inode:[eventfd]"
-	return !waking && (strings.HasSuffix(exe, "/postern") || strings.HasPrefix(exe, "/memfd:"))
+	forking := c.number == unix.SYS_READ && c.args[2] == 8 && strings.HasPrefix(c.file(), "pipe:")
+	return !waking && !forking && (strings.HasSuffix(exe, "/postern") || strings.HasPrefix(exe, "/memfd:"))
 }
 
 // String says enough to find the call in the source. It works only while the call waits.
