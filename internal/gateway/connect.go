@@ -49,7 +49,7 @@ func (g *Gateway) onSYN(syn packet.Packet) {
 	}
 	syn.Body = bytes.Clone(syn.Body)
 	f.syn, g.waiting[t] = syn, f
-	f.dial()
+	f.start()
 }
 
 // onAccept hands the sandbox's side to the flow that has dialled for it.
@@ -76,8 +76,41 @@ func (g *Gateway) onLoopback(t tuple, fd int) {
 	case f.client.attach(fd) != nil:
 		f.abort()
 	default:
-		f.dial()
+		f.start()
 	}
+}
+
+// start dials, once the flow's owner is known if that matters. The search reads
+// every descriptor in the sandbox, which would hold up the other flows, so it
+// has a goroutine. In a flood the loop does search, and so takes fewer SYNs.
+func (f *flow) start() {
+	g := f.gateway
+	if !f.needsOwner() || !g.searches.acquire(maxSearches) {
+		f.dial()
+		return
+	}
+	g.workers.Go(func() {
+		defer g.searches.release()
+		f.seekOwner()
+		g.loop.do(func() {
+			if f.state == dialling {
+				f.dial()
+			}
+		})
+	})
+}
+
+// needsOwner judges the flow without its owner, and keeps the ruling if the
+// policy did not ask for one.
+func (f *flow) needsOwner() (asked bool) {
+	current := f.gateway.rules.Load()
+	trial := &attempt{tuple: f.tuple, protocol: f.protocol, own: f.own}
+	trial.findOwner = func(_, _ netip.AddrPort) (string, func(string) bool) { return "", nil }
+	r := f.gateway.judge(current.Network, trial)
+	if asked = trial.owner.sought; !asked {
+		f.judgedBy, f.byAddress = current, r
+	}
+	return asked
 }
 
 // dial judges the flow, and starts to connect its server side.

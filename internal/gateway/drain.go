@@ -31,6 +31,10 @@ func (g *Gateway) Drain(ctx context.Context) {
 			return nil
 		})
 	}
+	// A flow whose owner is sought may yet be a denial to record.
+	for watch := newProgress(); g.searches.used.Load() > 0 && brief.Err() == nil; {
+		time.Sleep(watch.pause())
+	}
 	for watch := newProgress(); ctx.Err() == nil; time.Sleep(watch.pause()) {
 		var patience time.Duration
 		var position int64

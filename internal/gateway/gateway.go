@@ -30,6 +30,7 @@ const (
 	maxLearned   = 1 << 16
 	maxLookups   = 1024 // Queries from the sandbox that wait for an answer.
 	maxDNSConns  = 64
+	maxSearches  = 64 // For owners, beside the loop.
 )
 
 // Host is the host's resolver configuration.
@@ -90,7 +91,7 @@ type Gateway struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	lookups, dnsConns gauge
+	lookups, dnsConns, searches gauge
 
 	// The loop's lock guards this group.
 	loop  loop

@@ -29,15 +29,20 @@ func (g *Gateway) newAttempt(t tuple, protocol policy.Protocol) *attempt {
 	return &attempt{tuple: t, protocol: protocol, own: g.config.Own(t.dst.Addr()), findOwner: g.config.Owner}
 }
 
-// runs looks for the owner at its first call, as that means reading procfs.
-func (a *attempt) runs(binary string) bool {
+// seekOwner searches only once, as that means reading procfs.
+func (a *attempt) seekOwner() (runs func(binary string) bool) {
 	a.owner.Lock()
 	defer a.owner.Unlock()
 	if !a.owner.sought && a.findOwner != nil {
 		a.owner.sought = true
 		a.owner.exe, a.owner.runs = a.findOwner(a.src, a.dst)
 	}
-	return a.owner.runs != nil && a.owner.runs(binary)
+	return a.owner.runs
+}
+
+func (a *attempt) runs(binary string) bool {
+	runs := a.seekOwner()
+	return runs != nil && runs(binary)
 }
 
 func (a *attempt) exe() string {
