@@ -29,11 +29,11 @@ const (
 	sandboxHost = 2
 )
 
-// GatewayAddr returns the gateway's IPv4 address, the same in every pair.
-func GatewayAddr() netip.Addr { return prefixes(gatewayHost)[0].Addr() }
-
-// GatewayAddr6 returns the gateway's IPv6 address, the same in every pair.
-func GatewayAddr6() netip.Addr { return prefixes(gatewayHost)[1].Addr() }
+// GatewayAddrs returns the gateway's addresses, the same in every pair.
+func GatewayAddrs() (v4, v6 netip.Addr) {
+	both := prefixes(gatewayHost)
+	return both[0].Addr(), both[1].Addr()
+}
 
 // prefixes returns an end's IPv4 and IPv6 address. 192.0.0.0/29 is reserved for
 // links that never leave a host, so it hides no real destination.

@@ -7,7 +7,6 @@
 package netns
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -16,7 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Pair holds the two namespaces.
+// Pair holds the two namespaces. The caller closes both files; each namespace
+// lives on while a process or a socket is in it.
 type Pair struct {
 	Sandbox, Gateway *os.File
 }
@@ -29,12 +29,6 @@ func NewPair() (*Pair, error) {
 		return nil, err
 	}
 	return &p, nil
-}
-
-// Close lets go of both namespaces. Each lives on while a process or a socket
-// is in it.
-func (p *Pair) Close() error {
-	return errors.Join(p.Sandbox.Close(), p.Gateway.Close())
 }
 
 // Do calls f on a thread inside the namespace ns. The sockets that f opens

@@ -8,9 +8,6 @@ import (
 	"github.com/postern/postern/internal/document"
 )
 
-// MaxFileSize is the size of the largest policy file, in bytes.
-const MaxFileSize = document.MaxSize
-
 const (
 	defaultScratch = 1 << 30
 	defaultGrace   = 2 * time.Second

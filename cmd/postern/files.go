@@ -13,6 +13,7 @@ import (
 
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/account"
+	"github.com/postern/postern/internal/document"
 	"github.com/postern/postern/internal/rootfs"
 	"github.com/postern/postern/policy"
 )
@@ -61,7 +62,7 @@ func inherited(fd int, name string, wrongMode int) (*os.File, error) {
 
 // readSource reads a policy or a file like one. It reads one byte past the
 // size limit, for admission to refuse.
-func readSource(name string) (policy.Source, error) { return readUpTo(name, policy.MaxFileSize+1) }
+func readSource(name string) (policy.Source, error) { return readUpTo(name, document.MaxSize+1) }
 
 func readUpTo(name string, limit int64) (policy.Source, error) {
 	source := policy.Source{Name: name}

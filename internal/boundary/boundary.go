@@ -128,7 +128,10 @@ func pathOf(f *os.File) string {
 }
 
 // ResolvConf returns the sandbox's /etc/resolv.conf. It does not wait for the build.
-func (b *Boundary) ResolvConf() []byte { return b.host().ResolvConf(netns.GatewayAddr()) }
+func (b *Boundary) ResolvConf() []byte {
+	resolver, _ := netns.GatewayAddrs()
+	return b.host().ResolvConf(resolver)
+}
 
 // Ready waits until the ruleset is in force and the gateway serves, and returns warnings.
 func (b *Boundary) Ready() ([]policy.Problem, error) {

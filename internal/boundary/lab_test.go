@@ -227,7 +227,8 @@ func (in inside) expect(allowed bool, protocol, port string, hosts ...string) {
 
 func (in inside) lookUp(name string) {
 	in.t.Helper()
-	conn := &dns.Conn{Conn: must(in.dial("udp", netns.GatewayAddr().String(), "53"))}
+	resolver, _ := netns.GatewayAddrs()
+	conn := &dns.Conn{Conn: must(in.dial("udp", resolver.String(), "53"))}
 	defer func() { _ = conn.Close() }()
 	for _, kind := range []uint16{dns.TypeA, dns.TypeAAAA} {
 		reply, _, err := new(dns.Client).ExchangeWithConn(new(dns.Msg).SetQuestion(name+".", kind), conn)

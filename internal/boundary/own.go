@@ -25,7 +25,8 @@ func OwnAddresses() ([]netip.Addr, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the host's addresses: %w", err)
 	}
-	addrs := []netip.Addr{netns.GatewayAddr(), netns.GatewayAddr6()}
+	v4, v6 := netns.GatewayAddrs()
+	addrs := []netip.Addr{v4, v6}
 	for _, a := range list {
 		if addr, ok := netip.AddrFromSlice(a.IP); ok {
 			addrs = append(addrs, policy.NormalizeAddr(addr))

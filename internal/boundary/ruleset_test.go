@@ -22,7 +22,7 @@ func apply(t testing.TB, r *firewall.Ruleset) (*firewall.Firewall, inside) {
 	t.Helper()
 	pair := must(netns.NewPair())
 	var s sockets
-	t.Cleanup(func() { s.close(); _ = pair.Close() })
+	t.Cleanup(func() { s.close(); closeAll(pair.Sandbox, pair.Gateway) })
 	check(t, pair.Connect())
 	check(t, netns.Do(pair.Gateway, s.openInGateway))
 	wall, err := firewall.Apply(s.nftables, r)

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/boundary"
+	"github.com/postern/postern/internal/document"
 	"github.com/postern/postern/internal/flock"
 	"github.com/postern/postern/policy"
 )
@@ -116,7 +117,7 @@ func serve(conn *net.UnixConn, answer func(Request) Response) {
 	// A client that stalls must not hold up the end of the run for long.
 	_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
 	var request Request
-	if json.NewDecoder(io.LimitReader(conn, 2*policy.MaxFileSize)).Decode(&request) != nil {
+	if json.NewDecoder(io.LimitReader(conn, 2*document.MaxSize)).Decode(&request) != nil {
 		return
 	}
 	response := answer(request)
