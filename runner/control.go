@@ -105,24 +105,25 @@ func (r *run) update(request registry.Request) policy.Report {
 		err = network.Update(next.Network)
 	}
 	if err != nil {
-		return policy.Report{Errors: problemsOf(err), Warnings: []policy.Problem{}}
+		return refusedUpdate(problemsOf(err)...)
 	}
 	r.live.network = next.Network
 	r.events.send(Event{Type: "updated"})
 	return report
 }
 
+func refusedUpdate(problems ...policy.Problem) policy.Report {
+	return policy.Report{Errors: problems, Warnings: []policy.Problem{}}
+}
+
 func (r *run) readmit(request registry.Request) (*policy.Policy, policy.Report) {
-	refuse := func(problem policy.Problem) (*policy.Policy, policy.Report) {
-		return nil, policy.Report{Errors: []policy.Problem{problem}, Warnings: []policy.Problem{}}
-	}
 	switch {
 	case request.Policy == nil && r.Reload == nil:
-		return refuse(invalid("", "the run has no policy to reload"))
+		return nil, refusedUpdate(invalid("", "the run has no policy to reload"))
 	case request.Policy == nil:
 		return r.Reload()
 	case r.Installation != "":
-		return refuse(invalid("its admin changes it with `postern installation set`", "the run belongs to the installation %s", r.Installation))
+		return nil, refusedUpdate(invalid("its admin changes it with `postern installation set`", "the run belongs to the installation %s", r.Installation))
 	}
 	next, report := policy.Admit(policy.Input{File: request.Policy, Ceilings: r.Ceilings})
 	if report.Valid && r.changesMoreThanNetwork(next) {
