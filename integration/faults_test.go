@@ -92,21 +92,20 @@ func TestAnySystemCallMayFail(t *testing.T) {
 	eachCaller(t, func(h *host) {
 		trial := h.newTrial()
 		calls, stride, refused, tried := trial.calls(), size(23, 1), 0, 0
+		var failed string
+		defer func() { h.Logf("the last to fail was %s", failed) }()
 		for failing := h.random().IntN(stride); failing < calls && !h.Failed(); failing += stride {
-			n, failed := 0, "no call"
+			n := 0
 			out, ran := trial.under(func(_ *os.Process, call systemCall) syscall.Errno {
 				if n++; n-1 != failing {
 					return 0
 				}
-				failed = call.String()
+				failed = fmt.Sprintf("call %d: %s", failing, call)
 				return syscall.EIO
 			})
 			if tried++; !ran {
 				refused++
 				out.expect(out.status != 0 && out.stderr != "", "a failure that says why")
-			}
-			if h.Failed() {
-				h.Logf("after failing call %d: %s", failing, failed)
 			}
 		}
 		h.Logf("failed %d of %d calls in turn: %d runs were refused, the rest ran confined", tried, calls, refused)
@@ -141,7 +140,7 @@ func TestKilledAtAnyMomentOfARun(t *testing.T) {
 }
 
 // The command knocks all the time at an address that is inside a granted range,
-// and that each policy denies. A half-made update would let it through.
+// and that each policy denies. No state that an update leaves may let it through.
 func TestKilledAtAnyMomentOfAnUpdate(t *testing.T) {
 	const knock = `
 udp = socket.socket(type=socket.SOCK_DGRAM)

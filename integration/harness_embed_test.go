@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
@@ -21,7 +22,7 @@ import (
 const embedder = "embed"
 
 // holdings is what that program has that could grow.
-type holdings struct{ Descriptors, Goroutines, HeapKiB int }
+type holdings struct{ Descriptors, Goroutines, HeapKiB, ResidentKiB int }
 
 // embed takes TIMES, GRANTS and a command, and runs the command that many times.
 // Each time the command writes to its stderr, and after each tenth of the runs,
@@ -62,7 +63,10 @@ func weigh() {
 	}
 	// The first collection only ages the pools.
 	runtime.GC()
-	runtime.GC()
+	debug.FreeOSMemory()
+	sizes, _ := os.ReadFile("/proc/self/statm")
+	pages, _ := strconv.Atoi(strings.Fields(string(sizes))[1])
+	now.ResidentKiB = pages * os.Getpagesize() >> 10
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
 	now.HeapKiB = int(memory.HeapAlloc >> 10)
@@ -89,9 +93,10 @@ func (h *host) expectFlat(all []holdings, weighings int) {
 		h.Fatalf("want %d weighings", weighings)
 	}
 	// The relay keeps up to 16 pipes for splicing, and opens them when it first needs them.
-	const spareDescriptors, spareKiB = 4, 512
+	const spareDescriptors, spareKiB, spareResidentKiB = 4, 512, 8 << 10
 	early, last := all[1], all[len(all)-1]
-	if last.Descriptors > early.Descriptors+spareDescriptors || last.Goroutines > early.Goroutines || last.HeapKiB > early.HeapKiB+spareKiB {
+	if last.Descriptors > early.Descriptors+spareDescriptors || last.Goroutines > early.Goroutines || last.HeapKiB > early.HeapKiB+spareKiB ||
+		last.ResidentKiB > early.ResidentKiB+spareResidentKiB {
 		h.Errorf("grew from %+v to %+v", early, last)
 	}
 }

@@ -116,7 +116,7 @@ func (h *host) networkState() string {
 func (h *host) traces(id string) []string {
 	h.Helper()
 	traces := strings.Split(h.read("/proc/self/mountinfo"), "\n")
-	for _, pattern := range []string{"/run/netns/*", "/run/postern/runs/*"} {
+	for _, pattern := range []string{"/run/netns/*", "/run/postern/runs/*", world.Dir + "/*/postern-runtime/runs/*"} {
 		paths, err := filepath.Glob(pattern)
 		h.must(err)
 		traces = append(traces, paths...)

@@ -15,7 +15,8 @@ func TestTwoHundredRunsAtOnceKeepTheirOwnGrants(t *testing.T) {
 	const runs = 200
 	h := newHost(t)
 	h.run("", "true").exits(0)
-	before, network := h.traces(""), h.networkState()
+	id := newID()
+	before, network := h.traces(id), h.networkState()
 
 	// The server answers no run until all are connected.
 	var connected, ended sync.WaitGroup
@@ -29,12 +30,12 @@ func TestTwoHundredRunsAtOnceKeepTheirOwnGrants(t *testing.T) {
 	for n := range runs {
 		ended.Go(func() {
 			own, neighbours := address(n), address(n+1)
-			r := h.run(fmt.Sprintf("-a [%s]:%d", own, port), "bash", "-c", `cat </dev/tcp/$1/$3 && ! cat </dev/tcp/$2/$3`, "bash", own, neighbours, fmt.Sprint(port))
+			r := h.run(fmt.Sprintf("-a [%s]:%d --pids 16 --name %s-%d", own, port, id, n), "bash", "-c", `cat </dev/tcp/$1/$3 && ! cat </dev/tcp/$2/$3`, "bash", own, neighbours, fmt.Sprint(port))
 			r.denied(neighbours, "not-granted").prints(own)
 		})
 	}
 	ended.Wait()
-	h.expectTraces("", before)
+	h.expectTraces(id, before)
 	if h.networkState() != network {
 		t.Error("the host's network has changed")
 	}
@@ -46,11 +47,12 @@ const errand = `exec 2>/dev/null 3<>/dev/tcp/other.example/7 && echo x >&3 && re
 func TestRunsInARowLeaveNothing(t *testing.T) {
 	h := newHost(t)
 	h.run("", "true").exits(0)
-	before := h.traces("")
+	id := newID()
+	before := h.traces(id)
 	for n := 0; n < size(120, 5000) && !t.Failed(); n++ {
-		h.run("-a other.example:7", "bash", "-c", errand).denied(lab.Forbidden4, "not-granted").exits(0)
+		h.run(fmt.Sprintf("-a other.example:7 --pids 16 --name %s-%d", id, n), "bash", "-c", errand).denied(lab.Forbidden4, "not-granted").exits(0)
 	}
-	h.expectTraces("", before)
+	h.expectTraces(id, before)
 	h.exec("sh", "-c", "ls /run/postern/ended | wc -l").prints("100")
 }
 

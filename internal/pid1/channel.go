@@ -111,6 +111,9 @@ func (c *Channel) Start(command Command) error {
 	if err == nil && n < len(message) {
 		_, err = c.conn.Write(message[n:])
 	}
+	if err != nil {
+		_ = c.conn.CloseWrite() // It would wait for the rest.
+	}
 	// PID 1 may have left a reason for not listening.
 	if failure := c.AwaitReady(); failure != nil {
 		return failure
@@ -199,7 +202,14 @@ func (c *Channel) Next() (Change, error) {
 // Signal has PID 1 send sig. If PID 1 has gone, so has everyone it could tell,
 // and Next reports that.
 func (c *Channel) Signal(whom Whom, sig syscall.Signal) {
-	_, _ = c.conn.Write([]byte{byte(whom), byte(sig)})
+	c.tell(byte(whom), byte(sig))
+}
+
+// tell ends the sandbox if it cannot be told, rather than leave it waiting or unbounded.
+func (c *Channel) tell(message ...byte) {
+	if _, err := c.conn.Write(message); err != nil {
+		_ = c.conn.CloseWrite()
+	}
 }
 
 // Close ends the sandbox, if it is still there.

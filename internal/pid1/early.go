@@ -54,6 +54,6 @@ func (c *Channel) BorrowUserNamespace(use func(userns *os.File) error) error {
 		c.Close()
 		return err
 	}
-	_, _ = c.conn.Write([]byte{0})
+	c.tell(0)
 	return nil
 }
