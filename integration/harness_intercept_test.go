@@ -95,6 +95,12 @@ func (c systemCall) isPosterns() bool {
 	exe, _ := os.Readlink(c.proc("exe"))
 	waking := (c.number == unix.SYS_READ || c.number == unix.SYS_WRITE) && c.file() == "anon_inode:[eventfd]"
 	forking := c.number == unix.SYS_READ && c.args[2] == 8 && strings.HasPrefix(c.file(), "pipe:")
+	// The C library has each thread repeat these, and aborts if their outcomes differ.
+	if c.number == unix.SYS_SETUID || c.number == unix.SYS_SETGID || c.number == unix.SYS_SETGROUPS {
+		if name, _ := os.ReadFile(c.proc("comm")); strings.HasPrefix(string(name), "runc:[2:") {
+			return false
+		}
+	}
 	return !waking && !forking && (strings.HasSuffix(exe, "/postern") || strings.HasPrefix(exe, "/memfd:"))
 }
 
