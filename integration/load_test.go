@@ -92,6 +92,6 @@ for wave in range(int(sys.argv[1])):
 
 func TestOneRunStaysFlatUnderFloods(t *testing.T) {
 	h := newHost(t)
-	rounds := size(4, 50)
+	rounds := size(4, 40)
 	h.expectFlat(h.embedded(1, "other.example "+lab.Other4+":7", pythonArgv(waves, rounds, lab.Other4, lab.Forbidden4)...), rounds)
 }

@@ -196,7 +196,9 @@ static void finish(int status)
 static void reap(pid_t command)
 {
 	int status;
-	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) != 0;) {
+		if (pid < 0) // The command's end would go unnoticed.
+			_exit(125);
 		if (pid != command)
 			continue;
 		if (!WIFSTOPPED(status))

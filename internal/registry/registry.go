@@ -197,9 +197,13 @@ func (r *Registry) alive(id string) bool { return flock.Held(r.Runs() + "/" + id
 func (r *Registry) remove(id string) error {
 	dir := filepath.Join(r.Runs(), id)
 	if r.netns != "" {
+		_, err := os.Readlink(r.namespaceLink(id))
+		if err == nil {
+			err = os.Remove(r.namespaceLink(id))
+		}
 		// Anything but a link there is someone else's namespace.
-		if _, err := os.Readlink(r.namespaceLink(id)); err == nil {
-			os.Remove(r.namespaceLink(id))
+		if err != nil && !errors.Is(err, os.ErrNotExist) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOTDIR) {
+			return err
 		}
 	}
 	noted, err := os.ReadFile(filepath.Join(dir, "cgroups"))
