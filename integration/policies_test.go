@@ -109,6 +109,7 @@ func TestUpdateChangesALiveRunInsideItsCeiling(t *testing.T) {
 	// Rewriting the ceiling's file changes nothing for a run that has begun.
 	h.write("ceiling.yaml", "network: {access: unrestricted}")
 	update("network: {access: unrestricted}").exits(1).says("OUTSIDE_CEILING")
+	update("network: {grants: [other.example:7, other.example:80]}").exits(1).says("OUTSIDE_CEILING")
 	update("network: {grants: [other.example:7, 'x:0']}").exits(1).says("/network/grants/1")
 	expect("open gaierror", "web.example", "other.example")
 

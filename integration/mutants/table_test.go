@@ -20,7 +20,7 @@ var mutants = []mutant{
 	{"the chain drops by default", "TestRulesetReadsWellInNft", "firewall/batch.go", "ChainPolicyDrop", "ChainPolicyAccept"},
 	{"other protocols are denied", "TestOtherProtocolsAreDropped", "firewall/ruleset.go", `"no other protocol is relayed", goTo(denied)`, `"", accept()`},
 	{"denials are recorded", "TestDeniedConnectionIsRefusedAndRecorded", "firewall/ruleset.go", "logTo(deniedGroup), ", ""},
-	{"no ruleset, no command", "TestAnySystemCallMayFail", "runner/run.go", "warnings, err := network.Ready()", "warnings, _ := network.Ready()"},
+	{"no ruleset, no command", "TestAHostThatCannotEnforceIsRefusedWithTheRemedy", "runner/run.go", "warnings, err := network.Ready()", "warnings, _ := network.Ready()"},
 
 	// The verdict.
 	{"deny wins", "TestDenyWins", "policy/network.go", "if e.carries(r.Protocol) && hasPort(e.Ports, r.Port) {", "if false {"},
@@ -40,14 +40,14 @@ var mutants = []mutant{
 		" && f.syn.Sequence() == syn.Sequence()", ""},
 	{"the bound on flows", "TestOpenFlowsAreBounded", "internal/gateway/flow.go", "full := len(g.flows) >= g.flowLimit", "full := false"},
 	{"ceilings", "TestUpdateChangesALiveRunInsideItsCeiling", "policy/ceiling.go", `gap != "" && !e.packaged {`, "false {"},
-	{"an update resets what it revokes", "internal/boundary TestUpdateResetsOnlyWhatItTakesAway", "internal/gateway/gateway.go", "\t\tf.review()\n", "\t\t_ = f\n"},
+	{"an update resets what it revokes", "internal/gateway TestUpdateResetsWhatIsRevoked", "internal/gateway/gateway.go", "\t\tf.review()\n", "\t\t_ = f\n"},
 
 	// The process.
 	{"seccomp", "TestProbeGetsThroughNowhere", "internal/pid1/pid1.c", "prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &c->filter) == 0", "1"},
 	{"no new namespaces", "TestProbeGetsThroughNowhere", "seccomp/seccomp.go", "return refuseBits(0, namespaceFlags)", "return verdict(allow)"},
 	{"no vsock", "TestProbeGetsThroughNowhere", "seccomp/seccomp.go", "unix.AF_UNIX, unix.AF_INET,", "unix.AF_VSOCK, unix.AF_UNIX, unix.AF_INET,"},
 	{"no typing into a terminal", "TestProbeGetsThroughNowhere", "seccomp/seccomp.go", "unix.TIOCSTI, ", ""},
-	{"foreign ABIs are killed", "seccomp TestForeignABIsAreKilled", "seccomp/compile.go", "= unix.SECCOMP_RET_KILL_PROCESS", "= unix.SECCOMP_RET_LOG"},
+	{"foreign ABIs are killed", "TestProbeGetsThroughNowhere", "seccomp/compile.go", "= unix.SECCOMP_RET_KILL_PROCESS", "= unix.SECCOMP_RET_LOG"},
 	{"no setuid file", "TestNoSetuidFileIsLeft", "seccomp/seccomp.go", "if !o.NoSetID {", "if true {"},
 	{"no capabilities", "TestNoPrivilege", "runner/config.go", "Capabilities: &configs.Capabilities{}, ", ""},
 	{"no capabilities without root", "TestEveryCallerGetsTheSameConfinement", "internal/pid1/pid1.c", "prctl(PR_CAPBSET_DROP, cap) == 0", "prctl(PR_CAPBSET_READ, cap) >= 0"},
