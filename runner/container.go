@@ -174,6 +174,8 @@ func (r *run) explainContainer(err error) error {
 		err = errors.New(text)
 	}
 	switch text := strings.ToLower(err.Error()); {
+	case fewDescriptors():
+		return unsupported(err, descriptorHint)
 	case strings.Contains(text, "/proc/self/exe") && strings.Contains(text, "permission denied"):
 		return unsupported(err, "the command's user has to be able to execute postern itself: chmod a+rx it")
 	case strings.Contains(text, "shared libraries"), strings.Contains(text, "exec /proc/self/exe"):

@@ -56,13 +56,22 @@ func problemsOf(err error) []policy.Problem {
 	return all
 }
 
+const descriptorHint = "raise the limit on open files: ulimit -n"
+
+// fewDescriptors reports whether a start may run out of them. libcontainer then
+// tries other ways, and reports what goes wrong with those.
+func fewDescriptors() bool {
+	var limit unix.Rlimit
+	return unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && limit.Cur < 64
+}
+
 // shortageHint goes by the text, as errors from other processes are only that.
 func shortageHint(text string) string {
 	has := func(part string) bool { return strings.Contains(strings.ToLower(text), part) }
 	switch {
 	// Between fork and exec, Go moves descriptors upwards, and past the limit that is EBADF.
 	case has(unix.EMFILE.Error()), has("fork/exec") && has(unix.EBADF.Error()):
-		return "raise the limit on open files: ulimit -n"
+		return descriptorHint
 	case has("user namespace"), has("network namespace"), has("unshare"): // Their ENOSPC is a sysctl's.
 	case has(unix.ENOSPC.Error()):
 		return "free some space on that file system"

@@ -2,7 +2,7 @@
 package fdpass
 
 import (
-	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -42,5 +42,5 @@ func Receive(conn *net.UnixConn) (int, error) {
 			return fds[0], nil
 		}
 	}
-	return -1, errors.New("a descriptor was lost on its way: too many files may be open")
+	return -1, fmt.Errorf("a descriptor was lost on its way: %w", unix.EMFILE)
 }

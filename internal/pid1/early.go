@@ -45,8 +45,10 @@ func LendUserNamespace() error {
 func (c *Channel) BorrowUserNamespace(use func(userns *os.File) error) error {
 	fd, err := fdpass.Receive(c.conn)
 	if err != nil {
-		c.Close()
-		return nil //nolint:nilerr // see above
+		if c.Close(); errors.Is(err, unix.EMFILE) {
+			return err
+		}
+		return nil
 	}
 	userns := os.NewFile(uintptr(fd), "user namespace")
 	defer userns.Close()
