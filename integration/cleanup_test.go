@@ -68,7 +68,7 @@ func TestNothingIsLeftAfterKill9(t *testing.T) {
 
 func TestCleanupSparesLiveRuns(t *testing.T) {
 	h := newHost(t)
-	run := h.start(everything, "sh", "-c", "echo ready; cat; curl -fsS web.example")
+	run := h.start(everything, "sh", "-c", "echo ready; read -r _; curl -fsS web.example")
 	before := h.traces(run.id)
 	h.run(everything, "true").exits(0)
 	h.expectTraces(run.id, before)
