@@ -82,8 +82,8 @@ func (e *end) read(pool *pipePool) (chunk, error) {
 // closing reports whether the peer has sent its FIN, and nothing has gone wrong.
 func (e *end) closing() bool { return e.seen&(unix.EPOLLRDHUP|unix.EPOLLERR) == unix.EPOLLRDHUP }
 
-// broke notes an error that a read will not show: the kernel reports a reset
-// once, and then a plain end. EPIPE is a reset that came after a proper close.
+// broke notes a connection's error, which the kernel reports once: later reads
+// show a plain end. EPIPE is a reset that came after a proper close.
 func (e *end) broke(err error) {
 	e.dead, e.cut = true, e.cut || !errors.Is(err, unix.EPIPE)
 }

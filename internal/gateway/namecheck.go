@@ -56,7 +56,7 @@ func (f *flow) checkName(data []byte, err error) {
 		g.passed = len(g.seen)
 	}
 	if ended && !errors.Is(err, io.EOF) {
-		f.client.cut, f.client.dead = true, true // The next read would show a plain end.
+		f.client.broke(err)
 	}
 }
 

@@ -58,7 +58,7 @@ func (f *flow) forward(dst, src *end) bool {
 		case errors.Is(err, unix.EAGAIN):
 		default:
 			if !errors.Is(err, io.EOF) {
-				src.cut, src.dead = true, true
+				src.broke(err)
 			}
 			src.drained = true
 			// When both directions are done, the close that follows says the same.
@@ -93,7 +93,7 @@ func flush(dst, src *end) bool {
 			return false
 		}
 		flags := 0
-		if src.closing() && !src.drained {
+		if src.closing() {
 			flags = unix.MSG_MORE // More bytes or the FIN follow at once, and can share a packet.
 		}
 		if err := src.held.writeTo(dst.fd, flags); errors.Is(err, unix.EAGAIN) {
