@@ -76,11 +76,7 @@ var theSignIn = sync.OnceValue(func() *signIn {
 // variables, the package, the restricted call, the grant and the upgrade.
 func (h *host) walkthrough() []string {
 	h.Helper()
-	manual, err := os.ReadFile("../docs/installations.md")
-	h.must(err)
-	_, block, _ := strings.Cut(string(manual), "```sh\n")
-	block, _, _ = strings.Cut(block, "```")
-	steps := strings.Split(block, "\n\n")
+	steps := strings.Split(h.examples("docs/installations.md")[0].text, "\n\n")
 	if len(steps) != 5 {
 		h.Fatalf("the sh block of docs/installations.md has %d paragraphs, and this test knows 5", len(steps))
 	}

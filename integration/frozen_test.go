@@ -29,7 +29,7 @@ func TestFilesOfEveryReleaseOpenWhole(t *testing.T) {
 			h.env = []string{"POSTERN_STORE=" + h.path("store.db"), "TOKEN=a-frozen-token", "LANG=C"}
 			h.stdin = `{"q": 1}`
 
-			h.fitsResultSchema(h.read("result.json"))
+			h.fitsSchema("result", h.read("result.json"))
 			for line := range strings.Lines(h.read("answers.jsonl")) {
 				var then struct {
 					Args   []string

@@ -3,7 +3,6 @@
 package integration
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,8 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/postern/postern/integration/internal/lab"
 )
@@ -65,7 +62,8 @@ func TestTheManualsExamplesWork(t *testing.T) {
 		all = kept
 	}
 	checks := map[string]func(*host, string){
-		"console": (*host).replay, "sh": (*host).followScript, "json": (*host).fitsResultSchema,
+		"console": (*host).replay, "sh": (*host).followScript,
+		"json": func(h *host, text string) { h.fitsSchema("result", text) },
 		"yaml": func(h *host, text string) { h.postern("validate", h.write("policy.yaml", text)).exits(0) },
 	}
 	for _, e := range all {
@@ -100,14 +98,6 @@ func (h *host) followScript(script string) {
 	h.write(".npmrc", "audit=false\nupdate-notifier=false\n")
 	h.write("ci.yaml", "filesystem: {write: .}")
 	h.exec("sh", "-ec", script).exits(0)
-}
-
-func (h *host) fitsResultSchema(text string) {
-	resolved, err := new(decode[jsonschema.Schema](h.postern("schema", "result").exits(0))).Resolve(nil)
-	h.must(err)
-	var value any
-	h.must(json.Unmarshal([]byte(text), &value))
-	h.must(resolved.Validate(value))
 }
 
 func TestTheOperatorsPageShowsARealRun(t *testing.T) {

@@ -123,16 +123,22 @@ func TestUpdateChangesALiveRunInsideItsCeiling(t *testing.T) {
 	update("").exits(1).says("NOT_FOUND")
 }
 
+// fitsSchema checks a JSON value against what `postern schema KIND` prints.
+func (h *host) fitsSchema(kind, text string) {
+	h.Helper()
+	resolved, err := new(decode[jsonschema.Schema](h.postern("schema", kind).exits(0))).Resolve(nil)
+	h.must(err)
+	var value any
+	h.must(json.Unmarshal([]byte(text), &value))
+	h.must(resolved.Validate(value))
+}
+
 func TestRealResultsAndEventsFitTheirSchemas(t *testing.T) {
 	h := newHost(t)
 	check := func(kind, text string) {
 		t.Helper()
-		resolved, err := new(decode[jsonschema.Schema](h.postern("schema", kind).exits(0))).Resolve(nil)
-		h.must(err)
 		for line := range strings.Lines(text) {
-			var value any
-			h.must(json.Unmarshal([]byte(line), &value))
-			h.must(resolved.Validate(value))
+			h.fitsSchema(kind, line)
 		}
 	}
 	script := fmt.Sprintf(`curl -s web.example; curl -s other.example; curl -s %s; printf '\377'; kill $$`, lab.Other4)
