@@ -86,15 +86,15 @@ func (h *host) embedded(times int, grants string, argv ...string) (all []holding
 	return all
 }
 
-// expectFlat compares the last weighing with the middle one: by then, what is bounded has filled.
-func (h *host) expectFlat(all []holdings, weighings int) {
+// expectFlat compares the last weighing with the one at settled, by when what is bounded has filled.
+func (h *host) expectFlat(all []holdings, weighings, settled int) {
 	h.Helper()
 	if len(all) != weighings {
 		h.Fatalf("want %d weighings", weighings)
 	}
 	// The relay keeps up to 16 pipes for splicing, and opens them when it first needs them.
 	const spareDescriptors, spareKiB, spareResidentKiB = 4, 512, 8 << 10
-	early, last := all[(len(all)-1)/2], all[len(all)-1]
+	early, last := all[settled], all[len(all)-1]
 	if last.Descriptors > early.Descriptors+spareDescriptors || last.Goroutines > early.Goroutines || last.HeapKiB > early.HeapKiB+spareKiB ||
 		last.ResidentKiB > early.ResidentKiB+spareResidentKiB {
 		h.Errorf("grew from %+v to %+v", early, last)

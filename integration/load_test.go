@@ -21,8 +21,12 @@ func TestTwoHundredRunsAtOnceKeepTheirOwnGrants(t *testing.T) {
 	// The server answers no run until all are connected.
 	var connected, ended sync.WaitGroup
 	connected.Add(runs)
+	var reached sync.Map
 	port := h.serve(func(c net.Conn) {
-		connected.Done()
+		// A SYN that is sent again can make the relay dial a second time.
+		if _, again := reached.LoadOrStore(c.LocalAddr().String(), true); !again {
+			connected.Done()
+		}
 		connected.Wait()
 		fmt.Fprintln(c, c.LocalAddr().(*net.TCPAddr).IP)
 	})
@@ -58,7 +62,7 @@ func TestRunsInARowLeaveNothing(t *testing.T) {
 
 func TestAProgramThatEmbedsRunnerStaysFlatOverManyRuns(t *testing.T) {
 	h := newHost(t)
-	h.expectFlat(h.embedded(size(100, 5000), "other.example:7", "bash", "-c", errand), 10)
+	h.expectFlat(h.embedded(size(100, 5000), "other.example:7", "bash", "-c", errand), 10, 1)
 }
 
 // waves makes floods of every kind, and pauses after each round of them to be weighed.
@@ -92,6 +96,7 @@ for wave in range(int(sys.argv[1])):
 
 func TestOneRunStaysFlatUnderFloods(t *testing.T) {
 	h := newHost(t)
-	rounds := size(4, 40)
-	h.expectFlat(h.embedded(1, "other.example "+lab.Other4+":7", pythonArgv(waves, rounds, lab.Other4, lab.Forbidden4)...), rounds)
+	// The record of denials fills in the 17th round, which only a soak reaches.
+	rounds, settled := size(4, 40), size(1, 19)
+	h.expectFlat(h.embedded(1, "other.example "+lab.Other4+":7", pythonArgv(waves, rounds, lab.Other4, lab.Forbidden4)...), rounds, settled)
 }
