@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"time"
@@ -40,7 +41,7 @@ const mostAuditedErrors = 20
 // either way the audit's entry is part of the same transaction.
 func (s *Store) change(a *act, work func(tx) error) error {
 	var refusal Refusal
-	err := s.transact(unix.LOCK_EX, func(t tx) error {
+	err := s.transact(context.Background(), unix.LOCK_EX, func(t tx) error {
 		if err := t.exec("SAVEPOINT work"); err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"context"
 	"crypto/rand"
 	"os"
 	"path/filepath"
@@ -30,11 +31,11 @@ func (s *Store) lockPath(kind, id string) string {
 	return s.beside(filepath.Join(kind, strings.ReplaceAll(id, "/", "+")))
 }
 
-func lockFile(path string, how int) (flock.Lock, error) {
+func lockFile(ctx context.Context, path string, how int) (flock.Lock, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return flock.Lock{}, err
 	}
-	return flock.Open(path, os.O_CREATE, how)
+	return flock.OpenContext(ctx, path, os.O_CREATE, how)
 }
 
 // markLive is called in the transaction that reads the installation, so a
@@ -42,7 +43,7 @@ func lockFile(path string, how int) (flock.Lock, error) {
 // only once it is locked.
 func (s *Store) markLive(id, run string) (release func(), err error) {
 	dir, suffix := s.lockPath("runs", id), "+"+rand.Text()
-	held, err := lockFile(filepath.Join(dir, suffix), unix.LOCK_EX)
+	held, err := lockFile(context.Background(), filepath.Join(dir, suffix), unix.LOCK_EX)
 	if err != nil {
 		return nil, err
 	}
@@ -72,6 +73,6 @@ func (s *Store) liveRuns(id string) (runs []LiveRun) {
 }
 
 // awaitTurn returns when no other call has the installation's state.
-func (s *Store) awaitTurn(id string) (flock.Lock, error) {
-	return lockFile(s.lockPath("turns", id), unix.LOCK_EX)
+func (s *Store) awaitTurn(ctx context.Context, id string) (flock.Lock, error) {
+	return lockFile(ctx, s.lockPath("turns", id), unix.LOCK_EX)
 }

@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -145,7 +146,7 @@ func (s *Store) Packages() ([]Package, error) {
 
 // unpacked returns the folder with p's files, or "" if it has none, once manifest
 // and files are found to match the ref. The folder is only a cache.
-func (s *Store) unpacked(p Package) (string, error) {
+func (s *Store) unpacked(ctx context.Context, p Package) (string, error) {
 	damaged := refuse("DIGEST_MISMATCH", "restore the store from a backup", "the stored package no longer matches %s", p.Ref)
 	if p.Files == "" {
 		if bundle.NewDigest(p.source.Data).String() != p.digest() {
@@ -158,7 +159,7 @@ func (s *Store) unpacked(p Package) (string, error) {
 	if matches() {
 		return dir, nil
 	}
-	return dir, s.transact(unix.LOCK_EX, func(t tx) error {
+	return dir, s.transact(ctx, unix.LOCK_EX, func(t tx) error {
 		if matches() { // another call was quicker
 			return nil
 		}

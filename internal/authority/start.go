@@ -2,6 +2,8 @@ package authority
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"database/sql"
 	"errors"
 	"io"
@@ -53,21 +55,27 @@ type Session struct {
 	unmark  func()
 }
 
-// Start resolves a call. It waits for the call's input and its turn at the state,
-// if the package has those. Only a refusal writes to the store.
+// Start is StartContext with no way to cancel it.
 func (s *Store) Start(request Request) (*Session, error) {
+	return s.StartContext(context.Background(), request)
+}
+
+// StartContext resolves a call. It waits for the call's input and its turn at the state,
+// if the package has those. Only a refusal writes to the store. Once ctx ends, it
+// returns ctx's error and holds nothing. ctx has no effect on the session.
+func (s *Store) StartContext(ctx context.Context, request Request) (*Session, error) {
 	session := &Session{store: s, request: request, Stdin: request.Stdin}
-	err := session.prepare()
+	err := session.prepare(ctx)
 	if err == nil {
 		return session, nil
 	}
 	session.Close()
 	refusal, refused := errors.AsType[Refusal](err)
-	if !refused {
-		return nil, err
+	if refused {
+		err = session.record(ctx, refusal)
 	}
-	if err := session.Refused(refusal); err != nil {
-		return nil, err
+	if err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
 	}
 	// The audit has the details, which would show the call what its admin chose.
 	for n, problem := range refusal {
@@ -79,17 +87,19 @@ func (s *Store) Start(request Request) (*Session, error) {
 }
 
 // Refused puts in the audit that the call's command never started.
-func (c *Session) Refused(why Refusal) error {
+func (c *Session) Refused(why Refusal) error { return c.record(context.Background(), why) }
+
+func (c *Session) record(ctx context.Context, why Refusal) error {
 	workspace, _, _ := strings.Cut(c.request.Installation, "/")
 	a := &act{actor: c.request.Actor, action: "run", subject: c.request.Installation, workspaces: []string{workspace}}
-	return c.store.transact(unix.LOCK_EX, func(t tx) error { return t.record(a, why) })
+	return c.store.transact(ctx, unix.LOCK_EX, func(t tx) error { return t.record(a, why) })
 }
 
-func (c *Session) prepare() error {
+func (c *Session) prepare(ctx context.Context) error {
 	if refusal := Refusal(slices.Concat(c.request.Problems, checkFlags(c.request.Flags))); len(refusal) > 0 {
 		return refusal
 	}
-	i, err := c.freeze()
+	i, err := c.freeze(ctx)
 	if err != nil {
 		return err
 	}
@@ -101,7 +111,7 @@ func (c *Session) prepare() error {
 	if err := Refusal(i.pkg.CheckInput(c.input)).orNil(); err != nil {
 		return err
 	}
-	if c.Files, err = c.store.unpacked(i.pkg); err != nil {
+	if c.Files, err = c.store.unpacked(ctx, i.pkg); err != nil {
 		return err
 	}
 	c.Environ = []string{}
@@ -118,10 +128,10 @@ func (c *Session) prepare() error {
 
 // freeze returns the installation, marked as live. It does its waiting before
 // that, and then reads again: a call in a queue must not hold up an admin.
-func (c *Session) freeze() (i Installation, err error) {
+func (c *Session) freeze(ctx context.Context) (i Installation, err error) {
 	for c.unmark == nil {
-		var wait func() error
-		err = c.store.read(func(t tx) error {
+		var wait func(context.Context) error
+		err = c.store.transact(ctx, unix.LOCK_SH, func(t tx) error {
 			if i, err = t.installation(c.request.Installation); err != nil {
 				return err
 			}
@@ -136,7 +146,7 @@ func (c *Session) freeze() (i Installation, err error) {
 			return nil
 		})
 		if err == nil && wait != nil {
-			err = wait()
+			err = wait(ctx)
 		}
 		if err != nil {
 			return i, err
@@ -145,14 +155,26 @@ func (c *Session) freeze() (i Installation, err error) {
 	return i, nil
 }
 
-func (c *Session) readInput() (err error) {
-	c.input, err = io.ReadAll(io.LimitReader(c.request.Stdin, manifest.MaxInput+1))
-	c.Stdin = bytes.NewReader(c.input)
-	return err
+// readInput leaves the read behind if ctx ends first, as a reader cannot be interrupted.
+func (c *Session) readInput(ctx context.Context) error {
+	var input []byte
+	read := make(chan error, 1)
+	go func() {
+		var err error
+		input, err = io.ReadAll(io.LimitReader(c.request.Stdin, manifest.MaxInput+1))
+		read <- err
+	}()
+	select {
+	case err := <-read:
+		c.input, c.Stdin = input, bytes.NewReader(input)
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
-func (c *Session) awaitTurn() (err error) {
-	c.turn, err = c.store.awaitTurn(c.request.Installation)
+func (c *Session) awaitTurn(ctx context.Context) (err error) {
+	c.turn, err = c.store.awaitTurn(ctx, c.request.Installation)
 	return err
 }
 
@@ -195,7 +217,7 @@ func (c *Session) Reload() (admitted *policy.Policy, report policy.Report) {
 
 // SaveState replaces the state in one transaction.
 func (c *Session) SaveState(data []byte) error {
-	return c.store.transact(unix.LOCK_EX, func(t tx) error {
+	return c.store.transact(context.Background(), unix.LOCK_EX, func(t tx) error {
 		return t.exec("INSERT INTO states VALUES ($1, $2) ON CONFLICT (installation) DO UPDATE SET content = excluded.content",
 			c.request.Installation, append([]byte{}, data...))
 	})

@@ -7,6 +7,7 @@
 package authority
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -65,7 +66,7 @@ type tx struct {
 	store *Store
 }
 
-func (s *Store) read(work func(tx) error) error { return s.transact(unix.LOCK_SH, work) }
+func (s *Store) read(work func(tx) error) error { return s.transact(context.Background(), unix.LOCK_SH, work) }
 
 // errOutdated sends a reader back for the lock that a migration needs.
 var errOutdated = errors.New("the store needs migrating")
@@ -73,10 +74,10 @@ var errOutdated = errors.New("the store needs migrating")
 // transact holds a flock throughout. Unlike SQLite's own locks, that one is
 // waited for rather than polled, so no crowd makes anyone give up. It also
 // covers the folder beside the store.
-func (s *Store) transact(lock int, work func(tx) error) error {
-	err := s.attempt(lock, work)
+func (s *Store) transact(ctx context.Context, lock int, work func(tx) error) error {
+	err := s.attempt(ctx, lock, work)
 	if errors.Is(err, errOutdated) {
-		err = s.attempt(unix.LOCK_EX, work)
+		err = s.attempt(ctx, unix.LOCK_EX, work)
 	}
 	if _, refused := errors.AsType[Refusal](err); err != nil && !refused {
 		return fmt.Errorf("the store %s: %w", s.path, err)
@@ -84,11 +85,11 @@ func (s *Store) transact(lock int, work func(tx) error) error {
 	return err
 }
 
-func (s *Store) attempt(lock int, work func(tx) error) error {
+func (s *Store) attempt(ctx context.Context, lock int, work func(tx) error) error {
 	if err := os.MkdirAll(filepath.Dir(s.path), 0o700); err != nil {
 		return err
 	}
-	held, err := flock.Open(s.path, os.O_CREATE, lock)
+	held, err := flock.OpenContext(ctx, s.path, os.O_CREATE, lock)
 	if err != nil {
 		return err
 	}
@@ -102,7 +103,7 @@ func (s *Store) attempt(lock int, work func(tx) error) error {
 		return err
 	}
 	defer db.Close()
-	begun, err := db.Begin()
+	begun, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
