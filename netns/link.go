@@ -135,8 +135,8 @@ func (e *end) address() error {
 			continue
 		}
 		peer, index := prefixes(e.peer)[i].Addr().AsSlice(), e.link.Attrs().Index
-		if err := e.AddrAdd(e.link, &netlink.Addr{IPNet: ipNet(own), Flags: unix.IFA_F_NODAD}); err != nil {
-			return fmt.Errorf("add address %s: %w", own, err)
+		if err := e.assign(own); err != nil {
+			return err
 		}
 		// Permanent entries do not count against the host-wide neighbour table.
 		neighbour := &netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: peer, HardwareAddr: hardwareAddr(e.peer)}
@@ -152,6 +152,27 @@ func (e *end) address() error {
 		if err := e.RouteAdd(route); err != nil {
 			return fmt.Errorf("add the default route of %s: %w", own, err)
 		}
+	}
+	return nil
+}
+
+// assign adds an address that can receive packets as soon as the call returns.
+func (e *end) assign(own netip.Prefix) error {
+	if err := e.AddrAdd(e.link, &netlink.Addr{IPNet: ipNet(own), Flags: unix.IFA_F_NODAD}); err != nil {
+		return fmt.Errorf("add address %s: %w", own, err)
+	}
+	if own.Addr().Is4() {
+		return nil
+	}
+	// The kernel adds an IPv6 address's local route from a work queue, which under
+	// load runs after the command has started. This copy has a higher metric, so
+	// the two do not collide.
+	local := &netlink.Route{
+		LinkIndex: e.link.Attrs().Index, Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL,
+		Dst: ipNet(netip.PrefixFrom(own.Addr(), 128)),
+	}
+	if err := e.RouteAdd(local); err != nil {
+		return fmt.Errorf("add the local route of %s: %w", own, err)
 	}
 	return nil
 }
