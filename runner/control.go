@@ -13,6 +13,8 @@ import (
 // liveState is what requests on the control socket change.
 type liveState struct {
 	stop chan struct{}
+	// reloading keeps reloads in the order in which they read the store.
+	reloading sync.Mutex
 
 	mu      sync.Mutex
 	network *policy.Network
@@ -31,7 +33,11 @@ func (r *run) answer(request registry.Request) registry.Response {
 		default:
 		}
 	case registry.Update:
-		response.Report = new(r.update(request))
+		if request.Policy == nil {
+			response.Report = new(r.reload(true))
+		} else {
+			response.Report = new(r.update(*request.Policy))
+		}
 	default:
 		err = fmt.Errorf("this run's postern does not know %q", request.Op)
 	}
@@ -84,61 +90,4 @@ func (r *run) inspect(run *registry.Run) error {
 	}
 	run.Network, err = json.Marshal(r.networkReport())
 	return err
-}
-
-// update admits the new policy here, under the run's own ceilings, so that
-// whoever asks cannot leave them out. Updates take effect in the order of
-// their admission.
-func (r *run) update(request registry.Request) policy.Report {
-	r.live.mu.Lock()
-	defer r.live.mu.Unlock()
-	next, report := r.readmit(request)
-	if !report.Valid && (request.Policy != nil || r.Reload == nil) {
-		return report
-	}
-	if !report.Valid {
-		// The old policy is no longer the installation's, and there is no new one.
-		next, _ = policy.Admit(policy.Input{})
-	}
-	network, err := r.network()
-	if err == nil {
-		err = network.Update(next.Network)
-	}
-	if err != nil {
-		return refusedUpdate(problemsOf(err)...)
-	}
-	r.live.network = next.Network
-	r.events.send(Event{Type: "updated"})
-	return report
-}
-
-func refusedUpdate(problems ...policy.Problem) policy.Report {
-	return policy.Report{Errors: problems, Warnings: []policy.Problem{}}
-}
-
-func (r *run) readmit(request registry.Request) (*policy.Policy, policy.Report) {
-	switch {
-	case request.Policy == nil && r.Reload == nil:
-		return nil, refusedUpdate(invalid("", "the run has no policy to reload"))
-	case request.Policy == nil:
-		return r.Reload()
-	case r.Installation != "":
-		return nil, refusedUpdate(invalid("its admin changes it with `postern installation set`", "the run belongs to the installation %s", r.Installation))
-	}
-	next, report := policy.Admit(policy.Input{File: request.Policy, Ceilings: r.Ceilings})
-	if report.Valid && r.changesMoreThanNetwork(next) {
-		report.Warnings = append(report.Warnings, policy.Problem{
-			Code: "NOT_ENFORCED", Message: "only network is replaced: the run keeps the paths, variables, user and limits that it started with",
-		})
-	}
-	return next, report
-}
-
-// changesMoreThanNetwork is false for a file that has only a network, and for
-// the run's own policy with another one.
-func (r *run) changesMoreThanNetwork(next *policy.Policy) bool {
-	bare, _ := policy.Admit(policy.Input{})
-	own := *r.Policy
-	bare.Network, own.Network = next.Network, next.Network
-	return next.Digest() != bare.Digest() && next.Digest() != own.Digest()
 }

@@ -215,6 +215,7 @@ func (r *run) startCommand() error {
 	r.events.begin(Event{Type: "started", Warnings: r.maskProblems(r.result.Warnings)})
 	r.streams.Start()
 	r.control.Serve(r.answer)
+	r.followInstallation()
 	return nil
 }
 

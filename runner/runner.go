@@ -55,8 +55,9 @@ type Call struct {
 	// Installation marks the run as one of that installation. Its result and
 	// events then do not show the grant, and `postern update` is refused.
 	Installation string
-	// Reload admits an installation's policy anew, when its admin has changed it.
-	// If that is refused, the run goes on with no network.
+	// Reload admits an installation's policy anew. It is called every second, and
+	// when its admin has changed it. If that is refused, the run goes on with no
+	// network; after the error STORE_UNAVAILABLE it keeps the one that it has.
 	Reload func() (*policy.Policy, policy.Report)
 
 	// Signals are forwarded to the command. A program that passes them must catch

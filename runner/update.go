@@ -1,0 +1,108 @@
+package runner
+
+import (
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/policy"
+)
+
+// reloadInterval bounds how long a run keeps a grant that its admin has revoked,
+// if nobody tells the run of the change.
+const reloadInterval = time.Second
+
+// update admits a policy file here, under the run's own ceilings, so that
+// whoever asks cannot leave them out. Updates take effect in the order of
+// their admission.
+func (r *run) update(file policy.Source) policy.Report {
+	if r.Installation != "" {
+		return refusedUpdate(invalid("its admin changes it with `postern installation set`", "the run belongs to the installation %s", r.Installation))
+	}
+	r.live.mu.Lock()
+	defer r.live.mu.Unlock()
+	next, report := policy.Admit(policy.Input{File: &file, Ceilings: r.Ceilings})
+	if !report.Valid {
+		return report
+	}
+	if r.changesMoreThanNetwork(next) {
+		report.Warnings = append(report.Warnings, policy.Problem{
+			Code: "NOT_ENFORCED", Message: "only network is replaced: the run keeps the paths, variables, user and limits that it started with",
+		})
+	}
+	return r.enforce(next.Network, report)
+}
+
+// reload puts the installation's current policy in force. Unless always is set,
+// it does nothing if Reload gives the policy that it gave last time.
+func (r *run) reload(always bool) policy.Report {
+	if r.Reload == nil {
+		return refusedUpdate(invalid("", "the run has no policy to reload"))
+	}
+	r.live.reloading.Lock()
+	defer r.live.reloading.Unlock()
+	next, report := r.Reload() // This may wait for the store, so it must not hold r.live.mu.
+	if slices.ContainsFunc(report.Errors, func(p policy.Problem) bool { return p.Code == "STORE_UNAVAILABLE" }) {
+		return report
+	}
+	if !report.Valid {
+		// The old policy is no longer the installation's, and there is no new one.
+		next, _ = policy.Admit(policy.Input{})
+	}
+	r.live.mu.Lock()
+	defer r.live.mu.Unlock()
+	if !always && sameNetwork(next.Network, r.live.network) {
+		return report
+	}
+	return r.enforce(next.Network, report)
+}
+
+// followInstallation reloads until the run ends, so that a change takes effect
+// even if the process that saved it dies before it has told the run.
+func (r *run) followInstallation() {
+	if r.Reload == nil {
+		return
+	}
+	ended := make(chan struct{})
+	r.onEnd(func() { close(ended) })
+	go func() {
+		for {
+			select {
+			case <-ended:
+				return
+			case <-time.After(reloadInterval):
+				r.reload(false)
+			}
+		}
+	}()
+}
+
+// enforce replaces the network policy, and returns report unless that fails. It needs r.live.mu.
+func (r *run) enforce(next *policy.Network, report policy.Report) policy.Report {
+	network, err := r.network()
+	if err == nil {
+		err = network.Update(next)
+	}
+	if err != nil {
+		return refusedUpdate(problemsOf(err)...)
+	}
+	r.live.network = next
+	r.events.send(Event{Type: "updated"})
+	return report
+}
+
+func refusedUpdate(problems ...policy.Problem) policy.Report {
+	return policy.Report{Errors: problems, Warnings: []policy.Problem{}}
+}
+
+// sameNetwork compares entries and ceilings.
+func sameNetwork(a, b *policy.Network) bool { return a == b || reflect.DeepEqual(a, b) }
+
+// changesMoreThanNetwork is false for a file that has only a network, and for
+// the run's own policy with another one.
+func (r *run) changesMoreThanNetwork(next *policy.Policy) bool {
+	bare, _ := policy.Admit(policy.Input{})
+	own := *r.Policy
+	bare.Network, own.Network = next.Network, next.Network
+	return next.Digest() != bare.Digest() && next.Digest() != own.Digest()
+}
