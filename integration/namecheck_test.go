@@ -4,8 +4,13 @@ package integration
 
 import (
 	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/postern/postern/integration/internal/lab"
@@ -34,6 +39,45 @@ func TestAddressGrantCoversEverySiteThatIsNotDenied(t *testing.T) {
 		h.curl("-a "+lab.Web4+" --deny neighbour.example", fetch...).denied("neighbour.example", "deny-rule").fails()
 		h.curl("--unrestricted --deny neighbour.example", fetch...).denied("neighbour.example", "deny-rule").fails()
 	}
+}
+
+func TestCleartextHTTP2NamesAreChecked(t *testing.T) {
+	h := newHost(t)
+	var requests atomic.Int32
+	server := &http.Server{Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0)}
+	server.Protocols.SetUnencryptedHTTP2(true)
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		requests.Add(1)
+		fmt.Fprintln(w, r.Proto, r.Host)
+	})
+	h.must(lab.InInternet(func() error {
+		listener, err := net.Listen("tcp", ":8082")
+		if err == nil {
+			go func() { _ = server.Serve(listener) }()
+		}
+		return err
+	}))
+	t.Cleanup(func() { server.Close() })
+
+	// The second request's headers are too long for one frame.
+	for _, cookie := range []string{"a", strings.Repeat("~", 20_000)} {
+		fetch := []string{"--http2-prior-knowledge", "-H", "Cookie: " + cookie, "-H", "Host: neighbour.example", "web.example:8082"}
+		before := requests.Load()
+		h.curl("-a web.example:8082", fetch...).denied("neighbour.example", "name-mismatch").fails()
+		h.curl("--unrestricted --deny neighbour.example", fetch...).denied("neighbour.example", "deny-rule").fails().
+			expect(requests.Load() == before, "no request at the server")
+		h.curl("-a web.example:8082 -a neighbour.example:8082", fetch...).prints("HTTP/2.0 neighbour.example")
+	}
+}
+
+func TestLengthPrefixThatStartsLikeTLSPasses(t *testing.T) {
+	newHost(t).python("-a web.example:7", `
+import struct
+for size in 789, 790:
+    for request in 0, 1, 0x104, 0x6b8b4567:
+        s, message = socket.create_connection(("web.example", 7)), struct.pack("<4I", size, request, 0, 2013).ljust(size)
+        s.sendall(message)
+        assert s.recv(size, socket.MSG_WAITALL) == message`).exits(0)
 }
 
 // largeHello sends a hello of 2 KB with ECH GREASE and the name last to the echo

@@ -118,3 +118,15 @@ func TestLocalhostGoesAroundTheUpstreamProxy(t *testing.T) {
 	port := h.serveOnHost("127.0.0.1")
 	h.python(fmt.Sprint(viaProxy, " -a localhost:", port), readAll, "localhost", port).prints("the host")
 }
+
+func TestProxyGrantedByNameReachesGrantedTargets(t *testing.T) {
+	behindProxy(t)
+	h := newHost(t)
+	h.replace("/etc/hosts", proxyAddress+" proxy.example\n")
+	fetch := []string{"-x", "ci:" + proxyPassword + "@proxy.example:8888", "https://web.example"}
+	h.curl("-a proxy.example:8888 -a web.example", fetch...).prints("hello from web.example")
+	h.curl("-a "+proxyAddress+":8888 -a proxy.example:8888 --deny web.example:443", fetch...).
+		denied("web.example", "deny-rule").fails()
+	h.exec(runArgv("-a proxy.example:8888 -a web.example:8888", append([]string{"curl"}, fetch...))...).
+		fails().says("denied web.example:443")
+}

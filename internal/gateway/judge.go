@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"net/netip"
 	"strconv"
 	"sync"
@@ -16,6 +17,8 @@ type attempt struct {
 	protocol  policy.Protocol
 	own       bool // The destination is one of the host's addresses.
 	findOwner func(src, dst netip.AddrPort) (string, func(string) bool)
+	// tunnelPort is set when the connection opens with an HTTP CONNECT request.
+	tunnelPort uint16
 
 	owner struct {
 		sync.Mutex
@@ -55,10 +58,12 @@ func (a *attempt) exe() string {
 type ruling struct {
 	policy.Verdict
 	host string
+	// port is set if the verdict is on another port than the connection's.
+	port uint16
 }
 
 func refusal(reason policy.Reason, host string) ruling {
-	return ruling{policy.Verdict{Reason: reason}, host}
+	return ruling{Verdict: policy.Verdict{Reason: reason}, host: host}
 }
 
 // decide asks the policy about an attempt under one name, or under none.
@@ -76,7 +81,7 @@ func (g *Gateway) decide(network *policy.Network, a *attempt, name string) rulin
 	default:
 		request.Addr, request.Own = addr, a.own
 	}
-	return ruling{network.Decide(request), name}
+	return ruling{Verdict: network.Decide(request), host: name}
 }
 
 // judge rules on an attempt by its address, and by the names that the address
@@ -105,6 +110,13 @@ func (g *Gateway) judge(network *policy.Network, a *attempt) ruling {
 // byAddress allows.
 func (g *Gateway) judgeHost(network *policy.Network, a *attempt, byAddress ruling, host string) ruling {
 	needsName := byAddress.ByName || g.isStandIn(a.dst.Addr())
+	if a.tunnelPort != 0 {
+		target, readable := g.judgeTarget(network, a, host)
+		if target.Allowed || readable && !needsName && target.Reason != policy.DenyRule {
+			return byAddress
+		}
+		return target
+	}
 	if addr, err := netip.ParseAddr(host); err == nil {
 		if needsName && addr.Unmap() != a.dst.Addr() {
 			return refusal(policy.NameMismatch, addr.WithZone("").String())
@@ -127,6 +139,24 @@ func (g *Gateway) judgeHost(network *policy.Network, a *attempt, byAddress rulin
 		named.Reason = policy.NameMismatch
 	}
 	return named
+}
+
+// judgeTarget rules on the host that a CONNECT request names, for the port that it names.
+func (g *Gateway) judgeTarget(network *policy.Network, a *attempt, host string) (r ruling, readable bool) {
+	request := policy.Request{Protocol: policy.TCP, Port: a.tunnelPort, Runs: a.runs}
+	if addr, err := netip.ParseAddr(host); err == nil {
+		request.Addr = addr.WithZone("")
+		request.Own, r.host = g.config.Own(request.Addr), request.Addr.String()
+	} else if request.Name, readable = normalize(host); readable {
+		r.host = request.Name
+	} else {
+		return refusal(policy.NameMismatch, request.Name), false
+	}
+	r.Verdict, r.port = network.Decide(request), a.tunnelPort
+	if !r.Allowed && r.Reason != policy.DenyRule && r.Reason != policy.BinaryNotGranted {
+		r.Reason = policy.NameMismatch
+	}
+	return r, true
 }
 
 // normalize accepts a name as it is on the wire, where it must be ASCII: a
@@ -157,7 +187,7 @@ func (g *Gateway) address(a *attempt, r ruling) string {
 
 func (g *Gateway) deny(a *attempt, r ruling) {
 	g.config.Ledger.Deny(ledger.Denial{
-		Host: r.host, Address: g.address(a, r), Port: int(a.dst.Port()),
+		Host: r.host, Address: g.address(a, r), Port: int(cmp.Or(r.port, a.dst.Port())),
 		Protocol: string(a.protocol), Reason: string(r.Reason), Binary: a.exe(),
 	})
 }
@@ -179,24 +209,47 @@ func (g *Gateway) rehearse(a *attempt, hosts []string) {
 	if network == nil {
 		return
 	}
-	r := g.judge(network, a)
+	if r := g.wouldRule(network, a, g.judge(network, a), hosts); !r.Allowed {
+		g.deny(a, r)
+	}
+}
+
+// rehearseHosts records what hosts add to an earlier rehearse without them.
+func (g *Gateway) rehearseHosts(a *attempt, hosts []string) {
+	network := g.rules.Load().Learning()
+	if network == nil {
+		return
+	}
+	byAddress := g.judge(network, a)
+	if r := g.wouldRule(network, a, byAddress, hosts); !r.Allowed && r != byAddress {
+		g.deny(a, r)
+	}
+}
+
+// wouldRule applies hosts to r, the ruling by address of the policy being learned.
+// It also records a host that would be refused once the name in r is granted.
+func (g *Gateway) wouldRule(network *policy.Network, a *attempt, r ruling, hosts []string) ruling {
 	for _, host := range hosts {
 		name, valid := normalize(host)
-		if name = g.lookedUpAs(a.dst.Addr(), name); g.names.has(a.dst.Addr(), name) {
+		name = g.lookedUpAs(a.dst.Addr(), name)
+		switch {
+		case a.tunnelPort == 0 && g.names.has(a.dst.Addr(), name):
 			r = g.decide(network, a, name)
-		} else if r.Allowed {
+		case r.Allowed:
 			r = g.judgeHost(network, a, r, host)
-		} else if valid && r.host != "" && !g.decide(network, a, name).Allowed {
-			// Once the name that was looked up is granted, this one would be refused.
+		case r.host == "":
+		case a.tunnelPort != 0:
+			if target, _ := g.judgeTarget(network, a, host); !target.Allowed {
+				g.deny(a, target)
+			}
+		case valid && !g.decide(network, a, name).Allowed:
 			g.deny(a, refusal(policy.NameMismatch, name))
 		}
 		if !r.Allowed {
 			break
 		}
 	}
-	if !r.Allowed {
-		g.deny(a, r)
-	}
+	return r
 }
 
 // onDenied records a packet that the ruleset has refused.

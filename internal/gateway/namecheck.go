@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/postern/postern/internal/sniff"
@@ -64,7 +65,11 @@ func (f *flow) wantsName() bool { return f.strict || f.gateway.rules.Load().Lear
 
 // acceptHosts rules on what was read. Unreadable TLS or HTTP could name anyone.
 func (f *flow) acceptHosts(hosts []string, readable bool) bool {
-	f.hosts, f.unreadable = hosts, !readable
+	f.hosts, f.unreadable = slices.Compact(hosts), !readable
+	f.tunnelPort = sniff.TunnelPort(f.greeting.seen)
+	if f.meter != nil { // Bytes have passed before the name came, as is usual in HTTP/2.
+		f.gateway.rehearseHosts(f.attempt, f.hosts)
+	}
 	if !readable && f.strict || len(hosts) > 0 && f.wantsName() {
 		return f.review()
 	}

@@ -2,6 +2,7 @@ package sniff
 
 import (
 	"bytes"
+	"strconv"
 	"strings"
 )
 
@@ -32,6 +33,9 @@ func scanHTTP(data []byte, ended bool) (hosts []string, state State) {
 	}
 	last := words[len(words)-1]
 	versioned := len(words) > 1 && len(last) >= 5 && bytes.EqualFold(last[:5], []byte("HTTP/"))
+	if versioned && string(line[:n]) == "PRI" {
+		return nil, Malformed // Some servers take an inexact preface for HTTP/2.
+	}
 	if versioned || string(line[:n]) == "GET" { // HTTP/0.9 has no version, and no headers.
 		hosts = targetHost(string(line[:n]), words[0], versioned)
 	}
@@ -54,6 +58,22 @@ func targetHost(method string, target []byte, versioned bool) []string {
 		rest = rest[:end]
 	}
 	return appendHost(nil, string(rest))
+}
+
+// TunnelPort returns the port that an HTTP/1 CONNECT request asks a proxy for,
+// or 0 if data starts with anything else.
+func TunnelPort(data []byte) uint16 {
+	rest, ok := bytes.CutPrefix(data, []byte("CONNECT "))
+	if !ok {
+		return 0
+	}
+	target := rest[:max(bytes.IndexFunc(rest, isSpace), 0)]
+	colon := bytes.LastIndexByte(target, ':')
+	port, err := strconv.ParseUint(string(target[colon+1:]), 10, 16)
+	if colon < 1 || err != nil {
+		return 0
+	}
+	return uint16(port)
 }
 
 func scanHeaders(hosts []string, headers []byte, ended bool) ([]string, State) {
@@ -108,9 +128,12 @@ func isToken(c byte) bool {
 func isSpace(c rune) bool { return c == ' ' || c >= '\t' && c <= '\r' }
 
 // GiveUp settles bytes that are still Unclear when no more can be kept. Servers
-// skip any number of blank lines, and some take very long targets, so padding of
-// either kind must not pass for another protocol.
+// skip any number of blank lines or HTTP/2 frames, and some take very long
+// targets, so such padding must not pass for another protocol.
 func GiveUp(data []byte) State {
+	if hasPreface(data) {
+		return Malformed
+	}
 	if len(data) == 0 || !isToken(data[0]) && !isSpace(rune(data[0])) {
 		return Complete
 	}

@@ -1,5 +1,5 @@
 // Package sniff finds the server's name in the first bytes that a client
-// sends: a TLS ClientHello or the head of an HTTP request.
+// sends: a TLS ClientHello or the head of an HTTP/1 or HTTP/2 request.
 package sniff
 
 // State says what the bytes so far amount to.
@@ -10,9 +10,9 @@ const (
 	Malformed State = iota
 	// Incomplete is the start of TLS or HTTP. The bytes must be held.
 	Incomplete
-	// Unclear may yet become TLS or HTTP, but is as likely another protocol
-	// whose client now waits for an answer. No server can act on it as a
-	// request, so the bytes may pass as long as scanning goes on.
+	// Unclear may yet become a hello or a request, but its client may now wait for
+	// an answer, as in other protocols and at the start of HTTP/2. No server can
+	// act on it as a request, so the bytes may pass as long as scanning goes on.
 	Unclear
 	// Complete is a whole hello or head, or another protocol.
 	Complete
@@ -22,9 +22,12 @@ const (
 // come. With Complete it returns every host that the server might go by, as
 // written but without a port: none for another protocol or a nameless request.
 func Scan(data []byte, ended bool) (hosts []string, state State) {
-	if len(data) > 0 && (data[0] == recordHandshake || data[0] == recordAlert) {
+	switch {
+	case len(data) > 0 && (data[0] == recordHandshake || data[0] == recordAlert):
 		hosts, state = scanTLS(data)
-	} else {
+	case hasPreface(data):
+		hosts, state = scanHTTP2(data)
+	default:
 		hosts, state = scanHTTP(data, ended)
 	}
 	switch {

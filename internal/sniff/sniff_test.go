@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/tls"
+	"encoding/binary"
 	"io"
 	"net"
 	"net/http"
@@ -60,6 +61,8 @@ func TestScan(t *testing.T) {
 		{data: "\x16\x03\x01\x00\x04\x01\x00\x00\x00", state: Malformed},
 		{data: "\x16\x03\x01", ended: true, state: Malformed},
 		{data: "\x16\x00\x00\x00\x03select", state: Complete},
+		{data: "\x16\x03\x00\x00\x06\x01\x00\x00\x02\x03\x03", state: Malformed},
+		{data: "\x16\x03\x00" + string(hello("web.test")[3:]), hosts: "web.test", state: Complete},
 		{data: "GET / HTTP/1.1\r\nhOsT:\ta.test:80 \r\n\r\n", hosts: "a.test", state: Complete},
 		{data: "\r\nBREW  /  HTTP/1.1\nHost : [::1]:80\n\n", hosts: "::1", state: Complete},
 		{data: "GET http://a.test:80/x HTTP/1.1\r\nHost: b.test\r\n\r\n", hosts: "a.test b.test", state: Complete},
@@ -78,6 +81,37 @@ func TestScan(t *testing.T) {
 	} {
 		if hosts, state := Scan([]byte(c.data), c.ended); state != c.state || strings.Join(hosts, " ") != c.hosts {
 			t.Errorf("%q: got %q, state %d; want %q, state %d", c.data, hosts, state, c.hosts, c.state)
+		}
+	}
+}
+
+// The messages are MongoDB's: a little-endian length, a request id, a zero and an opcode.
+func TestALengthPrefixIsNotTakenForTLS(t *testing.T) {
+	for _, size := range []uint32{788, 789, 790, 791} {
+		for n := range uint32(1 << 16) {
+			for _, id := range []uint32{n, n * 0x9e3779b1} {
+				message, _ := binary.Append(nil, binary.LittleEndian, []uint32{size, id, 0, 2013})
+				message = append(message, make([]byte, int(size)-len(message))...)
+				if _, state := Scan(message, false); state != Complete && state != Unclear {
+					t.Fatalf("length %d, id %#x: state %d", size, id, state)
+				}
+			}
+		}
+	}
+	for _, data := range []string{"\x16\x03{\"id\": 1}", "\x15\x03\x01\x00\x07\x00\x00\x00", "\x16\x03\x01\x00\x07\x00\x00\x00"} {
+		if _, state := Scan([]byte(data), false); state != Complete && state != Unclear {
+			t.Errorf("%q: state %d", data, state)
+		}
+	}
+}
+
+func TestTunnelPort(t *testing.T) {
+	for line, want := range map[string]uint16{
+		"CONNECT a.test:443 HTTP/1.1": 443, "CONNECT [::1]:22 HTTP/1.0": 22, "CONNECT a.test HTTP/1.1": 0,
+		"CONNECT 443 HTTP/1.1": 0, "CONNECT a.test:65979 HTTP/1.1": 0, "GET http://a.test:81 HTTP/1.1": 0,
+	} {
+		if got := TunnelPort([]byte(line + "\r\n\r\n")); got != want {
+			t.Errorf("%s: got %d", line, got)
 		}
 	}
 }

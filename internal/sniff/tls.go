@@ -7,18 +7,27 @@ const (
 	recordHandshake = 22
 	clientHello     = 1
 	serverName      = 0
+
+	handshakeHeader = 4
+	maxRecord       = 1 << 14
+	// maxHello is about what a hello's fields add up to when each is at its longest.
+	maxHello = 2 << 16
 )
 
 func scanTLS(data []byte) ([]string, State) {
 	if len(data) < 2 {
 		return nil, Unclear
 	}
-	hosts, state := scanRecords(data)
-	if data[1] == 3 {
+	var hosts []string
+	handshake, state := joinRecords(data)
+	if state == Complete {
+		hosts, state = scanHello(handshake[handshakeHeader:])
+	}
+	if startsLikeRecord(data) || startsLikeHello(handshake) {
 		return hosts, state
 	}
-	// Some servers overlook the version of the first record, so a hello counts
-	// under any. But a length prefix starts like this too, and must get through.
+	// Some servers overlook odd version numbers, so a whole hello counts under any.
+	// But another protocol's length prefix can start like a record, and must get through.
 	switch state {
 	case Incomplete:
 		state = Unclear
@@ -29,31 +38,52 @@ func scanTLS(data []byte) ([]string, State) {
 	return hosts, state
 }
 
-// scanRecords joins records until they hold the first handshake message.
-func scanRecords(records cryptobyte.String) ([]string, State) {
-	var handshake []byte
+// startsLikeRecord reports whether data, as far as it goes, has the first six
+// bytes that TLS clients send: a record's header, and a hello's type or an alert's level.
+func startsLikeRecord(data []byte) bool {
+	bounds := [][2]byte{{3, 3}, {1, 4}, {0, maxRecord >> 8}, {0, 255}, {clientHello, clientHello}}
+	if data[0] == recordAlert {
+		bounds = [][2]byte{{3, 3}, {1, 4}, {0, 0}, {2, 2}, {1, 2}}
+	}
+	for i, b := range data[1:min(len(data), 1+len(bounds))] {
+		if b < bounds[i][0] || b > bounds[i][1] {
+			return false
+		}
+	}
+	return true
+}
+
+// startsLikeHello reports whether a handshake message has the type, a length and
+// a version that a server might accept.
+func startsLikeHello(message []byte) bool {
+	return len(message) > handshakeHeader && message[0] == clientHello &&
+		message[1] <= maxHello>>16 && message[handshakeHeader] >= 3
+}
+
+// joinRecords returns the first handshake message, or as much of it as there is.
+func joinRecords(records cryptobyte.String) (handshake []byte, state State) {
 	for {
 		var kind uint8
 		var fragment cryptobyte.String
 		if !records.ReadUint8(&kind) {
-			return nil, Incomplete
+			return handshake, Incomplete
 		}
 		if kind != recordHandshake && kind != recordAlert {
-			return nil, Malformed
+			return handshake, Malformed
 		}
 		if !records.Skip(2) || !records.ReadUint16LengthPrefixed(&fragment) {
-			return nil, Incomplete
+			return handshake, Incomplete
 		}
 		if kind == recordAlert { // Servers pass over warnings.
 			continue
 		}
 		handshake = append(handshake, fragment...)
 		if len(handshake) > 0 && handshake[0] != clientHello {
-			return nil, Malformed
+			return handshake, Malformed
 		}
 		var hello cryptobyte.String
 		if message := cryptobyte.String(handshake); message.Skip(1) && message.ReadUint24LengthPrefixed(&hello) {
-			return scanHello(hello)
+			return handshake[:handshakeHeader+len(hello)], Complete
 		}
 	}
 }
