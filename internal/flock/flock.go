@@ -7,6 +7,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/blocking"
 )
 
 // Lock is a locked file or folder.
@@ -31,28 +33,7 @@ func Open(path string, flags, how int) (Lock, error) {
 // OpenContext is Open, but returns ctx's error as soon as there is one. The kernel's
 // wait cannot be cancelled, so it goes on in the background and drops the lock at once.
 func OpenContext(ctx context.Context, path string, flags, how int) (Lock, error) {
-	if ctx.Done() == nil {
-		return Open(path, flags, how)
-	}
-	type outcome struct {
-		lock Lock
-		err  error
-	}
-	opened := make(chan outcome)
-	go func() {
-		lock, err := Open(path, flags, how)
-		select {
-		case opened <- outcome{lock, err}:
-		case <-ctx.Done():
-			lock.Release()
-		}
-	}()
-	select {
-	case o := <-opened:
-		return o.lock, o.err
-	case <-ctx.Done():
-		return Lock{}, ctx.Err()
-	}
+	return blocking.Call(ctx, func() (Lock, error) { return Open(path, flags, how) }, Lock.Release)
 }
 
 // Release does nothing on the zero Lock. It does not rely on the close: a child
