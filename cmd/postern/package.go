@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/internal/authority"
 )
 
@@ -19,15 +20,15 @@ func packageCommand() *cobra.Command {
 	return parent("package", "Register tools, immutably",
 		storeCommand(add, showPackage, func(f *storeFlags, args []string) (authority.Package, error) {
 			source, err := readSource(args[0])
-			var upload *authority.Upload
-			if err == nil {
-				f.read = append(f.read, source)
-				err = asInvoker(func() error { upload = authority.ReadPackage(source); return nil })
-			}
 			if err != nil {
 				return authority.Package{}, err
 			}
-			return f.open().AddPackage(f.asker(), upload, *reviewed)
+			f.read = append(f.read, source)
+			invoker, err := account.Invoker()
+			if err != nil {
+				return authority.Package{}, err
+			}
+			return f.open().AddPackage(f.asker(), authority.ReadPackage(source, invoker), *reviewed)
 		}),
 		storeCommand(&cobra.Command{Use: "show REF", Short: "Show a package", Args: takes("REF")}, showPackage,
 			func(f *storeFlags, args []string) (authority.Package, error) { return f.open().Package(args[0]) }),

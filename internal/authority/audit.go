@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // Entry is one line of the audit. After a refusal, After is what was asked
@@ -41,7 +39,11 @@ const mostAuditedErrors = 20
 // either way the audit's entry is part of the same transaction.
 func (s *Store) change(a *act, work func(tx) error) error {
 	var refusal Refusal
-	err := s.transact(context.Background(), unix.LOCK_EX, func(t tx) error {
+	allowed := creating
+	if a.preview {
+		allowed = writing
+	}
+	err := s.orEmpty(context.Background(), allowed, func(t tx) error {
 		if err := t.exec("SAVEPOINT work"); err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"syscall"
 )
 
 // migrations has N.sql, which takes a store from version N-1 to N, and perhaps
@@ -17,22 +18,28 @@ var migrations embed.FS
 
 const currentVersion = 1
 
+var errNewer = errors.New("use a newer postern")
+
 // migrate runs in the caller's transaction, so a store is never half-way.
-func (t tx) migrate(mayWrite bool) error {
+func (t tx) migrate() error {
 	version, err := t.version()
 	switch {
 	case err != nil:
 		return err
 	case version > currentVersion:
-		return fmt.Errorf("it has version %d, and this postern knows up to %d: use a newer postern", version, currentVersion)
+		return fmt.Errorf("it has version %d, and this postern knows up to %d: %w", version, currentVersion, errNewer)
 	case version == currentVersion:
 		return nil
-	case !mayWrite:
+	case version == 0 && t.access != creating:
+		return errNoStore
+	case t.access == reading:
 		return errOutdated
 	}
-	// It may have been there already, empty, with any mode.
-	if err := os.Chmod(t.store.path, 0o600); err != nil {
-		return err
+	isNew := version == 0 && t.file != nil
+	if isNew {
+		if err := checkOwn(t.file); err != nil {
+			return err
+		}
 	}
 	for version++; version <= currentVersion; version++ {
 		names, _ := fs.Glob(migrations, fmt.Sprintf("migrations/%d.*", version)) // the pattern is valid
@@ -50,15 +57,29 @@ func (t tx) migrate(mayWrite bool) error {
 	if err := t.exec(fmt.Sprint("PRAGMA user_version = ", currentVersion)); err != nil {
 		return err
 	}
-	return t.exec("UPDATE schema_version SET version = $1", currentVersion)
+	if err := t.exec("UPDATE schema_version SET version = $1", currentVersion); err != nil || !isNew {
+		return err
+	}
+	// It may have been there already, empty, with any mode. This comes last, so
+	// that a file in which no store can be made keeps its mode.
+	return t.file.Chmod(0o600)
+}
+
+// checkOwn keeps root from making a store of another user's empty file.
+func checkOwn(file *os.File) error {
+	info, err := file.Stat()
+	if err == nil && int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+		return errors.New("it is another user's file, and no store: " + storeRemedy)
+	}
+	return err
 }
 
 func (t tx) version() (version int, err error) {
 	var header int
-	if err := t.QueryRow("PRAGMA user_version").Scan(&header); err != nil || header > currentVersion {
+	if err := t.row("PRAGMA user_version").Scan(&header); err != nil || header > currentVersion {
 		return header, err
 	}
-	if err = t.QueryRow("SELECT version FROM schema_version").Scan(&version); err == nil {
+	if err = t.row("SELECT version FROM schema_version").Scan(&version); err == nil {
 		return version, nil
 	}
 	tables, listErr := t.column("SELECT name FROM sqlite_schema")
@@ -66,7 +87,7 @@ func (t tx) version() (version int, err error) {
 		return 0, err
 	}
 	if len(tables) > 0 {
-		return 0, errors.New("it is some other program's database")
+		return 0, errors.New("it is some other program's database: " + storeRemedy)
 	}
 	return 0, nil
 }

@@ -4,7 +4,7 @@ package authority
 
 func (t tx) installation(id string) (i Installation, err error) {
 	i = Installation{Additions: []Addition{}, Auth: map[string]string{}, Settings: map[string]string{}}
-	err = t.QueryRow("SELECT id, workspace, agent, ref, network_access, version FROM installations WHERE id = $1", id).
+	err = t.row("SELECT id, workspace, agent, ref, network_access, version FROM installations WHERE id = $1", id).
 		Scan(&i.ID, &i.Workspace, &i.Agent, &i.Ref, &i.NetworkAccess, &i.Version)
 	if err != nil {
 		return i, notFound(err, "installation", id)

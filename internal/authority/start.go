@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"io"
 	"os"
@@ -12,9 +11,8 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/postern/postern/internal/account"
+	"github.com/postern/postern/internal/blocking"
 	"github.com/postern/postern/internal/flock"
 	"github.com/postern/postern/internal/manifest"
 	"github.com/postern/postern/policy"
@@ -53,6 +51,10 @@ type Session struct {
 	input   []byte
 	turn    flock.Lock
 	unmark  func()
+
+	// reloading has room for the one reload that may use admitted.
+	reloading chan struct{}
+	admitted  admission
 }
 
 // Start is StartContext with no way to cancel it.
@@ -61,17 +63,17 @@ func (s *Store) Start(request Request) (*Session, error) {
 }
 
 // StartContext resolves a call. It waits for the call's input and its turn at the state,
-// if the package has those. Only a refusal writes to the store. Once ctx ends, it
-// returns ctx's error and holds nothing. ctx has no effect on the session.
+// if the package has those. Only a refusal writes to the store, and none creates it.
+// Once ctx ends, it returns ctx's error and holds nothing. ctx has no effect on the session.
 func (s *Store) StartContext(ctx context.Context, request Request) (*Session, error) {
-	session := &Session{store: s, request: request, Stdin: request.Stdin}
+	session := &Session{store: s, request: request, Stdin: request.Stdin, reloading: make(chan struct{}, 1)}
 	err := session.prepare(ctx)
 	if err == nil {
 		return session, nil
 	}
 	session.Close()
 	refusal, refused := errors.AsType[Refusal](err)
-	if refused {
+	if refused && ctx.Err() == nil {
 		err = session.record(ctx, refusal)
 	}
 	if err != nil {
@@ -92,7 +94,7 @@ func (c *Session) Refused(why Refusal) error { return c.record(context.Backgroun
 func (c *Session) record(ctx context.Context, why Refusal) error {
 	workspace, _, _ := strings.Cut(c.request.Installation, "/")
 	a := &act{actor: c.request.Actor, action: "run", subject: c.request.Installation, workspaces: []string{workspace}}
-	return c.store.transact(ctx, unix.LOCK_EX, func(t tx) error { return t.record(a, why) })
+	return c.store.orEmpty(ctx, writing, func(t tx) error { return t.record(a, why) })
 }
 
 func (c *Session) prepare(ctx context.Context) error {
@@ -103,11 +105,11 @@ func (c *Session) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var report policy.Report
-	if c.Policy, report = i.admitCall(c.request.Flags); !report.Valid {
-		return Refusal(report.Errors)
+	c.admitted.policy, c.admitted.report = i.admitCall(c.request.Flags)
+	if !c.admitted.report.Valid {
+		return Refusal(c.admitted.report.Errors)
 	}
-	c.Command, c.State = i.pkg.Command, i.pkg.State
+	c.Policy, c.Command, c.State = c.admitted.policy, i.pkg.Command, i.pkg.State
 	if err := Refusal(i.pkg.CheckInput(c.input)).orNil(); err != nil {
 		return err
 	}
@@ -117,7 +119,7 @@ func (c *Session) prepare(ctx context.Context) error {
 	c.Environ = []string{}
 	for _, name := range i.pkg.Auth {
 		file := strings.TrimPrefix(i.Auth[name], "file:")
-		value, err := ReadCredential(c.request.Invoker, file)
+		value, err := blocking.Call(ctx, func() (string, error) { return ReadCredential(c.request.Invoker, file) }, nil)
 		if err != nil {
 			return Refusal{{Place: policy.Place{Path: "/auth/" + name}, Code: "PATH_NOT_FOUND", Message: "cannot read the credential " + name + ": " + err.Error()}}
 		}
@@ -131,7 +133,7 @@ func (c *Session) prepare(ctx context.Context) error {
 func (c *Session) freeze(ctx context.Context) (i Installation, err error) {
 	for c.unmark == nil {
 		var wait func(context.Context) error
-		err = c.store.transact(ctx, unix.LOCK_SH, func(t tx) error {
+		err = c.store.orEmpty(ctx, reading, func(t tx) error {
 			if i, err = t.installation(c.request.Installation); err != nil {
 				return err
 			}
@@ -156,21 +158,11 @@ func (c *Session) freeze(ctx context.Context) (i Installation, err error) {
 }
 
 // readInput leaves the read behind if ctx ends first, as a reader cannot be interrupted.
-func (c *Session) readInput(ctx context.Context) error {
-	var input []byte
-	read := make(chan error, 1)
-	go func() {
-		var err error
-		input, err = io.ReadAll(io.LimitReader(c.request.Stdin, manifest.MaxInput+1))
-		read <- err
-	}()
-	select {
-	case err := <-read:
-		c.input, c.Stdin = input, bytes.NewReader(input)
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+func (c *Session) readInput(ctx context.Context) (err error) {
+	input := io.LimitReader(c.request.Stdin, manifest.MaxInput+1)
+	c.input, err = blocking.Call(ctx, func() ([]byte, error) { return io.ReadAll(input) }, nil)
+	c.Stdin = bytes.NewReader(c.input)
+	return err
 }
 
 func (c *Session) awaitTurn(ctx context.Context) (err error) {
@@ -189,38 +181,15 @@ func (c *Session) mark(t tx, i Installation) (err error) {
 		}
 	}
 	if i.pkg.State != nil {
-		err = t.QueryRow("SELECT content FROM states WHERE installation = $1", i.ID).Scan(&c.StateData)
-		if err == nil && c.StateData == nil {
-			c.StateData = []byte{}
-		} else if err != nil && !errors.Is(err, sql.ErrNoRows) {
+		if c.StateData, err = t.state(i.ID); err != nil {
 			return err
 		}
 	}
+	if c.admitted.stamp, err = stampOf(t.file); err != nil {
+		return err
+	}
 	c.unmark, err = c.store.markLive(i.ID, c.request.Run)
 	return err
-}
-
-// Reload admits the installation again, as it is now.
-func (c *Session) Reload() (admitted *policy.Policy, report policy.Report) {
-	err := c.store.read(func(t tx) error {
-		i, err := t.installation(c.request.Installation)
-		if err == nil {
-			admitted, report = i.admitCall(c.request.Flags)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, policy.Report{Errors: refuse("HOST_UNSUPPORTED", "", "%v", err)}
-	}
-	return admitted, report
-}
-
-// SaveState replaces the state in one transaction.
-func (c *Session) SaveState(data []byte) error {
-	return c.store.transact(context.Background(), unix.LOCK_EX, func(t tx) error {
-		return t.exec("INSERT INTO states VALUES ($1, $2) ON CONFLICT (installation) DO UPDATE SET content = excluded.content",
-			c.request.Installation, append([]byte{}, data...))
-	})
 }
 
 // Close ends the freeze, and passes the state on.

@@ -2,8 +2,8 @@
 // installations and the audit of their changes. It resolves an installation to
 // a policy, and enforces nothing itself.
 //
-// The SQL is the part that SQLite and PostgreSQL share. What is particular to
-// SQLite is in this file and migrate.go, and the locks of one host in live.go.
+// The store is an SQLite file on one host. Its SQL is right only because a lock on
+// that file admits one writer at a time: a change reads, decides in Go, and then writes.
 package authority
 
 import (
@@ -11,14 +11,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
 
-	_ "github.com/ncruces/go-sqlite3/driver" // registers "sqlite3"
-	"golang.org/x/sys/unix"
-
-	"github.com/postern/postern/internal/flock"
 	"github.com/postern/postern/policy"
 )
 
@@ -26,12 +21,17 @@ import (
 // lasts for hours holds nothing of it.
 type Store struct{ path string }
 
-// At returns the store at path, which is created on first use.
+// At returns the store at path, which is created by the first change.
 func At(path string) *Store { return &Store{path} }
 
-// Paths lists all that belongs to the store, whether or not it exists.
+// Paths lists all that belongs to the store, whether or not it exists. Nothing
+// does if its path names something that cannot be a store, such as a device.
 func (s *Store) Paths() []string {
-	return []string{s.path, s.resolved() + "-journal", s.beside("")}
+	if info, err := os.Stat(s.path); err == nil && checkRegular(info) != nil {
+		return nil
+	}
+	file := s.resolved()
+	return []string{s.path, file + "-journal", file + "-wal", file + "-shm", file + ".d"}
 }
 
 func (s *Store) resolved() string {
@@ -62,71 +62,27 @@ func refuse(code, hint, format string, args ...any) Refusal {
 
 // tx is one transaction.
 type tx struct {
-	*sql.Tx
-	store *Store
-}
-
-func (s *Store) read(work func(tx) error) error { return s.transact(context.Background(), unix.LOCK_SH, work) }
-
-// errOutdated sends a reader back for the lock that a migration needs.
-var errOutdated = errors.New("the store needs migrating")
-
-// transact holds a flock throughout. Unlike SQLite's own locks, that one is
-// waited for rather than polled, so no crowd makes anyone give up. It also
-// covers the folder beside the store.
-func (s *Store) transact(ctx context.Context, lock int, work func(tx) error) error {
-	err := s.attempt(ctx, lock, work)
-	if errors.Is(err, errOutdated) {
-		err = s.attempt(ctx, unix.LOCK_EX, work)
-	}
-	if _, refused := errors.AsType[Refusal](err); err != nil && !refused {
-		return fmt.Errorf("the store %s: %w", s.path, err)
-	}
-	return err
-}
-
-func (s *Store) attempt(ctx context.Context, lock int, work func(tx) error) error {
-	if err := os.MkdirAll(filepath.Dir(s.path), 0o700); err != nil {
-		return err
-	}
-	held, err := flock.OpenContext(ctx, s.path, os.O_CREATE, lock)
-	if err != nil {
-		return err
-	}
-	defer held.Release()
-
-	// The timeout is for other programs, such as a backup, which know only SQLite's locks.
-	const options = "?mode=rw&_pragma=busy_timeout(60000)&_pragma=foreign_keys(1)&_pragma=secure_delete(1)&_txlock="
-	mode := map[int]string{unix.LOCK_SH: "deferred", unix.LOCK_EX: "immediate"}[lock]
-	db, err := sql.Open("sqlite3", "file:"+(&url.URL{Path: s.path}).EscapedPath()+options+mode)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	begun, err := db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer begun.Rollback() //nolint:errcheck // it has nothing to do after a commit
-	t := tx{begun, s}
-	if err := t.migrate(lock == unix.LOCK_EX); err != nil {
-		return err
-	}
-	if err := work(t); err != nil {
-		return err
-	}
-	return t.Commit()
+	ctx    context.Context
+	conn   *sql.Conn
+	store  *Store
+	access access
+	// file is the store's, locked. It is nil for the empty store in memory.
+	file *os.File
 }
 
 // Placeholders are numbered in the order of their first use, as SQLite requires.
 func (t tx) exec(query string, args ...any) error {
-	_, err := t.Exec(query, args...)
+	_, err := t.conn.ExecContext(t.ctx, query, args...)
 	return err
+}
+
+func (t tx) row(query string, args ...any) *sql.Row {
+	return t.conn.QueryRowContext(t.ctx, query, args...)
 }
 
 // each scans every row into columns, and calls row after each.
 func (t tx) each(query string, args, columns []any, row func() error) error {
-	rows, err := t.Query(query, args...)
+	rows, err := t.conn.QueryContext(t.ctx, query, args...)
 	if err != nil {
 		return err
 	}

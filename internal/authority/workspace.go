@@ -31,7 +31,7 @@ func (w Workspace) bound() policy.Source {
 
 func (t tx) workspace(name string) (w Workspace, err error) {
 	var bounded bool
-	if err := t.QueryRow("SELECT name, ceiling IS NOT NULL, ceiling FROM workspaces WHERE name = $1", name).Scan(&w.Name, &bounded, &w.ceiling); err != nil {
+	if err := t.row("SELECT name, ceiling IS NOT NULL, ceiling FROM workspaces WHERE name = $1", name).Scan(&w.Name, &bounded, &w.ceiling); err != nil {
 		return w, notFound(err, "workspace", name)
 	}
 	if bounded {

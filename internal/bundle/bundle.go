@@ -1,18 +1,15 @@
 // Package bundle reads a package's files, writes them out again, and gives the
-// digest that names them.
+// digest that names them. It holds no file in memory.
 package bundle
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"io/fs"
 	"os"
 	"path"
-	"slices"
+	"strings"
 	"syscall"
 	"unicode/utf8"
 )
@@ -31,24 +28,29 @@ const (
 	Link    Kind = "link"
 )
 
-// File is one entry. A link's Data is its target, which is never followed.
+// File is one entry, whose data has Size bytes. A link's data is its target,
+// which is never followed.
 type File struct {
 	Path string
 	Kind Kind
-	Data []byte
+	Size int64
 }
 
-// Walk shows visit everything below root, in the order of a digest. The data is
-// visit's only until it returns.
-func Walk(root *os.Root, visit func(File)) error {
+// unfitError says why a folder cannot be a package's, as opposed to why it cannot be read.
+type unfitError string
+
+func (e unfitError) Error() string { return string(e) }
+
+// Walk shows visit everything below root, in the order of a digest. The data can
+// be read only until visit returns.
+func Walk(root *os.Root, visit func(File, io.Reader) error) error {
 	w := walker{visit: visit, left: MaxSize}
 	return w.folder(root, "")
 }
 
 type walker struct {
-	visit  func(File)
-	left   int64
-	buffer []byte
+	visit func(File, io.Reader) error
+	left  int64
 }
 
 func (w *walker) folder(root *os.Root, dir string) error {
@@ -57,18 +59,12 @@ func (w *walker) folder(root *os.Root, dir string) error {
 		return err
 	}
 	for _, entry := range entries {
-		file := File{Path: path.Join(dir, entry.Name()), Kind: Folder}
-		if !entry.IsDir() {
-			err = w.read(root, entry, &file)
+		name := path.Join(dir, entry.Name())
+		if err := w.entry(root, entry, name); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
 		}
-		if err == nil && !utf8.ValidString(file.Path) {
-			err = syscall.EILSEQ
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", file.Path, err)
-		}
-		if w.visit(file); entry.IsDir() {
-			if err := w.descend(root, entry.Name(), file.Path); err != nil {
+		if entry.IsDir() {
+			if err := w.descend(root, entry.Name(), name); err != nil {
 				return err
 			}
 		}
@@ -85,16 +81,22 @@ func (w *walker) descend(root *os.Root, name, dir string) error {
 	return w.folder(inner, dir)
 }
 
-func (w *walker) read(root *os.Root, entry fs.DirEntry, file *File) error {
-	if entry.Type() == fs.ModeSymlink {
+func (w *walker) entry(root *os.Root, entry fs.DirEntry, name string) error {
+	switch {
+	case !utf8.ValidString(name):
+		return unfitError("a name in a package must be UTF-8")
+	case entry.IsDir():
+		return w.visit(File{name, Folder, 0}, strings.NewReader(""))
+	case entry.Type() == fs.ModeSymlink:
 		target, err := root.Readlink(entry.Name())
-		file.Kind, file.Data = Link, []byte(target)
-		return err
+		if err != nil {
+			return err
+		}
+		return w.visit(File{name, Link, int64(len(target))}, strings.NewReader(target))
+	case !entry.Type().IsRegular():
+		return unfitError("a package can hold only files, folders and links")
 	}
-	if !entry.Type().IsRegular() {
-		return errors.New("a package can hold only files, folders and links")
-	}
-	opened, err := root.OpenFile(entry.Name(), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	opened, err := openFile(root, entry.Name())
 	if err != nil {
 		return err
 	}
@@ -103,64 +105,63 @@ func (w *walker) read(root *os.Root, entry fs.DirEntry, file *File) error {
 	if err != nil {
 		return err
 	}
-	if w.left -= info.Size(); w.left < 0 {
-		return fmt.Errorf("the files are over %d MiB together", MaxSize>>20)
+	w.left -= info.Size()
+	if w.left < 0 {
+		return unfitError(fmt.Sprintf("the files are over %d MiB together", MaxSize>>20))
 	}
-	if file.Kind = Plain; info.Mode()&0o100 != 0 {
+	file := File{name, Plain, info.Size()}
+	if info.Mode()&0o100 != 0 {
 		file.Kind = Program
 	}
-	w.buffer = slices.Grow(w.buffer[:0], int(info.Size()))
-	file.Data = w.buffer[:info.Size()]
-	_, err = io.ReadFull(opened, file.Data)
-	return err
+	return w.visit(file, opened)
 }
 
-// Digest accumulates a package's digest: SHA-256 over one record for the
-// manifest and one for each file, each "KIND PATHLENGTH DATALENGTH\nPATHDATA".
-type Digest struct{ records hash.Hash }
-
-// NewDigest begins with the manifest, byte for byte.
-func NewDigest(manifest []byte) *Digest {
-	d := &Digest{sha256.New()}
-	d.Add(File{Kind: "manifest", Data: manifest})
-	return d
+// openFile does not wait if the file has just been replaced by a FIFO.
+func openFile(root *os.Root, name string) (*os.File, error) {
+	return root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 }
 
-// Add takes the files in Walk's order.
-func (d *Digest) Add(file File) {
-	fmt.Fprintf(d.records, "%s %d %d\n%s", file.Kind, len(file.Path), len(file.Data), file.Path)
-	_, _ = d.records.Write(file.Data) // a hash takes everything
-}
-
-func (d *Digest) String() string { return "sha256:" + hex.EncodeToString(d.records.Sum(nil)) }
-
-// Matches reports whether dir holds exactly the files that digest names.
-func Matches(dir string, manifest []byte, digest string) bool {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return false
+// Open returns the data of an entry that Walk has shown, as it is now.
+func Open(root *os.Root, file File) (io.ReadCloser, error) {
+	switch file.Kind {
+	case Folder:
+		return io.NopCloser(strings.NewReader("")), nil
+	case Link:
+		target, err := root.Readlink(file.Path)
+		return io.NopCloser(strings.NewReader(target)), err
 	}
-	defer root.Close()
-	found := NewDigest(manifest)
-	return Walk(root, found.Add) == nil && found.String() == digest
+	return openFile(root, file.Path)
 }
 
 // Write creates file below root, for every user to read.
-func Write(root *os.Root, file File) (err error) {
+func Write(root *os.Root, file File, data io.Reader) (err error) {
 	mode := os.FileMode(0o755)
 	switch file.Kind {
 	case Link:
-		return root.Symlink(string(file.Data), file.Path)
+		target, err := io.ReadAll(data)
+		if err != nil {
+			return err
+		}
+		return root.Symlink(string(target), file.Path)
 	case Folder:
 		err = root.Mkdir(file.Path, mode)
 	case Plain:
 		mode = 0o644
 		fallthrough
 	default:
-		err = root.WriteFile(file.Path, file.Data, mode)
+		err = writeFile(root, file.Path, data)
 	}
 	if err != nil {
 		return err
 	}
 	return root.Chmod(file.Path, mode) // whatever the umask
+}
+
+func writeFile(root *os.Root, name string, data io.Reader) error {
+	created, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(created, data)
+	return errors.Join(err, created.Close())
 }

@@ -1,0 +1,82 @@
+package authority
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/postern/postern/internal/blocking"
+	"github.com/postern/postern/policy"
+)
+
+// Unavailable is the code of a reload that could not read the store, and so
+// says nothing about the installation.
+const Unavailable = "STORE_UNAVAILABLE"
+
+// reloadPatience bounds a reload, as the end of a run waits for one that was asked for.
+const reloadPatience = 2 * time.Second
+
+// admission is what a session's installation came to, with the store as it was then.
+type admission struct {
+	policy *policy.Policy
+	report policy.Report
+	stamp  stamp
+	read   time.Time
+}
+
+// Reload admits the installation again, as it is now. While the store is unchanged it
+// takes no lock and returns the same policy. It may be called from any goroutine.
+func (c *Session) Reload() (*policy.Policy, policy.Report) {
+	asked := time.Now()
+	ctx, cancel := context.WithTimeout(context.Background(), reloadPatience)
+	defer cancel()
+	var current admission
+	var err error
+	select {
+	case c.reloading <- struct{}{}:
+		// A read that takes too long keeps its place in the queue for the store's
+		// lock, and no other starts meanwhile. A later call uses what it found.
+		current, err = blocking.Call(ctx, func() (admission, error) {
+			defer func() { <-c.reloading }()
+			return c.refresh(asked)
+		}, nil)
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	switch {
+	case err == nil:
+		return current.policy, current.report
+	case errors.Is(err, errNewer):
+		// This will not pass, and the run would never learn of a revocation.
+		return nil, policy.Report{Errors: refuse("HOST_UNSUPPORTED", "", "%v", err)}
+	case errors.Is(err, context.DeadlineExceeded):
+		err = fmt.Errorf("the store %s: it is locked by another process, or its disk does not answer", c.store.path)
+	}
+	return nil, policy.Report{Errors: refuse(Unavailable, "the run keeps its network, and tries again each second", "%v", err)}
+}
+
+// refresh brings c.admitted up to the time asked. Its caller holds c.reloading.
+func (c *Session) refresh(asked time.Time) (admission, error) {
+	if c.admitted.read.After(asked) || c.store.unchangedSince(c.admitted.stamp) {
+		return c.admitted, nil
+	}
+	var next admission
+	var i Installation
+	err := c.store.transact(context.Background(), reading, func(t tx) (err error) {
+		next.read = time.Now()
+		if next.stamp, err = stampOf(t.file); err == nil {
+			i, err = t.installation(c.request.Installation)
+		}
+		return err
+	})
+	if refusal, refused := errors.AsType[Refusal](err); refused {
+		next.report.Errors = refusal
+	} else if err != nil {
+		return next, err
+	} else {
+		next.policy, next.report = i.admitCall(c.request.Flags)
+	}
+	c.admitted = next
+	return next, nil
+}

@@ -1,0 +1,168 @@
+package authority
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/flock"
+)
+
+const withState = eligible + "state: {path: /state/s, maxSize: 64MiB}\n"
+
+func (f fixture) reloads(c *Session, want ...string) {
+	f.Helper()
+	_, report := c.Reload()
+	f.refused(Refusal(report.Errors).orNil(), want...)
+}
+
+// reloadsInTheEnd tries again as a run does, since a busy machine can make a reload give up.
+func (f fixture) reloadsInTheEnd(c *Session) (grantsAddition bool) {
+	f.Helper()
+	for range 30 {
+		if admitted, report := c.Reload(); report.Valid {
+			return allows(admitted, "a.db.example", "203.0.113.1")
+		}
+	}
+	f.Fatal("no reload succeeds")
+	return false
+}
+
+func TestEveryWaitOfACallCanBeCancelled(t *testing.T) {
+	for name, block := range map[string]func(fixture, *Request) (unblock func()){
+		"input": func(_ fixture, r *Request) func() {
+			silent, writer := io.Pipe()
+			r.Stdin = silent
+			return func() { writer.Close() }
+		},
+		"turn": func(f fixture, r *Request) func() {
+			defer func() { r.Stdin = strings.NewReader("{}") }()
+			return must(f.StartContext(f.Context(), *r)).Close
+		},
+		"lock": func(f fixture, _ *Request) func() { return must(flock.Open(f.path, 0, unix.LOCK_EX)).Release },
+		"lock, to audit a refusal": func(f fixture, r *Request) func() {
+			r.Installation = "acme/absent"
+			return must(flock.Open(f.path, 0, unix.LOCK_SH)).Release
+		},
+		"SQLite's lock": func(f fixture, _ *Request) func() {
+			db := must(sql.Open("sqlite3", "file:"+strings.NewReplacer("?", "%3f", "#", "%23").Replace(f.path)+"?_txlock=exclusive"))
+			begun := must(db.Begin())
+			return func() { must(0, errors.Join(begun.Rollback(), db.Close())) }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.install(withState+"input: {type: object}", Change{})
+			request := Request{Installation: id, Run: "r", Stdin: strings.NewReader("{}")}
+			unblock := block(f, &request)
+			ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+			defer cancel()
+			if _, err := f.StartContext(ctx, request); !errors.Is(err, context.DeadlineExceeded) {
+				t.Error(err)
+			}
+			unblock()
+			// These would wait for ever, or be refused, if it still held anything.
+			must(f.StartContext(t.Context(), Request{Installation: id, Run: "r", Stdin: strings.NewReader("{}")})).Close()
+			must(f.Remove(id, Change{Actor: admin}))
+		})
+	}
+}
+
+func TestAReloadNeedsNoLockUntilTheStoreChanges(t *testing.T) {
+	f := newFixture(t)
+	f.install(eligible, Change{})
+	live := must(f.start())
+	defer live.Close()
+	held := must(flock.Open(f.path, 0, unix.LOCK_EX))
+	if admitted, _ := live.Reload(); admitted != live.Policy {
+		t.Error("an unchanged store was read again")
+	}
+	held.Release()
+
+	// Two commits within one tick of the kernel's clock leave the same time.
+	before := must(os.Stat(f.path)).ModTime()
+	must(0, f.set(Change{Additions: source("network: {grants: a.db.example}")}))
+	must(0, os.Chtimes(f.path, before, before))
+	held = must(flock.Open(f.path, 0, unix.LOCK_EX))
+	f.reloads(live, Unavailable)
+	held.Release()
+	if !f.reloadsInTheEnd(live) {
+		t.Error("the change was missed")
+	}
+}
+
+func TestAReloadTellsAFailureFromARefusal(t *testing.T) {
+	f := newFixture(t)
+	f.install(eligible, Change{})
+	live := must(f.start())
+	defer live.Close()
+	whole := must(os.ReadFile(f.path))
+	must(0, os.Remove(f.path))
+	f.reloads(live, Unavailable)
+	for _, damaged := range [][]byte{{}, []byte("no database"), whole[:5000]} {
+		must(0, os.WriteFile(f.path, damaged, 0o600))
+		f.reloads(live, Unavailable)
+	}
+	must(0, os.WriteFile(f.path, whole, 0o600))
+	f.reloadsInTheEnd(live)
+	must(0, f.sql("DELETE FROM installations"))
+	f.reloads(live, "NOT_FOUND")
+	must(0, f.sql("PRAGMA user_version = 99"))
+	f.reloads(live, "HOST_UNSUPPORTED")
+}
+
+func TestAReloadSeesChangesInAWriteAheadLog(t *testing.T) {
+	f := newFixture(t)
+	f.install(eligible, Change{})
+	// While another connection is open, no commit is copied into the store's own file.
+	db := must(sql.Open("sqlite3", f.path))
+	defer db.Close()
+	must(db.Exec("PRAGMA journal_mode = wal; SELECT * FROM audit"))
+	live := must(f.start())
+	defer live.Close()
+	must(0, f.set(Change{Additions: source("network: {grants: a.db.example}")}))
+	if !f.reloadsInTheEnd(live) {
+		t.Error("the change was missed")
+	}
+}
+
+func TestReloadsAndSavesAtOnce(t *testing.T) {
+	f := newFixture(t)
+	f.install(withState, Change{})
+	live := must(f.start())
+	defer live.Close()
+	var all sync.WaitGroup
+	for range 4 {
+		all.Go(func() {
+			for range 5 {
+				must(0, live.SaveState([]byte("state")))
+				f.reloadsInTheEnd(live)
+			}
+		})
+	}
+	all.Wait()
+}
+
+func TestStatesOfEverySizeComeBack(t *testing.T) {
+	f := newFixture(t)
+	f.install(withState, Change{})
+	var saved []byte
+	for _, next := range [][]byte{{}, []byte("12"), bytes.Repeat([]byte("odd"), 1<<20), {}, nil} {
+		session := must(f.start())
+		if !bytes.Equal(session.StateData, saved) || (session.StateData == nil) != (saved == nil) {
+			t.Errorf("saved %d bytes, got %d", len(saved), len(session.StateData))
+		}
+		saved = next
+		must(0, session.SaveState(saved))
+		session.Close()
+	}
+}

@@ -1,0 +1,115 @@
+package authority
+
+import (
+	"errors"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/postern/postern/internal/account"
+	"github.com/postern/postern/internal/bundle"
+	"github.com/postern/postern/internal/manifest"
+	"github.com/postern/postern/policy"
+)
+
+// Upload is a package that has been read, and perhaps found wanting. Its files are
+// not kept in memory: they are read once for the ref, and again to be stored.
+type Upload struct {
+	pkg     Package
+	reader  account.Account
+	files   []bundle.File
+	refusal Refusal
+}
+
+// ReadPackage reads the files that a manifest names, with reader's access. It does
+// not touch the store.
+func ReadPackage(source policy.Source, reader account.Account) *Upload {
+	u := &Upload{pkg: Package{source: source}, reader: reader}
+	u.pkg.Manifest, u.refusal = manifest.Read(source)
+	_, report := policy.Admit(policy.Input{Package: &source})
+	for _, problem := range report.Errors {
+		if !slices.Contains(u.refusal, problem) { // both find what is wrong with the syntax
+			u.refusal = append(u.refusal, problem)
+		}
+	}
+	if u.refusal != nil {
+		return u
+	}
+	digest := bundle.NewDigest(source.Data)
+	if err := u.list(digest); err != nil {
+		u.refusal = u.unreadable(err)
+	}
+	u.pkg.Ref = u.pkg.Name + "@" + digest.String()
+	return u
+}
+
+func (u *Upload) unreadable(cause error) Refusal {
+	refusal := refuse("PATH_NOT_FOUND", "", "cannot read the package's files: %v", cause)
+	refusal[0].Place = policy.Place{Path: "/files", File: u.pkg.source.Name}
+	return refusal
+}
+
+func (u *Upload) openFolder() (root *os.Root, err error) {
+	err = u.reader.Do(func() error {
+		// Through a root, no link can lead out of the manifest's folder.
+		outer, err := os.OpenRoot(u.pkg.source.Dir)
+		if err != nil {
+			return err
+		}
+		defer outer.Close()
+		root, err = outer.OpenRoot(u.pkg.Files)
+		return err
+	})
+	return root, err
+}
+
+func (u *Upload) list(digest *bundle.Digest) error {
+	if u.pkg.Files == "" {
+		return nil
+	}
+	root, err := u.openFolder()
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return u.reader.Do(func() error {
+		return bundle.Walk(root, func(file bundle.File, data io.Reader) error {
+			u.files = append(u.files, file)
+			return digest.Add(file, data)
+		})
+	})
+}
+
+var errChanged = errors.New("they changed while they were being added; try again")
+
+// store inserts the files, and refuses if they are no longer those that the ref names.
+func (u *Upload) store(t tx) error {
+	if u.pkg.Files == "" {
+		return nil
+	}
+	root, err := u.openFolder()
+	if err != nil {
+		return u.unreadable(err)
+	}
+	defer root.Close()
+	digest := bundle.NewDigest(u.pkg.source.Data)
+	for n, file := range u.files {
+		var data io.ReadCloser
+		err := u.reader.Do(func() (err error) { data, err = bundle.Open(root, file); return err })
+		if err != nil {
+			return u.unreadable(err)
+		}
+		hashed := io.TeeReader(data, digest.Begin(file))
+		err = t.insertContent("package_files", file.Size, hashed, u.pkg.Ref, n, file.Path, string(file.Kind))
+		data.Close()
+		if errors.Is(err, io.EOF) {
+			return u.unreadable(errChanged)
+		} else if err != nil {
+			return err
+		}
+	}
+	if digest.String() != u.pkg.digest() {
+		return u.unreadable(errChanged)
+	}
+	return nil
+}

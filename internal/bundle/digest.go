@@ -1,0 +1,63 @@
+package bundle
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"os"
+	"syscall"
+)
+
+// Digest accumulates a package's digest: SHA-256 over one record for the
+// manifest and one for each file, each "KIND PATHLENGTH DATALENGTH\nPATHDATA".
+type Digest struct {
+	records hash.Hash
+	buffer  []byte
+}
+
+// NewDigest begins with the manifest, byte for byte.
+func NewDigest(manifest []byte) *Digest {
+	d := &Digest{records: sha256.New()}
+	_, _ = d.Begin(File{Kind: "manifest", Size: int64(len(manifest))}).Write(manifest) // a hash takes everything
+	return d
+}
+
+// Begin starts the record of the next file in Walk's order, and returns where its data goes.
+func (d *Digest) Begin(file File) io.Writer {
+	fmt.Fprintf(d.records, "%s %d %d\n%s", file.Kind, len(file.Path), file.Size, file.Path)
+	return d.records
+}
+
+// Add takes a whole record.
+func (d *Digest) Add(file File, data io.Reader) error {
+	if d.buffer == nil {
+		d.buffer = make([]byte, 64<<10)
+	}
+	n, err := io.CopyBuffer(d.Begin(file), io.LimitReader(data, file.Size), d.buffer)
+	if err == nil && n < file.Size {
+		return unfitError("it shrank while it was being read")
+	}
+	return err
+}
+
+func (d *Digest) String() string { return "sha256:" + hex.EncodeToString(d.records.Sum(nil)) }
+
+// Matches reports whether dir holds exactly the files that digest names. An
+// error means that it could not find out, as when descriptors have run out.
+func Matches(dir string, manifest []byte, digest string) (bool, error) {
+	found := NewDigest(manifest)
+	// The slash makes the kernel refuse anything but a folder, without opening it.
+	root, err := os.OpenRoot(dir + "/")
+	if err == nil {
+		defer root.Close()
+		err = Walk(root, found.Add)
+	}
+	_, unfit := errors.AsType[unfitError](err)
+	if unfit || errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return false, nil
+	}
+	return err == nil && found.String() == digest, err
+}
