@@ -48,7 +48,9 @@ func TestACallGetsItsInstallationAndNothingOfTheCallers(t *testing.T) {
 			"--auth", "TOKEN=file:"+h.write("token", "the-credential\n"), "--setting", "SITE=web.example")
 		h.env, h.stdin = append(h.env, "SITE=other.example", "TOKEN=callers", "TERM=callers"), `{"q": 1}`
 		h.call("echo one >> /state/s").exits(0)
-		r := h.call(`echo two >> /state/s; cat /state/s /package/data -; ! touch /package/x; echo " $TOKEN ${#TOKEN} $TERM"; curl -s $SITE`)
+		r := h.call(`echo two >> /state/s; cat /state/s /package/data -
+			touch /package/x 2>&1 | grep -q 'Read-only file system'
+			echo " $TOKEN ${#TOKEN} $TERM"; curl -s $SITE`)
 		r.prints("one\ntwo\npackaged{\"q\": 1} [masked:TOKEN] 14 \nhello from web.example")
 		r.expect(r.PolicyDigest == "" && len(r.Network.Allowed) == 1 && r.Network.Allowed[0].Grant == "", "no digest and no grant")
 		h.stdin = "{}"
@@ -91,12 +93,13 @@ func TestAdditionsReachLiveRunsAndAKilledRunFreezesNothing(t *testing.T) {
 		return h.admin("set", tool, "--additions", h.write("additions.yaml", "network: {grants: ["+grants+"]}"))
 	}
 	answers := run.ask("other.example")
-	add("other.example:7").says(fmt.Sprintf(`"liveRuns":[{"id":%q,"status":"applied"`, run.id))
+	add("other.example:7").says(fmt.Sprintf(`"liveRuns":[{"id":%q,"status":"applied","network":"updated"`, run.id))
 	answers += " " + run.ask("other.example")
 	add("web.example:7").exits(1).says("OUTSIDE_CEILING")
 	h.postern("update", run.id, "-p", "ceiling.yaml").exits(1).says("belongs to the installation")
 	answers += " " + run.ask("other.example")
-	h.postern("workspace", "set", "acme", "--actor", "admin", "--ceiling", h.write("none.yaml", "network: {access: unrestricted}")).says(run.id + ": failed")
+	h.postern("workspace", "set", "acme", "--actor", "admin", "--ceiling", h.write("none.yaml", "network: {access: unrestricted}")).
+		says(run.id + ": failed, and its network is cut")
 	if answers += " " + run.ask("other.example"); answers != "gaierror open open ConnectionResetError" {
 		t.Error(answers)
 	}
