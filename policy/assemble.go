@@ -13,27 +13,34 @@ const maxBoxes = 1 << 17
 
 // checkSize applies the limits that no single entry can break.
 func (d *draft) checkSize() {
-	for _, list := range [...][]placed{d.grants, d.deny} {
-		if len(list) > maxEntries {
-			p := tooManyEntries()
-			d.refuse(list[maxEntries].at, p.Code, p.Message, p.Hint)
-		} else if tooFragmented(list) {
-			d.refuse(list[0].at, document.TooLarge,
-				fmt.Sprintf("the addresses and ports of this list make more than %d separate ranges", maxBoxes),
-				"join single ports into ranges, or avoid address ranges that contain one another")
-		}
+	grants := addressEntries(d.grants)
+	d.checkList(d.grants, grants)
+	d.checkList(d.deny, withLocalNAT64(addressEntries(d.deny), grants))
+}
+
+// checkList takes a list as written, and the entries that a filter gets for it.
+func (d *draft) checkList(list []placed, filtered []Entry) {
+	if len(list) > maxEntries {
+		p := tooManyEntries()
+		d.refuse(list[maxEntries].at, p.Code, p.Message, p.Hint)
+	} else if tooFragmented(addresses(filtered)) {
+		d.refuse(list[0].at, document.TooLarge,
+			fmt.Sprintf("the addresses and ports of this list make more than %d separate ranges", maxBoxes),
+			"join single ports into ranges, or avoid address ranges that contain one another")
 	}
 }
 
-func tooFragmented(list []placed) bool {
-	var x index
+func addressEntries(list []placed) (entries []Entry) {
 	for _, e := range list {
 		if e.Name == "" {
-			x.entries = append(x.entries, e.Entry)
+			entries = append(entries, e.Entry)
 		}
 	}
+	return entries
+}
+
+func tooFragmented(all []*Entry) bool {
 	// Private grants are laid out a second time, without the wider ones.
-	all := x.addresses()
 	inner := slices.DeleteFunc(slices.Clone(all), func(e *Entry) bool { return !e.reaches(private) })
 	for _, entries := range [...][]*Entry{all, inner} {
 		count := 0

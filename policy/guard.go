@@ -36,9 +36,24 @@ var guards = sync.OnceValue(func() []guard {
 	add(unreachable, "unspecified", "0.0.0.0/8", "::/64")
 	add(unreachable, "multicast", "224.0.0.0/4", "ff00::/8")
 	add(unreachable, "broadcast", "255.255.255.255/32")
-	add(sensitive, "metadata", "100.100.100.200/32", "168.63.129.16/32", "192.0.0.192/32", "fd00:ec2::/32", "fd20:ce::254/128")
+	add(sensitive, "metadata", "100.100.100.200/32", "168.63.129.16/32", "192.0.0.192/32",
+		"fd00:ec2::/32", "fd20:ce::254/128", // AWS, Google
+		"fd00:c1::a9fe:a9fe/128", "fd00:42::42/128", // Oracle, Scaleway
+		"fd00:a9fe:a9fe::1/128", "fd00:100::100:200/128") // Akamai, Alibaba
 	add(sensitive, "link-local", "169.254.0.0/16", "fe80::/10")
-	add(private, "private", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7", "fec0::/10", "64:ff9b:1::/48")
+	// A Teredo address holds two IPv4 addresses, in places that no range can match.
+	add(sensitive, "Teredo", "2001::/32")
+	for _, g := range table {
+		if g.prefix.Addr().Is4() {
+			table = append(table, guard{toLocalNAT64(g.prefix), sensitive, g.kind})
+		}
+	}
+	add(private, "private", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10",
+		"fc00::/7", "fec0::/10", "64:ff9b:1::/48")
+	// The internet does not route these, so whatever answers there is internal.
+	add(private, "special-purpose", "192.0.0.0/24", "192.88.99.2/32", "240.0.0.0/4",
+		"100::/63", "2001:2::/48", "5f00::/16",
+		"34.118.224.0/20") // GKE's default range for Services
 	return table
 })
 

@@ -31,6 +31,10 @@ func samples() []sample {
 		{"::ffff:10.1.0.1", "10.1.0.1", private}, {"64:ff9b::203.0.113.7", "203.0.113.7", public},
 		{"64:ff9b::169.254.77.7", "169.254.77.7", sensitive}, {"2002:a01:1:ffff::9", "10.1.0.1", private},
 		{"2002:cb00:717f:1::", "203.0.113.127", public},
+		{"240.0.0.1", "", private}, {"192.0.0.8", "", private}, {"5f00::1", "", private},
+		{"fd00:42::42", "", sensitive}, {"2001::1", "", sensitive},
+		{"64:ff9b:1::203.0.113.7", "", private}, {"64:ff9b:1::10.1.0.1", "", private},
+		{"64:ff9b:1::169.254.77.7", "", sensitive}, {"64:ff9b:1::127.0.0.1", "", sensitive},
 	}
 }
 
@@ -48,7 +52,8 @@ func pick(t *rapid.T, words string) string {
 func drawEntry(t *rapid.T, deny bool) string {
 	host := pick(t, `a.d.test d.test a.b.d.test *.d.test **.d.test *.b.d.test 0.0.0.0/0 203.0.113.0/24 203.0.113.0/25 203.0.113.7
 		10.0.0.0/7 10.0.0.0/8 10.1.0.0/16 10.1.0.1 100.64.0.0/10 100.100.100.200 169.254.0.0/16 169.254.77.7 localhost
-		::/0 2000::/3 2001:db8::/48 2001:db8::1 fd00::/8 fd00:ec2::7 fe80::1`)
+		::/0 2000::/3 2001:db8::/48 2001:db8::1 fd00::/8 fd00:ec2::7 fe80::1
+		240.0.0.0/4 64:ff9b:1::/48 64:ff9b:1::203.0.113.7 64:ff9b:1::169.254.77.7`)
 	rest := pick(t, "- - ports:80 ports:50-81 ports:81-443 ports:'*' protocol:udp,ports:'*' protocol:udp,ports:80 protocol:icmp")
 	if host == "localhost" {
 		rest = "ports:80"
@@ -120,6 +125,9 @@ func modelNames(e Entry, name string) bool {
 }
 
 func modelHost(e Entry, r Request, s sample) bool {
+	if v4, ok := strings.CutPrefix(s.text, "64:ff9b:1::"); ok && e.deny && e.Prefix.Contains(netip.MustParseAddr(v4)) {
+		return true
+	}
 	return modelNames(e, r.Name) || e.Prefix.Contains(s.judged())
 }
 

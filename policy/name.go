@@ -38,6 +38,10 @@ func normalizeName(name string) (normal, flaw string) {
 	if len(name) > maxNameLength {
 		return "", tooLong
 	}
+	// A hyphen elsewhere at the edge of a label breaks RFC 1123 too, but such names resolve.
+	if strings.HasPrefix(name, "-") {
+		return "", "it starts with a hyphen"
+	}
 	var label string
 	for label = range strings.SplitSeq(name, ".") {
 		if flaw := labelFlaw(label); flaw != "" {
@@ -57,8 +61,6 @@ func labelFlaw(label string) string {
 		return "it has an empty label"
 	case len(label) > maxLabelLength:
 		return "it has a label longer than 63 characters"
-	case label[0] == '-' || label[len(label)-1] == '-':
-		return "a label starts or ends with a hyphen"
 	case strings.ContainsFunc(label, func(r rune) bool { return !isLower(r) && !isDigit(r) && r != '-' && r != '_' }):
 		return "a name has only letters, digits, hyphens, underscores and dots"
 	}

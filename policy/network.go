@@ -107,7 +107,7 @@ func (n *Network) Decide(r Request) Verdict {
 }
 
 func (n *Network) decideConnection(t target, r Request) Verdict {
-	for _, e := range n.deny.matching(t.name, t.addr) {
+	for _, e := range n.denying(t) {
 		if e.carries(r.Protocol) && hasPort(e.Ports, r.Port) {
 			return Verdict{Reason: DenyRule, Entry: e.Label()}
 		}
@@ -145,7 +145,7 @@ func (n *Network) decideConnection(t target, r Request) Verdict {
 
 func (n *Network) decideLookup(t target) Verdict {
 	owner := serviceOwner(t.name)
-	for _, e := range append(n.deny.matching(t.name, t.addr), n.deny.matching(owner, netip.Addr{})...) {
+	for _, e := range append(n.denying(t), n.deny.matching(owner, netip.Addr{})...) {
 		if e.Protocol == "" {
 			return Verdict{Reason: DenyRule, Entry: e.Label()}
 		}

@@ -23,10 +23,10 @@ type Span struct {
 // The granted list has the guard applied, given the host's own addresses. It
 // leaves out loopback and port 53, and ignores binaries.
 func (n *Network) Spans(own []netip.Addr) (denied, granted []Span) {
-	if entries := n.deny.addresses(); len(entries) > 0 {
+	if entries := addresses(withLocalNAT64(n.deny.entries, n.grants.entries)); len(entries) > 0 {
 		denied = clip(boxes(entries), divide(nil, func(netip.Addr) guard { return guard{} }), public)
 	}
-	entries := n.grants.addresses()
+	entries := addresses(n.grants.entries)
 	if len(entries) == 0 {
 		return denied, nil
 	}
@@ -55,7 +55,7 @@ func (n *Network) Learn(name string, addr netip.Addr, own bool) []Span {
 	}
 	t := newTarget(name, addr, own)
 	grants := slices.DeleteFunc(n.reaching(t), func(e *Entry) bool { return e.Name == "" })
-	deny := n.deny.matching(t.name, t.addr)
+	deny := n.denying(t)
 	addr = addr.Unmap().WithZone("")
 
 	var spans []Span
@@ -91,11 +91,11 @@ func Guarded(own []netip.Addr) []Span {
 }
 
 // addresses returns the address entries, each after those that contain it.
-func (x *index) addresses() []*Entry {
+func addresses(all []Entry) []*Entry {
 	var entries []*Entry
-	for i := range x.entries {
-		if x.entries[i].Name == "" {
-			entries = append(entries, &x.entries[i])
+	for i := range all {
+		if all[i].Name == "" {
+			entries = append(entries, &all[i])
 		}
 	}
 	slices.SortStableFunc(entries, func(a, b *Entry) int { return a.Prefix.Compare(b.Prefix) })
