@@ -20,6 +20,7 @@ const (
 	duplicateID    = "DUPLICATE_ID"
 	outsideCeiling = "OUTSIDE_CEILING"
 	notEnforced    = "NOT_ENFORCED"
+	publicSuffix   = "PUBLIC_SUFFIX"
 )
 
 // Source is the content of a policy file or a ceiling, in YAML or JSON.

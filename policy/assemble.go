@@ -53,27 +53,6 @@ func tooFragmented(all []*Entry) bool {
 	return false
 }
 
-// warn points out grants that are valid but do not do what they seem to.
-func (d *draft) warn() {
-	for _, e := range d.grants {
-		var message, hint string
-		switch g := guardOf(e.Prefix); {
-		case slices.Equal(e.Ports, reserved(e.Protocol)):
-			message = e.String() + " opens nothing: postern's resolver answers on port 53, whatever the address"
-			hint = "grant the names that the command looks up"
-		case g.class == sensitive && !e.Prefix.IsSingleIP():
-			message = fmt.Sprintf("%s opens nothing: a range never reaches %s addresses", e.host(), g.kind)
-			hint = "grant each address by itself"
-		case e.Binary != "" && d.unrestricted != nil && g.class == public:
-			message = "access is unrestricted, so any binary can reach the public addresses of " + e.host()
-			hint = "use restricted access"
-		default:
-			continue
-		}
-		d.report.Warnings = append(d.report.Warnings, Problem{e.at.place(), notEnforced, message, hint})
-	}
-}
-
 func entriesOf(list []placed) []Entry {
 	entries := make([]Entry, len(list))
 	for i, e := range list {

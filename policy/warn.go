@@ -1,0 +1,50 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/postern/postern/internal/publicsuffix"
+)
+
+// warn points out grants that are valid but do not do what they seem to.
+func (d *draft) warn() {
+	for _, e := range d.grants {
+		if message, hint := d.unenforced(e.Entry); message != "" {
+			d.report.Warnings = append(d.report.Warnings, Problem{e.at.place(), notEnforced, message, hint})
+		}
+		if suffix, found := publicSuffixIn(e.Name); found {
+			d.report.Warnings = append(d.report.Warnings, Problem{
+				e.at.place(), publicSuffix,
+				fmt.Sprintf("%s grants other people's sites: anyone can get a name under %s", e.Name, suffix),
+				"grant the names that the command needs, or a wildcard under a domain that you trust",
+			})
+		}
+	}
+}
+
+func (d *draft) unenforced(e Entry) (message, hint string) {
+	switch g := guardOf(e.Prefix); {
+	case slices.Equal(e.Ports, reserved(e.Protocol)):
+		return e.String() + " opens nothing: postern's resolver answers on port 53, whatever the address",
+			"grant the names that the command looks up"
+	case g.class == sensitive && !e.Prefix.IsSingleIP():
+		return fmt.Sprintf("%s opens nothing: a range never reaches %s addresses", e.host(), g.kind),
+			"grant each address by itself"
+	case e.Binary != "" && d.unrestricted != nil && g.class == public:
+		return "access is unrestricted, so any binary can reach the public addresses of " + e.host(),
+			"use restricted access"
+	}
+	return "", ""
+}
+
+// publicSuffixIn returns a public suffix whose names a wildcard matches.
+func publicSuffixIn(pattern string) (string, bool) {
+	switch stars, domain := cutWildcard(pattern); {
+	case stars != "" && publicsuffix.Is(domain):
+		return domain, true
+	case stars == "**.":
+		return publicsuffix.Below(domain)
+	}
+	return "", false
+}
