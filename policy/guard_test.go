@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"net/netip"
 	"strings"
 	"testing"
 )
@@ -49,6 +50,19 @@ func TestEntriesInGuardedRangesKeepTheirText(t *testing.T) {
 		n := admit(t, Input{Flags: flags("allow=" + text + " deny=" + text + " deny=203.0.113.66")}).Network
 		if len(n.Deny()) != 2 || n.Grants()[0].String() != text || n.Deny()[0].String() != text {
 			t.Errorf("%s became %v and %v", text, n.Grants(), n.Deny())
+		}
+	}
+}
+
+func TestStandInsPassTheGuard(t *testing.T) {
+	standIns, r := netip.MustParsePrefix("10.1.0.0/16"), request("tcp a.d.test 10.1.0.1 443")
+	for _, policy := range []string{"allow=*.d.test", "unrestricted"} {
+		plain := admit(t, Input{Flags: flags(policy)}).Network
+		for n, want := range map[*Network]bool{plain: false, plain.WithStandIns(standIns): true} {
+			_, granted := n.Spans(nil)
+			if got := inSpans(granted, r) || inSpans(n.Learn(r.Name, r.Addr, false), r); got != want {
+				t.Errorf("%s: open is %v, want %v", policy, got, want)
+			}
 		}
 	}
 }

@@ -14,6 +14,7 @@ type Network struct {
 	// ceilings are kept for what admission cannot know: where a name will
 	// lead, and which addresses are the host's own.
 	ceilings []*Network
+	standIns netip.Prefix
 }
 
 // Grants returns the grants, in the order they were written. Do not change them.

@@ -26,7 +26,7 @@ func (n *Network) Spans(own []netip.Addr) (denied, granted []Span) {
 	if entries := addresses(withLocalNAT64(n.deny.entries, n.grants.entries)); len(entries) > 0 {
 		denied = clip(boxes(entries), divide(nil, func(netip.Addr) guard { return guard{} }), public)
 	}
-	entries := addresses(n.grants.entries)
+	entries := addresses(n.filteredGrants())
 	if len(entries) == 0 {
 		return denied, nil
 	}
@@ -54,6 +54,9 @@ func (n *Network) Learn(name string, addr netip.Addr, own bool) []Span {
 		return nil
 	}
 	t := newTarget(name, addr, own)
+	if n.standIns.Contains(addr) {
+		t = target{name: name}
+	}
 	grants := slices.DeleteFunc(n.reaching(t), func(e *Entry) bool { return e.Name == "" })
 	deny := n.denying(t)
 	addr = addr.Unmap().WithZone("")

@@ -88,17 +88,8 @@ func (b *addressBook) standIn(name string) (netip.Addr, error) {
 	if b.standIns == nil {
 		b.standIns = map[string]netip.Addr{}
 	}
-	next := standInRange().Addr().As4()
+	next := StandInRange().Addr().As4()
 	binary.BigEndian.PutUint32(next[:], binary.BigEndian.Uint32(next[:])+uint32(len(b.standIns))+1)
 	b.standIns[name] = netip.AddrFrom4(next)
 	return b.standIns[name], nil
-}
-
-// standInRange is set aside for benchmarks, so no real server is in it.
-func standInRange() netip.Prefix {
-	return netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, 0, 0}), 15)
-}
-
-func (g *Gateway) isStandIn(addr netip.Addr) bool {
-	return g.proxy != nil && standInRange().Contains(addr)
 }

@@ -19,6 +19,9 @@ const (
 	ednsSize  = 4096
 	frameSize = 0xffff
 
+	// rcodeBadVersion is an extended code: its upper bits go in the OPT record.
+	rcodeBadVersion dnsmessage.RCode = 16
+
 	dnsIdleTime = 30 * time.Second
 )
 
@@ -49,6 +52,9 @@ func parseQuery(message []byte) (q query, ok bool) {
 	case parser.SkipAllAnswers() == nil && parser.SkipAllAuthorities() == nil:
 		if extra, err := parser.AdditionalHeader(); err == nil && extra.Type == dnsmessage.TypeOPT {
 			q.edns, q.size = true, min(max(int(extra.Class), plainSize), ednsSize)
+			if version := uint8(extra.TTL >> 16); version != 0 {
+				q.problem = rcodeBadVersion
+			}
 		}
 	}
 	return q, true
@@ -59,22 +65,20 @@ func parseQuery(message []byte) (q query, ok bool) {
 func (q *query) reply(answer hostdns.Answer) []byte {
 	message := dnsmessage.Message{Header: dnsmessage.Header{
 		ID: q.header.ID, OpCode: q.header.OpCode, RecursionDesired: q.header.RecursionDesired,
-		Response: true, RecursionAvailable: true, RCode: answer.Code,
+		Response: true, RecursionAvailable: true, RCode: answer.Code & 0xf,
 	}}
 	if q.problem != dnsmessage.RCodeFormatError {
 		message.Questions = []dnsmessage.Question{q.question}
 	}
 	if q.edns {
 		option := dnsmessage.Resource{Body: &dnsmessage.OPTResource{}}
-		_ = option.Header.SetEDNS0(ednsSize, 0, false) // It never fails.
+		_ = option.Header.SetEDNS0(ednsSize, answer.Code, false) // It never fails.
 		message.Additionals = []dnsmessage.Resource{option}
 	}
-	header := dnsmessage.ResourceHeader{
-		Name: q.question.Name, Class: dnsmessage.ClassINET,
-		TTL: uint32(max(time.Until(answer.Expires).Round(time.Second), 0) / time.Second),
-	}
-	for _, record := range answer.Records {
-		message.Answers = append(message.Answers, dnsmessage.Resource{Header: header, Body: record})
+	if len(answer.Records) > 0 {
+		message.Answers = q.records(answer)
+	} else if answer.Code == dnsmessage.RCodeSuccess || answer.Code == dnsmessage.RCodeNameError {
+		message.Authorities = []dnsmessage.Resource{negativeSOA()}
 	}
 	for {
 		wire, err := message.Pack()
@@ -86,6 +90,33 @@ func (q *query) reply(answer hostdns.Answer) []byte {
 		default:
 			message.Truncated, message.Answers = true, message.Answers[:len(message.Answers)*q.size/len(wire)]
 		}
+	}
+}
+
+// records returns the answer section. A whole CNAME chain becomes one link.
+func (q *query) records(answer hostdns.Answer) (records []dnsmessage.Resource) {
+	header := dnsmessage.ResourceHeader{
+		Name: q.question.Name, Class: dnsmessage.ClassINET,
+		TTL: uint32(max(time.Until(answer.Expires).Round(time.Second), 0) / time.Second),
+	}
+	canonical, err := dnsmessage.NewName(answer.Canonical + ".")
+	if err == nil && answer.Canonical != "" && q.question.Type != dnsmessage.TypeCNAME {
+		records = append(records, dnsmessage.Resource{Header: header, Body: &dnsmessage.CNAMEResource{CNAME: canonical}})
+		header.Name = canonical
+	}
+	for _, record := range answer.Records {
+		records = append(records, dnsmessage.Resource{Header: header, Body: record})
+	}
+	return records
+}
+
+// negativeSOA tells a cache in the sandbox not to keep a negative answer, which
+// an update of the policy can change at any time (RFC 2308).
+func negativeSOA() dnsmessage.Resource {
+	self := dnsmessage.MustNewName("postern.internal.")
+	return dnsmessage.Resource{
+		Header: dnsmessage.ResourceHeader{Name: dnsmessage.MustNewName("."), Class: dnsmessage.ClassINET},
+		Body:   &dnsmessage.SOAResource{NS: self, MBox: self},
 	}
 }
 
@@ -101,8 +132,7 @@ func (g *Gateway) onQuery(t tuple, message []byte) {
 		return
 	}
 	if !g.lookups.acquire(maxLookups) {
-		name, _ := q.name()
-		g.sendReply(t, q.reply(g.overLimit(name)))
+		g.sendReply(t, q.reply(g.overLimit(g.readLookup(&q).Name)))
 		return
 	}
 	message = bytes.Clone(message)

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -30,8 +31,34 @@ func (g *Gateway) upstream(q hostdns.Question) (hostdns.Answer, error) {
 	return g.dns.Lookup(g.ctx, q)
 }
 
-func (q *query) name() (string, bool) {
-	return normalize(strings.TrimSuffix(q.question.Name.String(), "."))
+// lookup is what a query asks about.
+type lookup struct {
+	hostdns.Question
+	valid bool
+	// marked says that the name came with [hostdns.SearchMarker], which is cut off.
+	marked bool
+}
+
+func (g *Gateway) readLookup(q *query) lookup {
+	l := lookup{Question: hostdns.Question{Type: q.question.Type}}
+	l.Name, l.valid = normalize(strings.TrimSuffix(q.question.Name.String(), "."))
+	if g.config.Host.UsesMarker() {
+		l.Name, l.marked = strings.CutSuffix(l.Name, "."+hostdns.SearchMarker)
+	}
+	if l.Type == dnsmessage.TypeHTTPS || l.Type == dnsmessage.TypeSVCB {
+		l.Name = withoutPortPrefix(l.Name)
+	}
+	return l
+}
+
+// withoutPortPrefix returns the host in "_8443._https.HOST", which is how a
+// browser asks for the HTTPS record of a port other than 443 (RFC 9460).
+func withoutPortPrefix(name string) string {
+	labels := strings.SplitN(name, ".", 3)
+	if len(labels) == 3 && strings.HasPrefix(labels[1], "_") && strings.TrimRight(labels[0], "0123456789") == "_" {
+		return labels[2]
+	}
+	return name
 }
 
 func lookupVerdict(network *policy.Network, name string) policy.Verdict {
@@ -42,16 +69,18 @@ func lookupVerdict(network *policy.Network, name string) policy.Verdict {
 // recorded nothing.
 func (g *Gateway) resolve(q *query, from source) (hostdns.Answer, error) {
 	noSuchName := hostdns.Answer{Code: dnsmessage.RCodeNameError}
-	current := g.rules.Load()
-	name, valid := q.name()
+	current, l := g.rules.Load(), g.readLookup(q)
+	name := l.Name
 	switch {
 	case q.problem != dnsmessage.RCodeSuccess:
 		return hostdns.Answer{Code: q.problem}, nil
 	case name == "localhost" || strings.HasSuffix(name, ".localhost"):
 		return hostdns.Fixed(q.question.Type, loopback4(), netip.IPv6Loopback()), nil
-	case name == "" || g.isFamiliarReverse(current, name):
+	case l.marked && !strings.Contains(name, "."):
+		return noSuchName, nil // The client goes on down its list, as it does where there is no marker.
+	case name == "" || g.isLocalReverse(name):
 		return noSuchName, nil
-	case !valid:
+	case !l.valid:
 		g.denyLookup(name, "", policy.NotGranted)
 		return noSuchName, nil
 	}
@@ -60,12 +89,12 @@ func (g *Gateway) resolve(q *query, from source) (hostdns.Answer, error) {
 		return noSuchName, nil
 	}
 
-	answer, err := g.resolveGranted(current, hostdns.Question{Name: name, Type: q.question.Type}, from)
+	answer, err := g.resolveGranted(current, l, from)
 	switch {
 	case errors.Is(err, errNotCached):
 		return answer, err
 	case errors.Is(err, hostdns.ErrNoAnswer):
-		g.warn(fmt.Sprintf("a granted name did not resolve: %v (asked: %v)", err, g.config.Host.Servers), "check the host's /etc/resolv.conf, or use --upstream-proxy")
+		g.warnOfServers()
 		answer = hostdns.Answer{Code: dnsmessage.RCodeServerFailure}
 	case err != nil:
 		answer = g.overLimit(name)
@@ -73,33 +102,50 @@ func (g *Gateway) resolve(q *query, from source) (hostdns.Answer, error) {
 	if learning := current.Learning(); learning != nil {
 		g.rehearseLookup(learning, name, answer.Code != dnsmessage.RCodeNameError)
 	}
+	if l.marked {
+		answer.Canonical = cmp.Or(answer.Canonical, name)
+	}
 	return answer, nil
 }
 
-func (g *Gateway) resolveGranted(current *rules, q hostdns.Question, from source) (hostdns.Answer, error) {
+func (g *Gateway) warnOfServers() {
+	cause := fmt.Sprintf("%v (asked: %v)", hostdns.ErrNoAnswer, g.config.Host.Servers)
+	if g.config.Host.Defaulted {
+		cause = "there is no upstream DNS server: /etc/resolv.conf is missing or names none, and 127.0.0.1 did not answer"
+	}
+	g.warn("a granted name did not resolve: "+cause, "check the host's /etc/resolv.conf, or use --upstream-proxy")
+}
+
+func (g *Gateway) resolveGranted(current *rules, l lookup, from source) (hostdns.Answer, error) {
 	const typeIXFR = 251 // From here to ANY, a type asks for more than one kind of record.
-	switch {
-	case q.Type == dnsmessage.TypeHTTPS, q.Type == dnsmessage.TypeSVCB, q.Type >= typeIXFR && q.Type <= dnsmessage.TypeALL:
+	q := l.Question
+	if q.Type == dnsmessage.TypeHTTPS || q.Type == dnsmessage.TypeSVCB || q.Type >= typeIXFR && q.Type <= dnsmessage.TypeALL {
 		// These would bring addresses past the guard, and keys that hide a hello's name.
 		return hostdns.Answer{}, nil
-	case g.proxy != nil && q.Type == dnsmessage.TypeA:
-		addr, err := g.names.standIn(q.Name)
-		if err == nil {
-			err = g.names.learn(current, q.Name, []netip.Addr{addr}, g.config.Learn)
-		}
-		return hostdns.Fixed(q.Type, addr), err
-	case g.proxy != nil:
-		return hostdns.Answer{}, nil
 	}
-	answer, err := g.search(current.Network, q, from)
-	if err != nil || q.Type != dnsmessage.TypeA && q.Type != dnsmessage.TypeAAAA {
+	if g.proxy != nil {
+		return g.resolveForProxy(current, l, from)
+	}
+	ask := from
+	if g.needsSearch(current.Network, l) {
+		ask = func(q hostdns.Question) (hostdns.Answer, error) { return g.search(current.Network, q, from) }
+	}
+	answer, err := ask(q)
+	if err != nil || !isAddressType(q.Type) {
 		return answer, err
 	}
 	kept := g.sift(current.Network, q.Name, answer)
 	if len(kept.addrs) == 0 && kept.removed.IsValid() {
-		return kept.answer, g.listRemoved(current.Network, q, kept, from)
+		if l.marked {
+			g.listed.add(withMarker(q.Name))
+		}
+		return kept.answer, g.listRemoved(current.Network, q, kept, ask)
 	}
 	return kept.answer, g.names.learn(current, q.Name, kept.addrs, g.config.Learn)
+}
+
+func isAddressType(kind dnsmessage.Type) bool {
+	return kind == dnsmessage.TypeA || kind == dnsmessage.TypeAAAA
 }
 
 // sifted is an answer without the addresses that are guarded or denied.
@@ -112,7 +158,7 @@ type sifted struct {
 }
 
 func (g *Gateway) sift(network *policy.Network, name string, answer hostdns.Answer) sifted {
-	s := sifted{answer: hostdns.Answer{Code: answer.Code, Expires: answer.Expires}}
+	s := sifted{answer: hostdns.Answer{Code: answer.Code, Canonical: answer.Canonical, Expires: answer.Expires}}
 	for _, record := range answer.Records {
 		addr, _ := hostdns.Address(record)
 		addr = addr.Unmap() // That is where a client's packets would go.
@@ -130,7 +176,7 @@ func (g *Gateway) sift(network *policy.Network, name string, answer hostdns.Answ
 // listRemoved records an emptied answer, unless the other family is usable.
 func (g *Gateway) listRemoved(network *policy.Network, q hostdns.Question, emptied sifted, from source) error {
 	sibling := hostdns.Question{Name: q.Name, Type: dnsmessage.TypeA + dnsmessage.TypeAAAA - q.Type}
-	answer, err := g.search(network, sibling, from)
+	answer, err := from(sibling)
 	if errors.Is(err, errNotCached) {
 		return err
 	}

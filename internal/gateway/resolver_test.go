@@ -11,6 +11,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/postern/postern/internal/hostdns"
+	"github.com/postern/postern/policy"
 )
 
 func TestOnlyGrantedNamesGoUpstream(t *testing.T) {
@@ -50,7 +51,7 @@ func TestAnswers(t *testing.T) {
 		kind uint16
 		want string
 	}{
-		{"alias.test", dns.TypeA, "203.0.113.11"},
+		{"alias.test", dns.TypeA, "edge.test., 203.0.113.11"},
 		{"link.test", dns.TypeA, "NXDOMAIN"},
 		{"edge.test", dns.TypeA, "NXDOMAIN"},
 		{"gone.test", dns.TypeA, "NXDOMAIN"},
@@ -99,14 +100,14 @@ func TestGuardedAddressesAreRemoved(t *testing.T) {
 }
 
 func TestSearchList(t *testing.T) {
-	search := func(c *Config) { c.Host.Search = []string{"one.test", "two.test"} }
+	search := func(c *Config) { c.Host.Search, c.Host.Ndots = []string{"one.test", "two.test"}, 1 }
 	for _, c := range []struct {
 		name, grant     string
 		walk            []string
 		last            string
 		denials, learnt []string
 	}{
-		{"short grant", "db", []string{"db.one.test", "db.two.test", "db"}, "203.0.113.20", nil, []string{"db 203.0.113.20"}},
+		{"short grant", "db", []string{"db.one.test", "db.two.test", "db"}, "db.two.test., 203.0.113.20", nil, []string{"db 203.0.113.20"}},
 		{"full grant", "db.two.test", []string{"db", "db.one.test", "db.two.test"}, "203.0.113.20", nil, []string{"db.two.test 203.0.113.20"}},
 		{"granted but absent", "gone.test", []string{"gone.test", "gone.test.one.test"}, "NXDOMAIN", nil, nil},
 		{"denied", "web.test", []string{"x.test", "x.test.one.test", "x.test.two.test"}, "NXDOMAIN", []string{"x.test dns not-granted"}, nil},
@@ -134,6 +135,39 @@ func TestReverseLookups(t *testing.T) {
 	}
 	equal(t, r.asked(), []string{"web.test."})
 	r.wantDenials("66.113.0.203.in-addr.arpa dns not-granted")
+}
+
+func TestLearnedAddressKeepsItsReverseLookup(t *testing.T) {
+	r := newRig(t, "", func(c *Config) { c.Network = networkOf(t, "grants: [web.test]", policy.Flag{Name: "learn"}) })
+	reverse := must(dns.ReverseAddr(r.lookup("web.test", dns.TypeA)))
+	r.lookup(reverse, dns.TypePTR)
+	equal(t, r.asked(), []string{"web.test.", reverse})
+	r.wantDenials()
+}
+
+func TestPortPrefixedLookupIsJudgedByItsHost(t *testing.T) {
+	r := newRig(t, "grants: [web.test:8443]")
+	equal(t, r.lookup("_8443._https.web.test", dns.TypeHTTPS), "NOERROR")
+	equal(t, r.lookup("_8443._https.edge.test", dns.TypeHTTPS), "NXDOMAIN")
+	equal(t, r.lookup("_8443._https.web.test", dns.TypeTXT), "NXDOMAIN")
+	equal(t, r.asked(), nil)
+	r.wantDenials("edge.test dns not-granted", "_8443._https.web.test dns not-granted")
+}
+
+func TestNegativeAnswers(t *testing.T) {
+	r := newRig(t, "grants: [web.test]")
+	for _, name := range []string{"web.test.", "edge.test."} {
+		reply := r.exchangeDNS("udp", new(dns.Msg).SetQuestion(name, dns.TypeAAAA))
+		if len(reply.Ns) != 1 || reply.Ns[0].Header().Rrtype != dns.TypeSOA || reply.Ns[0].Header().Ttl != 0 {
+			t.Errorf("want an SOA that forbids caching, got %v", reply)
+		}
+	}
+	query := new(dns.Msg).SetQuestion("web.test.", dns.TypeA).SetEdns0(1232, false)
+	query.IsEdns0().SetVersion(1)
+	reply := r.exchangeDNS("udp", query)
+	if reply.Rcode != dns.RcodeBadVers || reply.IsEdns0().Version() != 0 || reply.CheckingDisabled || len(reply.Answer) > 0 {
+		t.Errorf("want BADVERS, got %v", reply)
+	}
 }
 
 func TestAddressesThatCannotBeOpenedAreNotGiven(t *testing.T) {

@@ -1,7 +1,7 @@
 package gateway
 
 import (
-	"errors"
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -14,36 +14,85 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// search looks a granted name up. A short one that does not exist as it is
-// gets the host's suffixes, as it would for a program on the host.
+// needsSearch reports whether the resolver must complete a name, because the
+// client's own attempts with each search domain may be refused. Any other name
+// may have been written with a trailing dot, and is looked up as it is.
+func (g *Gateway) needsSearch(network *policy.Network, l lookup) bool {
+	host, dots := g.config.Host, strings.Count(l.Name, ".")
+	switch {
+	case len(host.Search) == 0:
+		return false
+	case l.marked, dots == 0:
+		return true
+	case dots < host.Ndots:
+		// After an answer that the guard has emptied, a client ends its search
+		// with the bare name. That must not lead it to a different host.
+		return g.listed.has(withMarker(l.Name))
+	}
+	return !host.UsesMarker() && grantsExactly(network, l.Name)
+}
+
+func withMarker(name string) string { return name + "." + hostdns.SearchMarker }
+
+// search looks a granted name up as a program on the host would, with the search list.
 func (g *Gateway) search(network *policy.Network, q hostdns.Question, from source) (hostdns.Answer, error) {
-	host := g.config.Host
-	answer, err := from(q)
-	if err != nil || len(answer.Records) > 0 || len(host.Search) == 0 || strings.Count(q.Name, ".") >= max(host.Ndots, 1) {
-		return answer, err
+	name, answer, err := firstExisting(g.candidates(network, q.Name), q.Type, from)
+	if name != q.Name {
+		answer.Canonical = cmp.Or(answer.Canonical, name)
 	}
-	if answer.Code == dnsmessage.RCodeSuccess && q.Type != dnsmessage.TypeA {
-		// This is a host without such a record, or a top-level domain like "build".
-		if plain, err := from(hostdns.Question{Name: q.Name, Type: dnsmessage.TypeA}); err != nil || len(plain.Records) > 0 {
-			return answer, err
+	return answer, err
+}
+
+// candidates returns what the host tries for name, less what is denied.
+func (g *Gateway) candidates(network *policy.Network, name string) []string {
+	if g.dns.InHostsFile(name) {
+		return []string{name}
+	}
+	return slices.DeleteFunc(g.config.Host.Candidates(name), func(full string) bool {
+		_, valid := normalize(full)
+		return full != name && (!valid || lookupVerdict(network, full).Reason == policy.DenyRule)
+	})
+}
+
+// firstExisting returns the first of names that has a record of this kind, or
+// an address, so that every kind leads to the same host. If there is none, name
+// is empty, and the answer is NXDOMAIN only if all were.
+func firstExisting(names []string, kind dnsmessage.Type, from source) (name string, _ hostdns.Answer, _ error) {
+	none := hostdns.Answer{Code: dnsmessage.RCodeNameError}
+	for i, name := range names {
+		answer, err := from(hostdns.Question{Name: name, Type: kind})
+		exists := len(answer.Records) > 0
+		if err == nil && !exists && answer.Code == dnsmessage.RCodeSuccess && i < len(names)-1 {
+			exists, err = hasAddress(name, from)
+		}
+		switch {
+		case err != nil:
+			return "", hostdns.Answer{}, err
+		case exists:
+			return name, answer, nil
+		case answer.Code != dnsmessage.RCodeNameError && none.Code != dnsmessage.RCodeSuccess:
+			none = answer
 		}
 	}
-	for _, suffix := range host.Search {
-		name, ok := normalize(q.Name + "." + suffix)
-		if !ok || lookupVerdict(network, name).Reason == policy.DenyRule {
-			continue
-		}
-		expanded, err := from(hostdns.Question{Name: name, Type: q.Type})
-		if errors.Is(err, errNotCached) || err == nil && expanded.Code == dnsmessage.RCodeSuccess {
-			return expanded, err
+	return "", none, nil
+}
+
+func hasAddress(name string, from source) (bool, error) {
+	for _, kind := range [...]dnsmessage.Type{dnsmessage.TypeA, dnsmessage.TypeAAAA} {
+		answer, err := from(hostdns.Question{Name: name, Type: kind})
+		if err != nil || len(answer.Records) > 0 || answer.Code != dnsmessage.RCodeSuccess {
+			return len(answer.Records) > 0, err
 		}
 	}
-	return answer, nil
+	return false, nil
 }
 
 // listLookup records a refused name, unless it is only a client's search list
 // at work on a name that is granted or already listed.
 func (g *Gateway) listLookup(network *policy.Network, name string, reason policy.Reason) {
+	if g.isFamiliarReverse(network, name) {
+		return
+	}
 	suffixes := g.config.Host.Search
 	granted := func(other string) bool { return reason == policy.NotGranted && lookupVerdict(network, other).Allowed }
 	explains := func(other string) bool { return other != name && (granted(other) || g.listed.has(other)) }
@@ -63,6 +112,9 @@ func (g *Gateway) listLookup(network *policy.Network, name string, reason policy
 // rehearseLookup records a name that the policy being learned would refuse. One
 // that does not exist would be refused too, unless a search list made it.
 func (g *Gateway) rehearseLookup(learning *policy.Network, name string, exists bool) {
+	if g.isFamiliarReverse(learning, name) {
+		return
+	}
 	if stem, expanded := g.cutSearch(name); expanded && !exists {
 		// No list is applied twice, so a stem that has a suffix was typed that way.
 		if _, typed := g.cutSearch(stem); !typed {
@@ -140,37 +192,4 @@ func (r *recentNames) has(name string) bool {
 		}
 	}
 	return false
-}
-
-// isFamiliarReverse reports whether name asks after an address that the
-// sandbox has, or was given. Tools do that unasked, so it is no denial.
-func (g *Gateway) isFamiliarReverse(current *rules, name string) bool {
-	addr, ok := parseReverse(name)
-	if !ok {
-		return false
-	}
-	return addr.IsLoopback() || netip.MustParsePrefix("192.0.0.0/30").Contains(addr) ||
-		netip.MustParsePrefix("fd70:6f73:7465::/126").Contains(addr) || len(g.names.of(addr)) > 0 ||
-		!lookupVerdict(current.Network, name).Allowed &&
-			slices.ContainsFunc(current.Grants(), func(e policy.Entry) bool { return e.Prefix.Contains(addr) })
-}
-
-func parseReverse(name string) (netip.Addr, bool) {
-	digits, v4 := strings.CutSuffix(name, ".in-addr.arpa")
-	digits, v6 := strings.CutSuffix(digits, ".ip6.arpa")
-	if v4 == v6 {
-		return netip.Addr{}, false
-	}
-	labels := strings.Split(digits, ".")
-	slices.Reverse(labels)
-	text := strings.Join(labels, ".")
-	if v6 {
-		var groups []string
-		for group := range slices.Chunk(labels, 4) {
-			groups = append(groups, strings.Join(group, ""))
-		}
-		text = strings.Join(groups, ":")
-	}
-	addr, err := netip.ParseAddr(text)
-	return addr, err == nil
 }

@@ -1,6 +1,7 @@
 package hostdns
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -40,7 +41,9 @@ type Question struct {
 type Answer struct {
 	Code    dnsmessage.RCode
 	Records []dnsmessage.ResourceBody
-	Expires time.Time
+	// Canonical is the name that has the records, if that is not the one asked for.
+	Canonical string
+	Expires   time.Time
 }
 
 // Address returns the address in an A or AAAA record.
@@ -70,11 +73,13 @@ func Fixed(kind dnsmessage.Type, addrs ...netip.Addr) Answer {
 
 // Client is a caching stub resolver, safe for concurrent use.
 type Client struct {
-	servers []netip.AddrPort
+	servers []server
+	timeout time.Duration
+	onlyTCP bool
 	hosts   func() map[string][]netip.Addr
-	// live indexes the server that answered last, which is asked first.
-	live  atomic.Int32
-	slots chan struct{}
+	slots   chan struct{}
+	// answered and failed say whether any query has ended that way.
+	answered, failed atomic.Bool
 
 	mu      sync.Mutex
 	cache   map[Question]Answer
@@ -83,8 +88,12 @@ type Client struct {
 
 // NewClient returns a client. It reads and sends nothing until it is asked.
 func NewClient(config *Config) *Client {
+	servers := make([]server, len(config.Servers))
+	for i, addr := range config.Servers {
+		servers[i].addr = addr
+	}
 	return &Client{
-		servers: config.Servers,
+		servers: servers, timeout: cmp.Or(config.Timeout, maxWait), onlyTCP: config.OnlyTCP,
 		hosts: sync.OnceValue(func() map[string][]netip.Addr {
 			text, _ := os.ReadFile(config.HostsFile) // A host need not have one.
 			return parseHosts(string(text))
@@ -94,6 +103,12 @@ func NewClient(config *Config) *Client {
 		flights: map[Question]func() (Answer, error){},
 	}
 }
+
+// InHostsFile reports whether the hosts file has name.
+func (c *Client) InHostsFile(name string) bool { return c.hosts()[name] != nil }
+
+// Unreachable reports whether the servers have been asked, and have never answered.
+func (c *Client) Unreachable() bool { return c.failed.Load() && !c.answered.Load() }
 
 // Cached returns the answer if it is known without asking a server.
 func (c *Client) Cached(q Question) (Answer, bool) {
@@ -129,8 +144,13 @@ func (c *Client) Lookup(ctx context.Context, q Question) (Answer, error) {
 func (c *Client) fetch(ctx context.Context, q Question) (answer Answer, err error) {
 	select {
 	case c.slots <- struct{}{}:
-		answer, err = c.race(ctx, q)
+		answer, err = c.askInOrder(ctx, q)
 		<-c.slots
+		if err == nil {
+			c.answered.Store(true)
+		} else {
+			c.failed.Store(true)
+		}
 	case <-time.After(queueTime):
 		err = ErrBusy
 	case <-ctx.Done():

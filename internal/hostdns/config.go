@@ -8,33 +8,45 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
-// maxServers is the number of name servers that the C libraries use.
-const maxServers = 3
+// These are the C libraries' limits.
+const (
+	maxServers = 3
+	maxNdots   = 15
+)
 
 // Config is the host's resolver configuration.
 type Config struct {
 	Servers []netip.AddrPort
+	// Defaulted says that resolv.conf names no server, so Servers has the host itself.
+	Defaulted bool
+	// Timeout is the wait for one server. Zero leaves it to the client.
+	Timeout time.Duration
+	OnlyTCP bool
 	// Search holds suffixes in lower case, without a trailing dot.
 	Search []string
-	// Ndots is the number of dots that a name needs to count as complete.
+	// Ndots is the number of dots that a name needs to be tried first as it is.
 	Ndots int
 	// HostsFile is read at the first look-up.
 	HostsFile string
 }
 
-// ReadConfig reads the host's configuration. A missing or unreadable
-// resolv.conf gives one without servers.
+// ReadConfig reads the host's configuration, as resolv.conf(5) describes it.
 func ReadConfig() *Config {
+	// There are defaults for what cannot be read.
 	text, _ := os.ReadFile("/etc/resolv.conf")
-	config := parseResolvConf(string(text))
+	hostname, _ := os.Hostname()
+	config := parseResolvConf(string(text), hostname, os.LookupEnv)
 	config.HostsFile = "/etc/hosts"
 	return config
 }
 
-func parseResolvConf(text string) *Config {
+func parseResolvConf(text, hostname string, lookupEnv func(string) (string, bool)) *Config {
 	config := &Config{Ndots: 1}
+	_, domain, _ := strings.Cut(hostname, ".")
+	config.setSearch(strings.Fields(domain))
 	for line := range strings.Lines(text) {
 		words := fields(line, "#;")
 		if len(words) < 2 {
@@ -46,32 +58,44 @@ func parseResolvConf(text string) *Config {
 				config.Servers = append(config.Servers, netip.AddrPortFrom(addr, 53))
 			}
 		case "search", "domain":
-			config.Search = nil
-			for _, suffix := range words[1:] {
-				if suffix = canonical(suffix); suffix != "" && !slices.Contains(config.Search, suffix) {
-					config.Search = append(config.Search, suffix)
-				}
-			}
+			config.setSearch(words[1:])
 		case "options":
-			for _, option := range words[1:] {
-				if value, ok := strings.CutPrefix(option, "ndots:"); ok {
-					dots, _ := strconv.Atoi(value)
-					config.Ndots = max(dots, 1)
-				}
-			}
+			config.setOptions(words[1:])
 		}
+	}
+	if domains, ok := lookupEnv("LOCALDOMAIN"); ok {
+		config.setSearch(strings.Fields(domains))
+	}
+	options, _ := lookupEnv("RES_OPTIONS")
+	config.setOptions(strings.Fields(options))
+	if len(config.Servers) == 0 {
+		config.Servers, config.Defaulted = []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:53")}, true
 	}
 	return config
 }
 
-// ResolvConf returns a resolv.conf that names only server. It keeps the search
-// list, but with ndots:1, so that a full name is first asked as it is.
-func (c *Config) ResolvConf(server netip.Addr) []byte {
-	text := "nameserver " + server.String() + "\n"
-	if len(c.Search) > 0 {
-		text += "search " + strings.Join(c.Search, " ") + "\n"
+func (c *Config) setSearch(suffixes []string) {
+	c.Search = nil
+	for _, suffix := range suffixes {
+		if suffix = canonical(suffix); suffix != "" && !slices.Contains(c.Search, suffix) {
+			c.Search = append(c.Search, suffix)
+		}
 	}
-	return []byte(text + "options ndots:1 edns0\n")
+}
+
+func (c *Config) setOptions(options []string) {
+	for _, option := range options {
+		name, value, _ := strings.Cut(option, ":")
+		number, _ := strconv.ParseUint(value, 10, 16) // As in C, what is no number is 0.
+		switch name {
+		case "ndots":
+			c.Ndots = min(int(number), maxNdots)
+		case "timeout":
+			c.Timeout = time.Duration(max(number, 1)) * time.Second
+		case "use-vc":
+			c.OnlyTCP = true
+		}
+	}
 }
 
 func parseHosts(text string) map[string][]netip.Addr {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/miekg/dns"
 	"golang.org/x/net/dns/dnsmessage"
@@ -48,15 +49,43 @@ func lookUp(t *testing.T, c *Client) {
 	}
 }
 
-func TestFailoverRemembersTheLiveServer(t *testing.T) {
+func replyWith(code int) func(*dns.Msg) []*dns.Msg {
+	return func(q *dns.Msg) []*dns.Msg { return []*dns.Msg{new(dns.Msg).SetRcode(q, code)} }
+}
+
+func TestNextServerIsAskedAfterAFailure(t *testing.T) {
 	silent, _ := serve(t, func(*dns.Msg) []*dns.Msg { return nil })
-	refusing, _ := serve(t, func(q *dns.Msg) []*dns.Msg { return []*dns.Msg{new(dns.Msg).SetRcode(q, dns.RcodeRefused)} })
-	live, asked := serve(t, func(q *dns.Msg) []*dns.Msg { return []*dns.Msg{answerTo(q, 0)} })
-	c := NewClient(&Config{Servers: []netip.AddrPort{silent, refusing, live}})
+	refusing, _ := serve(t, replyWith(dns.RcodeRefused))
+	live, _ := serve(t, func(q *dns.Msg) []*dns.Msg { return []*dns.Msg{answerTo(q, 0)} })
+	c := NewClient(&Config{Servers: []netip.AddrPort{silent, refusing, live}, Timeout: time.Second})
+	lookUp(t, c)
+	if wait := c.waitFor(&c.servers[0], 0); wait != minWait {
+		t.Errorf("the silent server would get %v again", wait)
+	}
+}
+
+func TestSlowServerKeepsItsPlace(t *testing.T) {
+	slow, asked := serve(t, func(q *dns.Msg) []*dns.Msg {
+		time.Sleep(2 * minWait)
+		return []*dns.Msg{answerTo(q, 0)}
+	})
+	second, askedSecond := serve(t, replyWith(dns.RcodeNameError))
+	c := NewClient(&Config{Servers: []netip.AddrPort{slow, second}})
 	lookUp(t, c)
 	lookUp(t, c) // A TTL of zero is not cached.
-	if c.live.Load() != 2 || asked.Load() != 2 {
-		t.Errorf("server %d is first, and the live one was asked %d times", c.live.Load(), asked.Load())
+	if asked.Load() < 2 || askedSecond.Load() != 0 {
+		t.Errorf("the servers were asked %d and %d times", asked.Load(), askedSecond.Load())
+	}
+}
+
+func TestServerRecoversFromATimeout(t *testing.T) {
+	first, _ := serve(t, func(q *dns.Msg) []*dns.Msg { return []*dns.Msg{answerTo(q, 0)} })
+	silent, _ := serve(t, func(*dns.Msg) []*dns.Msg { return nil })
+	c := NewClient(&Config{Servers: []netip.AddrPort{first, silent}})
+	c.servers[0].timedOut.Store(new(time.Now()))
+	lookUp(t, c)
+	if wait := c.waitFor(&c.servers[0], 0); wait != maxWait {
+		t.Errorf("the first server would get %v", wait)
 	}
 }
 
@@ -89,12 +118,31 @@ func TestQueriesAreBounded(t *testing.T) {
 }
 
 func TestResolvConf(t *testing.T) {
-	c := parseResolvConf("# note\nnameserver 127.0.0.53 ; stub\nnameserver bad\nnameserver fe80::1%eth0\r\ndomain old\nsearch A.test. b.test .\noptions edns0 ndots:5")
-	if got := fmt.Sprint(c.Servers, c.Ndots); got != "[127.0.0.53:53 [fe80::1%eth0]:53] 5" {
-		t.Errorf("got %s", got)
-	}
-	if got := string(c.ResolvConf(netip.MustParseAddr("192.0.0.1"))); got != "nameserver 192.0.0.1\nsearch a.test b.test\noptions ndots:1 edns0\n" {
-		t.Errorf("got %q", got)
+	const pod = "# note\nnameserver 127.0.0.53 ; stub\nnameserver bad\nnameserver fe80::1%eth0\r\n" +
+		"domain old\nsearch A.test. b.test .\noptions edns0 ndots:5"
+	for _, c := range []struct {
+		text         string
+		env          map[string]string
+		host, inside string
+	}{
+		{pod, nil, "[127.0.0.53:53 [fe80::1%eth0]:53] false 0s", "search " + SearchMarker + " a.test b.test\noptions ndots:5"},
+		{"", nil, "[127.0.0.1:53] false 0s", "search corp.test\noptions ndots:1"},
+		{"search .\noptions use-vc timeout:2 ndots:0", nil, "[127.0.0.1:53] true 2s", "options ndots:0"},
+		{
+			"search a.test\noptions ndots:5", map[string]string{"LOCALDOMAIN": "c.test\nd.test", "RES_OPTIONS": "ndots:1 use-vc"},
+			"[127.0.0.1:53] true 0s", "search c.test d.test\noptions ndots:1",
+		},
+	} {
+		config := parseResolvConf(c.text, "box.corp.test", func(name string) (string, bool) {
+			value, ok := c.env[name]
+			return value, ok
+		})
+		if got := fmt.Sprint(config.Servers, config.OnlyTCP, config.Timeout); got != c.host {
+			t.Errorf("%q: got %s", c.text, got)
+		}
+		if got := string(config.ResolvConf(netip.MustParseAddr("192.0.0.1"))); got != "nameserver 192.0.0.1\n"+c.inside+" edns0\n" {
+			t.Errorf("%q: got %q", c.text, got)
+		}
 	}
 }
 
@@ -102,7 +150,8 @@ func FuzzReply(f *testing.F) {
 	asked := new(dns.Msg).SetQuestion("web.test.", dns.TypeA)
 	asked.Id = 0
 	reply := answerTo(asked, 60)
-	for _, text := range []string{"stray.test. TXT x", "web.test. CNAME web.test."} {
+	reply.Compress = true
+	for _, text := range []string{"stray.test. TXT x", "web.test. CNAME web.test.", `web.test. SOA a\.b.test. a\.b.test. 1 2 3 4 5`} {
 		record, _ := dns.NewRR(text)
 		reply.Answer = append(reply.Answer, record)
 		wire, _ := reply.Pack()

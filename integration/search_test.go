@@ -1,0 +1,111 @@
+//go:build integration
+
+package integration
+
+import (
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/miekg/dns"
+
+	"github.com/postern/postern/integration/internal/lab"
+)
+
+// searchIn gives the host the lab's name server and these further lines.
+func (h *host) searchIn(lines string) {
+	h.replace("/etc/resolv.conf", "nameserver "+lab.Resolver+"\n"+lines+"\n")
+}
+
+func TestNamesResolveAsOnTheHost(t *testing.T) {
+	const script = `
+for name in sys.argv[1:]:
+    found = socket.getaddrinfo(name, 7, type=socket.SOCK_STREAM, flags=socket.AI_CANONNAME)
+    print(name, found[0][3], sorted(entry[4][0] for entry in found))
+    socket.create_connection((name, 7)).close()`
+	names := []any{"api.dev", "api.dev.", "db", "db.team", "six.dev", "pinned.dev", "web.example", "alias.example", "odd-.example"}
+	const grants = "-a api.dev:7 -a db:7 -a db.team:7 -a six.dev:7 -a pinned.dev:7 -a web.example:7 -a alias.example:7 -a odd-.example:7"
+	for _, ndots := range []string{"0", "1", "5"} {
+		t.Run("ndots "+ndots, func(t *testing.T) {
+			h := newHost(t)
+			h.searchIn("search none.example svc.example\noptions ndots:" + ndots)
+			h.replace("/etc/hosts", lab.Git4+" pinned.dev\n")
+			for _, name := range []string{"api.dev", "db", "six.dev", "odd-.example"} {
+				h.records(name + " A " + lab.Git4)
+			}
+			for _, name := range []string{"api.dev", "db", "db.team", "pinned.dev"} {
+				h.records(name + ".svc.example A " + lab.Other4)
+			}
+			h.records("six.dev.svc.example AAAA " + lab.Other6)
+			want := h.exec(pythonArgv(script, names...)...).exits(0).stdout
+			for _, flags := range []string{grants, "--unrestricted"} {
+				h.python("--fail-on-denial "+flags, script, names...).exits(0).prints(want)
+			}
+		})
+	}
+}
+
+func TestEveryClientSearchesInTheHostsOrder(t *testing.T) {
+	for _, kind := range []string{"glibc", "musl", "go"} {
+		t.Run(kind, func(t *testing.T) {
+			h := newHost(t)
+			client := append(h.fetcher(kind), "api.dev")
+			h.searchIn("search svc.example\noptions ndots:5")
+			h.records("api.dev A "+lab.Forbidden4, "api.dev.svc.example A "+lab.Private4)
+			h.run("--read . --fail-on-denial -a api.dev", client...).exits(0).prints("hello from api.dev")
+			// The guard stops the service's address, and the public name must not take its place.
+			h.run("--read . --unrestricted", client...).denied("api.dev", "guarded-address").fails()
+		})
+	}
+}
+
+func TestSearchThroughAnUpstreamProxy(t *testing.T) {
+	log := behindProxy(t)
+	h := newHost(t)
+	stub, err := net.ListenPacket("udp", "127.0.0.53:53")
+	h.must(err)
+	t.Cleanup(func() { stub.Close() })
+	go func() { _ = (&dns.Server{PacketConn: stub, Handler: world.DNS}).ActivateAndServe() }() // ends with stub
+	h.records("_db._tcp.web.example SRV 0 1 7 other.example.", `web.example TXT "note"`)
+	const records = "dig +short _db._tcp.web.example SRV web.example TXT"
+	h.sh(viaProxy+" -a web.example", records).prints("")
+
+	for _, ndots := range []string{"1", "5"} {
+		h.replace("/etc/resolv.conf", "nameserver 127.0.0.53\nsearch none.example example\noptions ndots:"+ndots+"\n")
+		for _, flags := range []string{"--unrestricted", "-a web", "-a web.example", "-a web.none.example -a web.example"} {
+			h.curl(viaProxy+" --fail-on-denial "+flags, "web").exits(0).prints("hello from web")
+		}
+		h.sh(viaProxy+" -a web.example", records).prints("0 1 7 other.example.\n\"note\"")
+	}
+	h.curl(viaProxy+" -a a.cdn", "a.cdn").prints("hello from a.cdn")
+	for line := range strings.Lines(log()) {
+		_, target, found := strings.Cut(line, ": CONNECT ")
+		if target, _, _ = strings.Cut(target, ":"); found && !slices.Contains([]string{"web.example", "a.cdn.example"}, target) {
+			t.Errorf("want the proxy to get full names, got %s", line)
+		}
+	}
+}
+
+func TestResolverOptionsOfTheHost(t *testing.T) {
+	h := newHost(t)
+	// This server is on the host itself, and has only TCP.
+	listener, err := net.Listen("tcp", "127.0.0.1:53")
+	h.must(err)
+	t.Cleanup(func() { listener.Close() })
+	go func() { _ = (&dns.Server{Listener: listener, Handler: world.DNS}).ActivateAndServe() }() // ends with listener
+	h.replace("/etc/resolv.conf", "options use-vc\n")
+	h.env = []string{"LOCALDOMAIN=example"}
+	r := h.curl("-a web", "web")
+	r.prints("hello from web").expect(len(r.Warnings) == 0, "no warning, got %+v", r.Warnings)
+}
+
+func TestRecordsWithADotInALabel(t *testing.T) {
+	h := newHost(t)
+	h.records(`web.example SOA ns.web.example. host\.master.web.example. 1 2 3 4 5`,
+		`_ipp._tcp.web.example PTR floor\.2._ipp._tcp.web.example.`)
+	// With this many, the server compresses the names in its reply.
+	h.records(slices.Repeat([]string{`_ipp._tcp.web.example PTR room\.1._ipp._tcp.web.example.`}, 12)...)
+	const query = "dig +short web.example SOA _ipp._tcp.web.example PTR"
+	h.sh("-a web.example", query).says(`host\.master`, `floor\.2`).prints(h.exec("sh", "-c", query).stdout)
+}
