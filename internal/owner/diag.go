@@ -27,21 +27,28 @@ func OpenDiag() (*os.File, error) {
 	return os.NewFile(uintptr(fd), "sock_diag"), nil
 }
 
-// socketInode returns the inode of the TCP socket from src to dst, or zero. A
-// query for IPv4 also finds an IPv6 socket with mapped addresses.
-func (f *Finder) socketInode(src, dst netip.AddrPort) uint32 {
+// Closed reports whether the TCP socket from src to dst has been closed by all
+// that held it, and is only kept by the kernel. It is false for an unknown socket.
+func (f *Finder) Closed(src, dst netip.AddrPort) bool {
+	inode, found := f.socketInode(src, dst)
+	return found && inode == 0
+}
+
+// socketInode returns the inode of the TCP socket from src to dst, which is zero
+// for a closed one. A query for IPv4 also finds an IPv6 socket with mapped addresses.
+func (f *Finder) socketInode(src, dst netip.AddrPort) (inode uint32, found bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.sequence++
 	if _, err := f.diag.Write(request(f.sequence, src, dst)); err != nil {
-		return 0
+		return 0, false
 	}
 	_ = f.diag.SetReadDeadline(time.Now().Add(time.Second))
 	reply := make([]byte, 1024)
 	for {
 		n, err := f.diag.Read(reply)
 		if err != nil {
-			return 0
+			return 0, false
 		}
 		if binary.NativeEndian.Uint32(reply[8:]) != f.sequence {
 			continue
@@ -49,9 +56,9 @@ func (f *Finder) socketInode(src, dst netip.AddrPort) uint32 {
 		// For want of a connection the kernel offers a listener, which has no peer.
 		if n < replyInode+4 || binary.NativeEndian.Uint16(reply[4:]) != unix.SOCK_DIAG_BY_FAMILY ||
 			binary.BigEndian.Uint16(reply[replyPort:]) != dst.Port() {
-			return 0
+			return 0, false
 		}
-		return binary.NativeEndian.Uint32(reply[replyInode:])
+		return binary.NativeEndian.Uint32(reply[replyInode:]), true
 	}
 }
 

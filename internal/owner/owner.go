@@ -45,7 +45,7 @@ func (f *Finder) Close() { _ = f.diag.Close() }
 // owner, and goes by the processes as they were during Find.
 func (f *Finder) Find(src, dst netip.AddrPort) (exe string, runs func(binary string) bool) {
 	var lineages [][]fileID
-	if inode := f.socketInode(src, dst); inode != 0 {
+	if inode, _ := f.socketInode(src, dst); inode != 0 {
 		for _, pid := range f.holders(inode) {
 			if exe == "" {
 				exe, _ = os.Readlink(f.proc(pid, "exe"))

@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func must[T any](value T, err error) T {
@@ -59,5 +61,16 @@ func TestUnknownOwnerRunsNothing(t *testing.T) {
 	finder, _, _, listening := connect(t)
 	if exe, runs := finder.Find(listening, netip.MustParseAddrPort("127.0.0.1:1")); exe != "" || runs(must(os.Executable())) {
 		t.Errorf("got %q", exe)
+	}
+}
+
+func TestClosedIsToldFromHalfClosed(t *testing.T) {
+	finder, socket, src, dst := connect(t)
+	if err := unix.Shutdown(int(socket.Fd()), unix.SHUT_WR); err != nil || finder.Closed(src, dst) {
+		t.Error("a half-closed socket counts as closed", err)
+	}
+	_ = socket.Close()
+	if !finder.Closed(src, dst) || finder.Closed(dst, netip.MustParseAddrPort("127.0.0.1:1")) {
+		t.Error("want the closed socket, and no unknown one")
 	}
 }
