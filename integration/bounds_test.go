@@ -4,7 +4,11 @@ package integration
 
 import (
 	"fmt"
+	"net"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/postern/postern/integration/internal/lab"
 )
@@ -48,17 +52,60 @@ func TestOpenFlowsAreBounded(t *testing.T) {
 	}
 }
 
-func TestPendingDialsAreBounded(t *testing.T) {
+// dials gives a script the function dial, which starts many connects at once.
+const dials = `
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+def dial(address, ports):
+    held = [socket.socket() for _ in ports]
+    for s, port in zip(held, ports):
+        s.setblocking(False)
+        s.connect_ex((address, port))
+    return held
+`
+
+func TestParallelConnectsToADistantServerAllSucceed(t *testing.T) {
 	h := newHost(t)
-	h.silence()
-	r := h.python("-a "+silent4, `
-import select
-held = [socket.socket() for _ in range(257)]
+	stop, err := lab.Delay(50 * time.Millisecond)
+	h.must(err)
+	defer stop()
+	var accepted atomic.Int32
+	port := h.serve(func(c net.Conn) {
+		accepted.Add(1)
+		lab.Echo(c)
+	})
+	r := h.python("-a "+lab.Distant4+":*", dials+`
+held = dial(sys.argv[1], [int(sys.argv[2])] * 2000)
 for s in held:
-    s.setblocking(False)
-    s.connect_ex((sys.argv[1], 80))
-print([held.index(s) for s in select.select([], held, [])[1]])`, silent4)
-	r.denied(silent4, "limit").prints("[256]")
+    s.setblocking(True)
+    s.send(b"\0")
+print(sum(len(s.recv(1)) for s in held))`, lab.Distant4, port)
+	r.prints("2000").expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
+	r.expect(accepted.Load() == 2000, "one dial for each, got %d", accepted.Load())
+}
+
+func TestSilentDestinationTakesNoOthersPlace(t *testing.T) {
+	for name, ports := range map[string]string{"one port": "[80] * 500", "many ports": "range(1000, 1500)"} {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t)
+			h.silence()
+			// This limit leaves postern 96 places. A connect that had to wait for one would have sent its SYN again.
+			argv := runArgv("--json -a "+silent4+":* -a "+lab.Other4+":7", pythonArgv(dials+`
+ports = list(`+ports+`)
+for n in range(0, 500, 100):
+    silent = dial(sys.argv[1], ports[n:n + 100])
+    s, = dial(sys.argv[2], [7])
+    s.setblocking(True)
+    s.send(b"\0")
+    assert s.recv(1)
+    print(int.from_bytes(s.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 104)[100:], sys.byteorder)) # tcpi_total_retrans
+    del silent`, silent4, lab.Other4))
+			out := h.exec(append([]string{"prlimit", "--nofile=256"}, argv...)...)
+			r := parseResult(out, out.stdout)
+			r.exits(0).expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
+			r.expect(r.Stdout.Text == strings.Repeat("0\n", 5), "no SYN to be sent again")
+		})
+	}
 }
 
 // flood sends denied packets, connections and look-ups of both kinds until its stdin ends.

@@ -7,6 +7,8 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -20,11 +22,18 @@ const (
 )
 
 // silence makes the internet drop all packets to silent4 and silent6 during this test.
-func (h *host) silence() {
+func (h *host) silence() { h.dropInInternet("ip daddr "+silent4, "ip6 daddr "+silent6) }
+
+// dropInInternet drops the packets that match, in nft's syntax, until the test ends or restore is called.
+func (h *host) dropInInternet(matches ...string) (restore func()) {
 	h.Helper()
-	nft := func(script string) { h.exec("ip", "netns", "exec", lab.Internet, "nft", script).exits(0) }
-	nft("table inet silence { chain arriving { type filter hook prerouting priority raw; ip daddr " + silent4 + " drop; ip6 daddr " + silent6 + " drop; }; }")
-	h.Cleanup(func() { nft("delete table inet silence") })
+	root := &host{T: h.T}
+	nft := func(script string) { root.exec("ip", "netns", "exec", lab.Internet, "nft", script).exits(0) }
+	rules := strings.Join(matches, " drop; ") + " drop;"
+	nft("table inet silence { chain arriving { type filter hook prerouting priority raw; " + rules + " }; }")
+	restore = sync.OnceFunc(func() { nft("delete table inet silence") })
+	h.Cleanup(restore)
+	return restore
 }
 
 func TestDeadAAAAFallsBack(t *testing.T) {
@@ -44,6 +53,65 @@ socket.getaddrinfo("dual.example", 7)
 print(socket.socket(socket.AF_INET6).connect_ex((sys.argv[1], 7)) != 0)
 print(socket.create_connection(("dual.example", 7)).getpeername()[0])`, lab.Web6)
 	r.prints("True\n"+lab.Web4).expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
+}
+
+func TestUnreachableIsNotRefused(t *testing.T) {
+	h := newHost(t)
+	// A busy machine can delay the ICMP error until a reset has followed it, so the client tries again.
+	const script = `
+import errno
+family = socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET
+errors = {errno.errorcode[socket.socket(family).connect_ex((sys.argv[1], 7))] for _ in range(5)}
+print(*errors - {"ECONNREFUSED"})`
+	for _, c := range []struct{ route, address, want string }{
+		{"unreachable", lab.Other4, "EHOSTUNREACH"},
+		{"unreachable", lab.Other6, "EHOSTUNREACH"},
+		{"throw", lab.Other4, "ENETUNREACH"},
+		{"throw", lab.Other6, "ENETUNREACH"},
+		{"prohibit", lab.Other6, "EACCES"},
+	} {
+		h.exec("ip", "route", "add", c.route, c.address).exits(0)
+		h.exec(pythonArgv(script, c.address)...).prints(c.want)
+		h.python("-a "+net.JoinHostPort(c.address, "7"), script, c.address).prints(c.want)
+		h.exec("ip", "route", "del", c.route, c.address).exits(0)
+	}
+}
+
+// keptAlive echoes a byte for each line of input, on a connection that is probed
+// after one second, once a second, and as many times as its argument says.
+const keptAlive = `
+s = socket.create_connection(("other.example", 7))
+s.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+for option, value in (socket.TCP_KEEPIDLE, 1), (socket.TCP_KEEPINTVL, 1), (socket.TCP_KEEPCNT, int(sys.argv[1])):
+    s.setsockopt(socket.SOL_TCP, option, value)
+print("ready")
+for line in sys.stdin:
+    s.send(b"\0")
+    print(len(s.recv(1)))
+try: s.recv(1)
+except TimeoutError: print("timed out")`
+
+func TestKeepAliveFindsADeadServer(t *testing.T) {
+	eachCaller(t, func(h *host) {
+		run := h.start("-a other.example:7", pythonArgv(keptAlive, 1)...)
+		run.ask("")
+		h.dropInInternet("tcp dport 7")
+		run.wait().prints("timed out")
+	})
+}
+
+func TestKeepAliveOutlastsAShortOutage(t *testing.T) {
+	h := newHost(t)
+	run := h.start("-a other.example:7", pythonArgv(keptAlive, 10)...)
+	restore := h.dropInInternet("tcp dport 7")
+	time.Sleep(7 * time.Second) // postern has begun to drop the client's probes.
+	restore()
+	time.Sleep(10 * time.Second) // The client has given up, unless they are answered again.
+	if got := run.ask(""); got != "1" {
+		t.Errorf("got %q, want the echo", got)
+	}
+	run.signal(syscall.SIGTERM)
+	run.wait()
 }
 
 func TestReplyJustBeforeClose(t *testing.T) {

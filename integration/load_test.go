@@ -11,6 +11,12 @@ import (
 	"github.com/postern/postern/integration/internal/lab"
 )
 
+// ownAndNeighbour reads from one address and is refused by another. Then it prints the
+// sandbox's counters of discarded IPv6 packets, unless they are zero: a lost SYN-ACK
+// stalls a connect for a second. Resent SYNs are not counted, as a busy machine causes them too.
+const ownAndNeighbour = `cat </dev/tcp/$1/$3 && ! cat </dev/tcp/$2/$3 &&
+	! grep -E '^Ip6In(AddrErrors|NoRoutes|Discards)\s+[1-9]' /proc/net/snmp6`
+
 func TestTwoHundredRunsAtOnceKeepTheirOwnGrants(t *testing.T) {
 	const runs = 200
 	h := newHost(t)
@@ -23,10 +29,11 @@ func TestTwoHundredRunsAtOnceKeepTheirOwnGrants(t *testing.T) {
 	connected.Add(runs)
 	var reached sync.Map
 	port := h.serve(func(c net.Conn) {
-		// A SYN that is sent again can make the relay dial a second time.
-		if _, again := reached.LoadOrStore(c.LocalAddr().String(), true); !again {
-			connected.Done()
+		if _, again := reached.LoadOrStore(c.LocalAddr().String(), true); again {
+			t.Errorf("%s was dialled twice", c.LocalAddr())
+			return
 		}
+		connected.Done()
 		connected.Wait()
 		fmt.Fprintln(c, c.LocalAddr().(*net.TCPAddr).IP)
 	})
@@ -34,7 +41,8 @@ func TestTwoHundredRunsAtOnceKeepTheirOwnGrants(t *testing.T) {
 	for n := range runs {
 		ended.Go(func() {
 			own, neighbours := address(n), address(n+1)
-			r := h.run(fmt.Sprintf("-a [%s]:%d --pids 16 --name %s-%d", own, port, id, n), "bash", "-c", `cat </dev/tcp/$1/$3 && ! cat </dev/tcp/$2/$3`, "bash", own, neighbours, fmt.Sprint(port))
+			flags := fmt.Sprintf("-a [%s]:%d --pids 16 --name %s-%d", own, port, id, n)
+			r := h.run(flags, "bash", "-c", ownAndNeighbour, "bash", own, neighbours, fmt.Sprint(port))
 			r.denied(neighbours, "not-granted").prints(own)
 		})
 	}

@@ -79,10 +79,11 @@ func TestUploadOutlivesTheCommand(t *testing.T) {
 		n, _ := io.Copy(io.Discard, c)
 		received <- n
 	})
-	h.python("--allow other.example:*", `
+	r := h.python("--allow other.example:*", `
 s = socket.create_connection(("other.example", int(sys.argv[1])))
 s.sendall(bytes(20_000_000))
-os._exit(0)`, port).exits(0)
+os._exit(0)`, port)
+	r.exits(0).expect(len(r.Warnings) == 0 && r.Network.Allowed[0].BytesSent == 20_000_000, "all sent, got %+v", r.Network)
 	if !t.Failed() {
 		if n := <-received; n != 20_000_000 {
 			t.Errorf("the server received %d bytes", n)

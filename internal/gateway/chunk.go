@@ -12,7 +12,7 @@ import (
 const (
 	// bufferSize is also the size of read that shows a stream to be bulk.
 	bufferSize = 16 << 10
-	// Together the pipes take a quarter of what the kernel allows a user.
+	// Together the pipes take a quarter of what the kernel allows a user by default.
 	pipeSize = 1 << 20
 	maxPipes = 16
 )
@@ -54,6 +54,7 @@ func (p *pipePool) put(used *pipe, empty bool) {
 	p.open--
 }
 
+// close closes the pipes that are not lent out.
 func (p *pipePool) close() {
 	for len(p.idle) > 0 {
 		p.put(p.get(), false)
@@ -83,7 +84,8 @@ func readChunk(fd int, pool *pipePool) (c chunk, err error) {
 			return c, nil
 		}
 		// Splice also stops short at urgent data, which only a read gets past.
-		if c.free(); err != nil && !errors.Is(err, unix.EAGAIN) {
+		c.free()
+		if err != nil && !errors.Is(err, unix.EAGAIN) {
 			return c, err
 		}
 	}

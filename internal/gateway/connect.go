@@ -25,8 +25,6 @@ const (
 	// acceptTime is how long a dialled connection waits for a client that may
 	// have given up.
 	acceptTime = 5 * time.Second
-	// keepAliveSeconds is below the idle time of common NAT devices.
-	keepAliveSeconds = 60
 )
 
 // onSYN starts a flow. The sandbox's connect call waits meanwhile, and gets
@@ -40,15 +38,27 @@ func (g *Gateway) onSYN(syn packet.Packet) {
 		}
 		return
 	}
+	if refused, found := g.answers.find(syn); found {
+		if refused {
+			g.inject(syn, markReject)
+		}
+		return
+	}
 	if f != nil {
 		f.abort() // The client gave up, and its port has a new owner, whose verdict may differ.
 	}
-	if f = g.admit(t); f == nil {
-		g.inject(syn, markReject)
+	if !g.makeRoom(t.dst) {
+		// While dials are pending a place may come free, so the client is left to send its SYN again.
+		if g.dials.byAge.Len() == 0 {
+			g.refuseFlow(t)
+			g.reject(syn)
+		}
 		return
 	}
+	f = g.newFlow(t)
 	syn.Body = bytes.Clone(syn.Body)
 	f.syn, g.waiting[t] = syn, f
+	g.dials.add(f)
 	f.start()
 }
 
@@ -60,6 +70,7 @@ func (g *Gateway) onAccept(t tuple, fd int) {
 		return
 	}
 	delete(g.waiting, t)
+	g.answers.add(f.syn, false)
 	if f.client.attach(fd) != nil {
 		f.abort()
 		return
@@ -70,14 +81,17 @@ func (g *Gateway) onAccept(t tuple, fd int) {
 // onLoopback starts a flow to the host's loopback. No rule lies on the way, so
 // a closed port there shows as a reset after connect.
 func (g *Gateway) onLoopback(t tuple, fd int) {
-	switch f := g.admit(t); {
-	case f == nil:
+	if !g.makeRoom(t.dst) {
+		g.refuseFlow(t)
 		reset(fd)
-	case f.client.attach(fd) != nil:
-		f.abort()
-	default:
-		f.start()
+		return
 	}
+	f := g.newFlow(t)
+	if f.client.attach(fd) != nil {
+		f.abort()
+		return
+	}
+	f.start()
 }
 
 // start dials, once the flow's owner is known if that matters. The search reads
@@ -146,7 +160,8 @@ func (f *flow) connect(to netip.Addr, patience time.Duration) {
 	} else {
 		_ = unix.Close(fd)
 	}
-	if f.expireIn(patience); err != nil {
+	f.expireIn(patience)
+	if err != nil {
 		f.dialled(err)
 	}
 }
@@ -162,6 +177,15 @@ func (e *end) outcome(events uint32) error {
 	}
 	// It did connect, and may have said something before it broke off.
 	e.broke(unix.Errno(code))
+	return nil
+}
+
+// overdue is the outcome of a connect whose time has run out. On a busy machine
+// it may have succeeded long ago, and its event still be waiting.
+func (e *end) overdue() error {
+	if _, err := unix.Getpeername(e.fd); err != nil {
+		return os.ErrDeadlineExceeded
+	}
 	return nil
 }
 
@@ -188,16 +212,16 @@ func (f *flow) dialled(err error) {
 		f.abort()
 	default:
 		g.rehearse(f.attempt, nil)
-		f.refuse()
+		f.fail(err)
 	}
 }
 
-// refuse ends the flow, and fails the client's connect if that still waits.
-func (f *flow) refuse() {
-	waits := f.gateway.waiting[f.tuple] == f
-	if f.abort(); waits {
-		f.gateway.inject(f.syn, markReject)
+// refuseFlow records a connection that the bound on flows has stopped.
+func (g *Gateway) refuseFlow(t tuple) {
+	if g.flowLimit < maxFlows {
+		g.warnOfDescriptors()
 	}
+	g.refuseExcess(g.newAttempt(t, policy.TCP))
 }
 
 // refuseExcess records an attempt that one of the gateway's bounds has stopped.

@@ -20,7 +20,10 @@ func errorOf(errno unix.Errno) error {
 
 func closeDirect(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
 
-func closeWrite(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0) }
+func closeWrite(fd int) error {
+	_, _, errno := unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0)
+	return errorOf(errno)
+}
 
 func connectDirect(fd int, to netip.AddrPort) error {
 	address, size := rawAddress(to)

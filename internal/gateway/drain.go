@@ -3,8 +3,6 @@ package gateway
 import (
 	"context"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -20,6 +18,7 @@ const (
 func (g *Gateway) Drain(ctx context.Context) {
 	brief, cancel := context.WithTimeout(ctx, time.Second) // Someone may still be sending.
 	defer cancel()
+	g.loop.do(func() { g.commandEnded = true })
 	for _, in := range g.flowInboxes {
 		for more := true; more && brief.Err() == nil; {
 			g.loop.do(func() { more = in.takeSome() })
@@ -45,6 +44,7 @@ func (g *Gateway) Drain(ctx context.Context) {
 			}
 		})
 		if watch.stalled(position) >= patience {
+			g.loop.do(func() { g.drained = true })
 			return
 		}
 	}
@@ -56,10 +56,10 @@ func (f *flow) upload() (patience time.Duration, position int64) {
 	if f.client.fd < 0 || f.server.dead {
 		return 0, 0
 	}
-	unsent := queued(f.server.fd, unix.SIOCOUTQNSD)
-	position = f.client.passed - int64(unsent)
+	left := f.undelivered()
+	position = f.client.passed - int64(left)
 	switch {
-	case queued(f.client.fd, unix.SIOCINQ) > 0 || f.client.held.size > 0 || unsent > 0:
+	case left > 0:
 		return stallTime, position
 	case !f.client.drained:
 		return quietTime, position

@@ -22,6 +22,8 @@ type end struct {
 	held chunk
 	// passed counts the bytes from this peer.
 	passed int64
+	// dropped counts the bytes from this peer that were read after the other had died.
+	dropped int
 
 	// drained is set once all that this peer sent has been passed on.
 	drained bool
@@ -29,6 +31,8 @@ type end struct {
 	cut bool
 	// dead is set once the peer can take no more.
 	dead bool
+	// shut is set once a FIN is queued for the peer.
+	shut bool
 }
 
 // attach takes over a connection, even when it fails.
@@ -52,6 +56,8 @@ func (e *end) close(broken bool) {
 	e.held.free()
 	*e = end{flow: e.flow, fd: -1}
 }
+
+func (e *end) closeWrite() { e.shut = e.shut || closeWrite(e.fd) == nil }
 
 func (e *end) notify(events uint32) {
 	const failure = unix.EPOLLERR | unix.EPOLLHUP

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"container/list"
 	"context"
 	"net/netip"
 	"os"
@@ -17,6 +18,7 @@ type state uint8
 const (
 	dialling  state = iota // The client's SYN waits while the server's side connects.
 	accepting              // The SYN has been sent again, towards the listener.
+	failing                // The dial has failed, and the client has been sent an ICMP error.
 	relaying
 	over
 )
@@ -32,6 +34,10 @@ type flow struct {
 	deadline time.Time
 
 	syn packet.Packet
+	// pending is its element in the gateway's dials, if it has one.
+	pending *list.Element
+	// icmpError is set while it is failing.
+	icmpError *packet.Packet
 	// fallback is the address to dial next, if any.
 	fallback netip.Addr
 	// cancel stops the dial through a proxy.
@@ -40,9 +46,16 @@ type flow struct {
 	greeting *greeting
 	// collapse is set once a peer is gone.
 	collapse *progress
+	// lastBytes is set once the client has reset the flow with bytes still to be passed on.
+	lastBytes *progress
 	// inLine is set while it waits for another turn.
 	inLine bool
-	meter  *ledger.Meter
+	// answered is set if the latest bytes came from the server.
+	answered bool
+	// halfOpen is set if the client's socket was found open after its FIN.
+	halfOpen  bool
+	keepAlive keepAlive
+	meter     *ledger.Meter
 
 	// hosts are those that TLS or HTTP gave.
 	hosts []string
@@ -56,26 +69,16 @@ type flow struct {
 	strict bool
 }
 
-// admit makes a flow, unless that would exceed a bound.
-func (g *Gateway) admit(t tuple) *flow {
+func (g *Gateway) newFlow(t tuple) *flow {
 	f := &flow{attempt: g.newAttempt(t, policy.TCP), gateway: g}
 	f.client, f.server = end{flow: f, fd: -1}, end{flow: f, fd: -1}
-	full := len(g.flows) >= g.flowLimit
-	if full && g.flowLimit < maxFlows {
-		g.warnOfDescriptors()
-	}
-	if full || g.dials >= maxDials {
-		g.refuseExcess(f.attempt)
-		return nil
-	}
 	g.flows[f] = struct{}{}
-	g.dials++
 	return f
 }
 
 func (f *flow) become(next state) {
 	if f.state == dialling {
-		f.gateway.dials--
+		f.gateway.dials.remove(f)
 		if f.cancel != nil {
 			f.cancel()
 		}
@@ -96,15 +99,23 @@ func (g *Gateway) expire(now time.Time) {
 		case f.deadline.After(now):
 			g.loop.wakeBy(f.deadline)
 		case f.state == dialling:
-			f.dialled(os.ErrDeadlineExceeded)
+			f.dialled(f.server.overdue())
 		case f.state == accepting:
 			f.abort()
+		case f.state == failing:
+			f.refuse()
 		case f.collapse != nil:
 			f.settle()
 		default:
 			f.checkName(nil, os.ErrDeadlineExceeded)
 			f.relay(false)
 		}
+	}
+	if !g.nextSweep.IsZero() && !g.nextSweep.After(now) {
+		g.sweep()
+	}
+	if len(g.flows) > 0 || !g.nextSweep.IsZero() {
+		g.sweepSoon()
 	}
 }
 
@@ -154,11 +165,22 @@ func (f *flow) enter() *ledger.Meter {
 	return f.meter
 }
 
-func (f *flow) abort() { f.finish(true) }
+func (f *flow) abort() {
+	f.discount()
+	f.finish(true)
+}
 
 // release ends the flow with the run. A finished upload is closed gently, so
 // that the host's kernel goes on delivering it.
-func (f *flow) release() { f.finish(!f.client.drained || f.client.cut) }
+func (f *flow) release() {
+	if f.gateway.drained {
+		f.giveUp(serverStalled())
+	} else {
+		f.giveUp(runCutShort())
+	}
+	f.discount()
+	f.finish(!f.client.drained || f.client.cut)
+}
 
 func (f *flow) finish(broken bool) {
 	g := f.gateway

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,9 +25,8 @@ import (
 
 // The gateway runs outside the command's limits, so it has its own.
 const (
-	maxFlows     = 4096
-	maxDials     = 256
-	maxExchanges = 256 // UDP flows and pings together.
+	maxFlows     = 4096 // Open or being dialled.
+	maxExchanges = 256  // UDP flows and pings together.
 	maxLearned   = 1 << 16
 	maxLookups   = 1024 // Queries from the sandbox that wait for an answer.
 	maxDNSConns  = 64
@@ -55,6 +55,9 @@ type Config struct {
 	Own func(netip.Addr) bool
 	// Owner finds the process behind a connection. Nil leaves it unknown.
 	Owner func(src, dst netip.AddrPort) (exe string, runs func(binary string) bool)
+	// Closed reports whether the sandbox is known to have closed a connection's
+	// socket. It must not wait. Nil leaves it unknown.
+	Closed func(src, dst netip.AddrPort) bool
 }
 
 // rules is a policy as the gateway holds it. Each update makes a new one.
@@ -98,8 +101,15 @@ type Gateway struct {
 	flows map[*flow]struct{}
 	// waiting holds the flows whose sandbox side is not accepted yet.
 	waiting map[tuple]*flow
-	dials   int
+	dials   pendingDials
+	answers recentAnswers
 	pipes   pipePool
+	// nextSweep is zero while no sweep is due.
+	nextSweep time.Time
+	// sawHalfClose is set if a client has sent its FIN since makeRoom last looked.
+	sawHalfClose bool
+	// commandEnded is set when Drain begins, and drained if it was not cancelled.
+	commandEnded, drained bool
 
 	mu        sync.Mutex
 	exchanges map[exchangeKey]*exchange

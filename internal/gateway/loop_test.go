@@ -45,7 +45,7 @@ func (r *rig) wantIdle() {
 	r.eventually(func() bool { return len(r.liveFlows()) == 0 })
 	r.loop.do(func() {
 		equal(r.t, map[string]int{
-			"dials": r.dials, "waiting": len(r.waiting), "pipes": r.pipes.open - len(r.pipes.idle),
+			"dials": r.dials.byAge.Len() + len(r.dials.count), "waiting": len(r.waiting), "pipes": r.pipes.open - len(r.pipes.idle),
 			"watchers": len(r.loop.watchers) - len(r.flowInboxes) - 1, // One is the bell.
 		}, map[string]int{"dials": 0, "waiting": 0, "pipes": 0, "watchers": 0})
 	})
@@ -194,38 +194,6 @@ func TestFinishedNameLeavesNoDeadline(t *testing.T) {
 	must(io.WriteString(client, head[20:]))
 	equal(t, string(must(io.ReadAll(io.LimitReader(server, int64(len(head)))))), head)
 	equal(t, r.liveFlows()[0].deadline.IsZero(), true)
-}
-
-func TestSilentDialExpiresInSilence(t *testing.T) {
-	r := newRig(t, anyPort)
-	// A listener whose queue is full drops SYNs.
-	listener := r.listener()
-	equal(t, withDescriptor(listener, func(fd int) error { return unix.Listen(fd, 0) }), nil)
-	r.keep(must(net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))))
-	equal(t, withDescriptor(listener, func(fd int) error {
-		r.eventually(func() bool {
-			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			return n == 1
-		})
-		return nil
-	}), nil)
-
-	var syns []tuple
-	for range maxDials + 1 {
-		syns = append(syns, r.tupleTo("web.test", portOf(listener)))
-	}
-	r.loop.do(func() {
-		for _, at := range syns {
-			r.onWaiting(synOf(at))
-		}
-	})
-	excess := r.nextPacket()
-	equal(t, excess.Src, syns[maxDials].src)
-	equal(t, excess.mark, markReject)
-	r.wantDenials("web.test 203.0.113.10 tcp limit")
-	r.hurry()
-	r.wantIdle()
-	equal(t, len(r.packets), 0)
 }
 
 func TestDialExpiresIfItsClientNeverComes(t *testing.T) {

@@ -12,8 +12,9 @@ import (
 const (
 	codeUnsupported = "HOST_UNSUPPORTED"
 	codeNotEnforced = "NOT_ENFORCED"
+	codeUploadCut   = "UPLOAD_CUT"
 
-	maxWarnings = 8
+	maxWarnings = 8 // For each code.
 )
 
 // Check returns a [policy.Problem] if this gateway could not honour a grant.
@@ -94,10 +95,21 @@ func (g *Gateway) warnOfDescriptors() {
 }
 
 func (g *Gateway) warn(message, hint string) {
-	problem := policy.Problem{Code: codeUnsupported, Message: message, Hint: hint}
+	if g.ctx.Err() == nil {
+		g.addWarning(policy.Problem{Code: codeUnsupported, Message: message, Hint: hint})
+	}
+}
+
+func (g *Gateway) addWarning(problem policy.Problem) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.ctx.Err() == nil && len(g.warnings) < maxWarnings && !slices.Contains(g.warnings, problem) {
+	alike := 0
+	for _, earlier := range g.warnings {
+		if earlier.Code == problem.Code {
+			alike++
+		}
+	}
+	if alike < maxWarnings && !slices.Contains(g.warnings, problem) {
 		g.warnings = append(g.warnings, problem)
 	}
 }

@@ -13,6 +13,7 @@ const chunksInATurn = 4
 
 func (f *flow) startRelay() {
 	f.become(relaying)
+	f.gateway.sweepSoon()
 	f.greeting = &greeting{}
 	if !f.wantsName() {
 		f.enter()
@@ -23,6 +24,7 @@ func (f *flow) startRelay() {
 // relay carries bytes both ways, as far as it can without waiting. asked says
 // that this is the turn that it had asked for.
 func (f *flow) relay(asked bool) {
+	f.mute(false)
 	up, down := f.forward(&f.server, &f.client), f.forward(&f.client, &f.server)
 	f.inLine = f.inLine && !asked
 	switch {
@@ -31,7 +33,7 @@ func (f *flow) relay(asked bool) {
 		f.collapse = newProgress()
 		f.settle()
 	case f.collapse == nil && f.client.drained && f.server.drained:
-		f.finish(false)
+		f.complete()
 	}
 	if loop := &f.gateway.loop; (up || down) && !f.inLine && f.state == relaying {
 		f.inLine, loop.unfinished = true, append(loop.unfinished, f.client.key)
@@ -41,7 +43,7 @@ func (f *flow) relay(asked bool) {
 // forward passes on what src has sent, and then the way in which it stopped.
 // It reports whether it could have gone on.
 func (f *flow) forward(dst, src *end) bool {
-	for turn := 0; f.state == relaying && flush(dst, src) && src.readable && !src.drained; turn++ {
+	for turn := 0; f.state == relaying && f.flush(dst, src) && src.readable && !src.drained; turn++ {
 		if turn == chunksInATurn {
 			return true
 		}
@@ -61,33 +63,38 @@ func (f *flow) forward(dst, src *end) bool {
 				src.broke(err)
 			}
 			src.drained = true
+			f.gateway.sawHalfClose = f.gateway.sawHalfClose || src == &f.client
 			// When both directions are done, the close that follows says the same.
 			if !src.cut && (!dst.drained || src.dead) {
-				closeWrite(dst.fd)
+				dst.closeWrite()
 			}
 		}
 	}
 	return false
 }
 
-// pass counts a chunk, and puts it up for writing.
+// pass puts a chunk up for writing.
 func (f *flow) pass(dst, src *end, data chunk) {
-	if src.held = data; dst.dead {
-		return
+	src.held, f.answered = data, src == &f.server
+	if !dst.dead {
+		src.passed += int64(data.size)
+		f.enter()
 	}
-	size := int64(data.size)
-	src.passed += size
-	if meter := f.enter(); src == &f.client {
-		meter.Sent.Add(size)
+}
+
+// count adds bytes that were written to dst to the ledger.
+func (f *flow) count(dst *end, size int) {
+	if dst == &f.server {
+		f.meter.Sent.Add(int64(size))
 	} else {
-		meter.Received.Add(size)
+		f.meter.Received.Add(int64(size))
 	}
 }
 
 // flush writes what src holds, and reports whether that is done. Once dst is
 // dead, chunks are dropped instead: what dst sent before may still be on its
 // way, and src might not read while its own writes are stuck.
-func flush(dst, src *end) bool {
+func (f *flow) flush(dst, src *end) bool {
 	if src.held.size > 0 && !dst.dead {
 		if !dst.writable {
 			return false
@@ -96,13 +103,17 @@ func flush(dst, src *end) bool {
 		if src.closing() {
 			flags = unix.MSG_MORE // More bytes or the FIN follow at once, and can share a packet.
 		}
-		if err := src.held.writeTo(dst.fd, flags); errors.Is(err, unix.EAGAIN) {
+		before := src.held.size
+		err := src.held.writeTo(dst.fd, flags)
+		f.count(dst, before-src.held.size)
+		if errors.Is(err, unix.EAGAIN) {
 			dst.writable = false
 			return false
 		} else if err != nil {
 			dst.broke(err)
 		}
 	}
+	src.dropped += src.held.size
 	src.held.free()
 	return true
 }
@@ -123,6 +134,10 @@ func (f *flow) settle() {
 		spare = 0
 	}
 	if left := queued(other.fd, unix.SIOCOUTQ); left <= spare || f.collapse.stalled(int64(left)) > stallTime {
+		// A client that is still sending learns of the loss from the reset.
+		if f.client.dead || f.client.seen&unix.EPOLLRDHUP != 0 || f.gateway.commandEnded {
+			f.giveUp(serverStalled())
+		}
 		f.abort()
 	} else {
 		f.expireIn(max(f.collapse.pause(), time.Millisecond))

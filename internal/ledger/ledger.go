@@ -33,7 +33,7 @@ type Denial struct {
 	Count                    int
 }
 
-// Meter counts a flow's bytes, as the sandbox sees them, without a lock.
+// Meter counts a flow's bytes without a lock. Sent falls again if some of them turn out not to have arrived.
 type Meter struct {
 	Sent, Received atomic.Int64
 }
