@@ -3,14 +3,19 @@
 package integration
 
 import (
+	"errors"
+	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/postern/postern/integration/internal/lab"
+	"github.com/postern/postern/netns"
 )
 
 // datagram sends that many bytes to an address and port, and prints what came of it.
@@ -37,7 +42,11 @@ func TestUDPGrants(t *testing.T) {
 	for to, grant := range bothFamilies() {
 		t.Run(to, func(t *testing.T) {
 			h := newHost(t)
-			for _, size := range []int{0, 1200, 30000} {
+			largest := 65507
+			if to == "v6.example" || to == lab.Other6 {
+				largest = 65527
+			}
+			for _, size := range []int{0, 1200, 30000, largest} {
 				r := h.python("-a udp://"+grant+":7", datagram, to, lab.EchoPort, size)
 				a := r.Network.Allowed
 				r.prints("echoed").expect(len(a) == 1 && a[0].Protocol == "udp" && a[0].BytesSent == size && a[0].BytesReceived == size, "%d bytes each way, got %+v", size, a)
@@ -49,6 +58,79 @@ func TestUDPGrants(t *testing.T) {
 			h.python("-a udp://"+grant+":* --deny "+grant, datagram, to, lab.EchoPort, 9).denied(to, "deny-rule")
 			h.python("-a udp://"+grant+":*", datagram, to, lab.ClosedPort, 9).prints("refused")
 		})
+	}
+}
+
+// The test is the client, from the sandbox's namespace, as only root may give that
+// socket room for a burst on every host. postern is stopped while each burst is sent.
+func TestBurstsOfDatagramsArrive(t *testing.T) {
+	const count, size = 1000, 1200
+	for address, grant := range map[string]string{lab.Other4: lab.Other4, lab.Other6: "[" + lab.Other6 + "]"} {
+		h := newHost(t)
+		run := h.start("-a udp://"+grant+":7003", "sh", "-c", "echo ready; readlink /proc/self/ns/net; cat")
+		sandbox, err := os.Open(h.findNamespace(run.line()))
+		h.must(err)
+		at := net.UDPAddrFromAddrPort(netip.AddrPortFrom(netip.MustParseAddr(address), 7003))
+		var client, server *net.UDPConn
+		h.must(lab.InInternet(func() (err error) {
+			server, err = net.ListenUDP("udp", at)
+			return err
+		}))
+		h.must(netns.Do(sandbox, func() (err error) {
+			client, err = net.ListenUDP("udp", nil)
+			return errors.Join(err, sandbox.Close())
+		}))
+		burst := func(from, to *net.UDPConn, address net.Addr) (sender net.Addr) {
+			h.makeRoom(to)
+			h.must(run.cmd.Process.Signal(syscall.SIGSTOP))
+			for range count {
+				_, err := from.WriteTo(make([]byte, size), address)
+				h.must(err)
+			}
+			h.must(run.cmd.Process.Signal(syscall.SIGCONT))
+			for n := range count {
+				if _, sender, err = to.ReadFrom(make([]byte, size)); err != nil {
+					t.Fatalf("%d of %d datagrams to %s arrived: %v", n, count, address, err)
+				}
+			}
+			return sender
+		}
+		burst(server, client, burst(client, server, at))
+		run.wait().exits(0)
+	}
+}
+
+// makeRoom lets conn queue a burst, bounds its waits, and closes it after the test.
+func (h *host) makeRoom(conn *net.UDPConn) {
+	h.Cleanup(func() { conn.Close() })
+	h.must(conn.SetDeadline(time.Now().Add(patience)))
+	raw, err := conn.SyscallConn()
+	h.must(err)
+	h.must(raw.Control(func(fd uintptr) {
+		h.must(syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUFFORCE, 8<<20))
+	}))
+}
+
+// A slow machine only lowers the rate. There are more requests than places for flows.
+func TestAFreshSocketForEachRequest(t *testing.T) {
+	r := newHost(t).python("-a udp://"+lab.Other4+":7", `
+import time
+for _ in range(1200):
+    with socket.socket(type=socket.SOCK_DGRAM) as s:
+        s.connect((sys.argv[1], 7))
+        s.send(b"x")
+        s.recv(1)
+    time.sleep(0.008)`, lab.Other4)
+	r.exits(0).expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
+}
+
+func TestLargestPings(t *testing.T) {
+	h := newHost(t)
+	for to, largest := range map[string]int{"web.example": 65503, "v6.example": 65483} {
+		h.run("-a icmp://"+to, "ping", "-n", "-c1", fmt.Sprint("-s", largest), to).exits(0).
+			says(fmt.Sprint(largest+8, " bytes from"))
+		h.run("-a icmp://"+to, "ping", "-n", "-c1", fmt.Sprint("-s", largest+4), to).denied(to, "limit").fails().
+			says("nreachable")
 	}
 }
 

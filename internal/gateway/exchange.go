@@ -16,9 +16,19 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// evictAfter is the silence after which an exchange gives way to a new one. It
-// lasts otherwise, since nothing tells when the sandbox is done with it.
-const evictAfter = 5 * time.Second
+const (
+	// evictAfter is the silence after which an exchange gives way to a new one. It
+	// lasts otherwise, since nothing tells when the sandbox is done with it.
+	evictAfter = 5 * time.Second
+	// mostExchanges bounds UDP flows and pings together. With evictAfter, it lets a
+	// client open 200 fresh sockets a second for good.
+	mostExchanges = 1024
+	// fewestExchanges is the bound under a low limit on descriptors.
+	fewestExchanges = 256
+)
+
+// exchangeLimit gives exchanges half of the descriptors that TCP flows leave free.
+func (g *Gateway) exchangeLimit() int { return min(mostExchanges, max(g.flowLimit/3, fewestExchanges)) }
 
 type exchangeKey struct {
 	tuple
@@ -50,6 +60,11 @@ func (g *Gateway) onDatagram(t tuple, data []byte) {
 func (g *Gateway) refuseDatagram(t tuple) { g.inject(packet.Datagram(t.src, t.dst, nil), markReject) }
 
 func (g *Gateway) onEcho(p packet.Packet) {
+	if p.Truncated { // The kernel logs at most 65,531 bytes of a packet.
+		g.refuseExcess(g.newAttempt(tuple{p.Src, p.Dst}, policy.ICMP))
+		g.inject(p, markReject)
+		return
+	}
 	e := g.exchangeFor(exchangeKey{tuple{p.Src, p.Dst}, policy.ICMP, packet.EchoID(p.Body)})
 	if e == nil {
 		g.inject(p, markReject)
@@ -116,6 +131,7 @@ func (e *exchange) open(to unix.Sockaddr) (err error) {
 	if err != nil {
 		return err
 	}
+	enlargeBuffers(fd)
 	// Connected, it hears no one else.
 	if err := unix.Connect(fd, to); err != nil {
 		_ = unix.Close(fd)
@@ -139,7 +155,7 @@ func openPing(to netip.Addr) (fd int, raw bool, err error) {
 func (g *Gateway) addExchange(e *exchange) bool {
 	g.mu.Lock()
 	var oldest *exchange
-	if len(g.exchanges) >= maxExchanges {
+	if len(g.exchanges) >= g.exchangeLimit() {
 		for _, other := range g.exchanges {
 			if oldest == nil || other.active.Load() < oldest.active.Load() {
 				oldest = other

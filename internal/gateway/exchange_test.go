@@ -42,15 +42,15 @@ func TestUDP(t *testing.T) {
 func TestUDPLimit(t *testing.T) {
 	r := newRig(t, `grants: ["udp://203.0.113.10:*"]`)
 	_, port := udpServer(t)
-	for range maxExchanges + 1 {
+	for range mostExchanges + 1 {
 		r.onDatagram(r.tupleTo("203.0.113.10", port), nil)
 	}
-	equal(t, r.nextPacket().Src.Port(), maxExchanges+1)
+	equal(t, r.nextPacket().Src.Port(), mostExchanges+1)
 
 	r.liveExchanges()[0].active.Add(-int64(evictAfter))
 	r.onDatagram(r.tupleTo("203.0.113.10", port), nil)
-	equal(t, r.allowed()[0].Connections, maxExchanges+1)
-	equal(t, len(r.liveExchanges()), maxExchanges)
+	equal(t, r.allowed()[0].Connections, mostExchanges+1)
+	equal(t, len(r.liveExchanges()), mostExchanges)
 	r.wantDenials("203.0.113.10 udp limit")
 }
 

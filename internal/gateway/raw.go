@@ -1,6 +1,14 @@
 package gateway
 
-import "github.com/postern/postern/internal/packet"
+import (
+	"math"
+	"math/rand/v2"
+
+	"github.com/postern/postern/internal/packet"
+)
+
+// linkMTU is that of the link to the sandbox. A raw socket sends nothing larger.
+const linkMTU = 65520
 
 // injector sends a packet with one of the marks that the ruleset knows.
 type injector func(p packet.Packet, mark uint32)
@@ -11,7 +19,13 @@ func (g *Gateway) sendRaw(p packet.Packet, mark uint32) {
 	if p.Dst.Addr().Is4() {
 		raw = g.raw4
 	}
-	_ = raw.control(func(fd int) error { return sendMarked(fd, p.Marshal(), p.Dst.Addr(), mark) })
+	parts := [][]byte{p.Marshal()}
+	if len(parts[0]) > linkMTU {
+		parts = packet.Fragments(parts[0], linkMTU, 1+rand.N[uint16](math.MaxUint16))
+	}
+	for _, part := range parts {
+		_ = raw.control(func(fd int) error { return sendMarked(fd, part, p.Dst.Addr(), mark) })
+	}
 }
 
 // onWaiting handles a packet that the ruleset has granted, logged and dropped.

@@ -130,7 +130,6 @@ func bind(fd, kind int, at netip.AddrPort, transparent bool) error {
 		{v6, unix.SOL_IPV6, unix.IPV6_V6ONLY, 0},
 		{transparent, unix.SOL_IP, unix.IP_TRANSPARENT, 1}, // One flag serves both families.
 		{stream, unix.SOL_TCP, unix.TCP_NODELAY, 1},        // Accepted sockets inherit it.
-		{!stream, unix.SOL_SOCKET, unix.SO_RCVBUF, 1 << 20},
 		{!stream, unix.SOL_IP, unix.IP_RECVORIGDSTADDR, 1},
 		{!stream && v6, unix.SOL_IPV6, unix.IPV6_RECVORIGDSTADDR, 1},
 	} {
@@ -141,12 +140,28 @@ func bind(fd, kind int, at netip.AddrPort, transparent bool) error {
 			return err
 		}
 	}
+	if !stream {
+		enlargeBuffers(fd)
+	}
 	if err := unix.Bind(fd, sockaddr(at)); err != nil || !stream {
 		return err
 	}
 	// A veth is never congested, and the host's choice may spend time on pacing.
 	_ = unix.SetsockoptString(fd, unix.SOL_TCP, unix.TCP_CONGESTION, "reno")
 	return unix.Listen(fd, maxFlows)
+}
+
+// enlargeBuffers lets a datagram socket queue a burst that comes faster than the
+// gateway relays it. Memory is used only while packets are queued.
+func enlargeBuffers(fd int) {
+	const size = 4 << 20
+	// Only the host's root may exceed net.core.rmem_max and wmem_max.
+	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, size) != nil {
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, size)
+	}
+	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, size) != nil {
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, size)
+	}
 }
 
 func closeAll(files []*os.File) {

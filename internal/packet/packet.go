@@ -32,6 +32,8 @@ type Packet struct {
 	Protocol uint8
 	// Body starts with the protocol's own header.
 	Body []byte
+	// Truncated says that Body is shorter than the IP header claims.
+	Truncated bool
 }
 
 // Parse reads a packet, which may be cut short after its headers. It refuses
@@ -47,9 +49,11 @@ func Parse(b []byte) (Packet, bool) {
 		}
 		src, dst = netip.AddrFrom4([4]byte(b[12:])), netip.AddrFrom4([4]byte(b[16:]))
 		p.Protocol, p.Body = b[9], b[start:end]
+		p.Truncated = int(binary.BigEndian.Uint16(b[2:])) > len(b)
 	case len(b) >= header6 && b[0]>>4 == 6:
 		src, dst = netip.AddrFrom16([16]byte(b[8:])), netip.AddrFrom16([16]byte(b[24:]))
 		p.Protocol, p.Body = b[6], b[header6:min(header6+int(binary.BigEndian.Uint16(b[4:])), len(b))]
+		p.Truncated = header6+int(binary.BigEndian.Uint16(b[4:])) > len(b)
 		if !p.skipExtensions() {
 			return Packet{}, false
 		}
@@ -68,7 +72,7 @@ func Parse(b []byte) (Packet, bool) {
 }
 
 func (p *Packet) skipExtensions() bool {
-	const hopByHop, routing, fragment, options = 0, 43, 44, 60
+	const hopByHop, routing, fragment, options = 0, 43, protocolFragment, 60
 	for p.Protocol == hopByHop || p.Protocol == routing || p.Protocol == fragment || p.Protocol == options {
 		size := 8
 		if len(p.Body) < size {

@@ -21,7 +21,10 @@ func TestChecksumsAgreeWithAnotherImplementation(t *testing.T) {
 	v4, _ := (&icmp.Message{Type: ipv4.ICMPTypeEcho, Body: echo}).Marshal(nil)
 	pseudoHeader := icmp.IPv6PseudoHeader(net.IP(src6.Addr().AsSlice()), net.IP(dst6.Addr().AsSlice()))
 	v6, _ := (&icmp.Message{Type: ipv6.ICMPTypeEchoRequest, Body: echo}).Marshal(pseudoHeader)
-	for _, want := range []Packet{{src4, dst4, ICMP4, v4}, {src6, dst6, ICMP6, v6}} {
+	for _, want := range []Packet{
+		{Src: src4, Dst: dst4, Protocol: ICMP4, Body: v4},
+		{Src: src6, Dst: dst6, Protocol: ICMP6, Body: v6},
+	} {
 		spoilt := want
 		spoilt.Body = bytes.Clone(want.Body)
 		spoilt.Body[2]++
@@ -34,7 +37,7 @@ func TestChecksumsAgreeWithAnotherImplementation(t *testing.T) {
 func TestExtensionHeadersAndFragments(t *testing.T) {
 	udp := Datagram(src6, dst6, []byte("hi")).Body
 	behind := func(kind, offset byte) []byte {
-		return Packet{src6, dst6, kind, append([]byte{UDP, 0, offset, 7: 0}, udp...)}.Marshal()
+		return Packet{Src: src6, Dst: dst6, Protocol: kind, Body: append([]byte{UDP, 0, offset, 7: 0}, udp...)}.Marshal()
 	}
 	if p, ok := Parse(behind(60, 0)); !ok || p.Protocol != UDP || p.Dst != dst6 {
 		t.Errorf("behind options: got %v, %v", p, ok)
@@ -50,8 +53,8 @@ func TestExtensionHeadersAndFragments(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add(Datagram(src4, dst4, []byte("hi")).Marshal())
-	f.Add(Packet{src6, dst6, TCP, []byte{13: flagSYN, 19: 0}}.Marshal())
-	f.Add(Packet{src4, dst4, ICMP4, []byte{8, 7: 0}}.Marshal())
+	f.Add(Packet{Src: src6, Dst: dst6, Protocol: TCP, Body: []byte{13: flagSYN, 19: 0}}.Marshal())
+	f.Add(Packet{Src: src4, Dst: dst4, Protocol: ICMP4, Body: []byte{8, 7: 0}}.Marshal())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		p, ok := Parse(data)
 		if !ok || !p.IsSYN() && !p.IsEchoRequest() && p.Protocol != UDP {
