@@ -3,6 +3,7 @@ package netns
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"os"
@@ -23,6 +24,8 @@ const (
 	loopbackIndex = 1
 	// IN6_ADDR_GEN_MODE_NONE: no link-local address, and so no router solicitation.
 	noLinkLocal = 1
+	// forever is an address lifetime that never ends.
+	forever = math.MaxUint32
 
 	// The last byte of each end's addresses.
 	gatewayHost = 1
@@ -52,12 +55,15 @@ type end struct {
 	host, peer byte
 	link       netlink.Link
 	ipv6       bool
+	// deprecated marks the link's IPv6 address as one that clients should avoid.
+	deprecated bool
 }
 
 // Connect creates the gateway's namespace and links the two. The sandbox gets
 // eth0 and default routes to the gateway, where every other address is local, so
 // that a transparent socket can answer for any destination. IPv6 is left out if
-// the kernel has none. It needs CAP_NET_ADMIN too.
+// the kernel has none. Clients in the sandbox prefer the address family that they
+// would in the caller's network namespace. It needs CAP_NET_ADMIN too.
 func (p *Pair) Connect() error {
 	if err := create(&p.Gateway); err != nil {
 		return err
@@ -67,7 +73,8 @@ func (p *Pair) Connect() error {
 		return err
 	}
 	defer gateway.Close()
-	sandbox := &end{host: sandboxHost, peer: gatewayHost}
+	preferred := hostPreference()
+	sandbox := &end{host: sandboxHost, peer: gatewayHost, deprecated: !preferred.uniqueLocal}
 	if err := sandbox.open(p.Sandbox, tuneSandbox); err != nil {
 		return err
 	}
@@ -90,6 +97,11 @@ func (p *Pair) Connect() error {
 	}
 	for _, step := range []func() error{gateway.up, sandbox.up, gateway.address, sandbox.address} {
 		if err := step(); err != nil {
+			return fmt.Errorf("configure the veth link: %w", err)
+		}
+	}
+	if preferred.global && sandbox.ipv6 {
+		if err := addGlobalSource(gateway, sandbox); err != nil {
 			return fmt.Errorf("configure the veth link: %w", err)
 		}
 	}
@@ -135,7 +147,7 @@ func (e *end) address() error {
 			continue
 		}
 		peer, index := prefixes(e.peer)[i].Addr().AsSlice(), e.link.Attrs().Index
-		if err := e.assign(own); err != nil {
+		if err := e.assign(own, e.deprecated && own.Addr().Is6()); err != nil {
 			return err
 		}
 		// Permanent entries do not count against the host-wide neighbour table.
@@ -157,8 +169,12 @@ func (e *end) address() error {
 }
 
 // assign adds an address that can receive packets as soon as the call returns.
-func (e *end) assign(own netip.Prefix) error {
-	if err := e.AddrAdd(e.link, &netlink.Addr{IPNet: ipNet(own), Flags: unix.IFA_F_NODAD}); err != nil {
+func (e *end) assign(own netip.Prefix, deprecated bool) error {
+	addr := &netlink.Addr{IPNet: ipNet(own), Flags: unix.IFA_F_NODAD}
+	if deprecated {
+		addr.PreferedLft, addr.ValidLft = 0, forever
+	}
+	if err := e.AddrAdd(e.link, addr); err != nil {
 		return fmt.Errorf("add address %s: %w", own, err)
 	}
 	if own.Addr().Is4() {
