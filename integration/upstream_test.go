@@ -130,3 +130,13 @@ func TestProxyGrantedByNameReachesGrantedTargets(t *testing.T) {
 	h.exec(runArgv("-a proxy.example:8888 -a web.example:8888", append([]string{"curl"}, fetch...))...).
 		fails().says("denied web.example:443")
 }
+
+func TestSilentAddressOfTheUpstreamProxyHidesNoOther(t *testing.T) {
+	behindProxy(t)
+	h := newHost(t)
+	h.silence()
+	h.exec("nft", "insert rule inet closed leaving ip daddr "+silent4+" accept").exits(0)
+	h.replace("/etc/hosts", silent4+" proxy.example\n"+proxyAddress+" proxy.example\n")
+	h.curl("-a web.example --upstream-proxy http://ci:"+proxyPassword+"@proxy.example:8888", "https://web.example").
+		prints("hello from web.example")
+}

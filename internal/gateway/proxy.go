@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"net/url"
@@ -19,7 +20,11 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-const maxProxyHead = 16 << 10
+const (
+	maxProxyHead = 16 << 10
+	// headStart is the delay between connection attempts that RFC 8305 recommends.
+	headStart = 250 * time.Millisecond
+)
 
 // proxy is an HTTP proxy that takes CONNECT.
 type proxy struct {
@@ -94,48 +99,98 @@ func (g *Gateway) throughProxy(ctx context.Context, target string) (int, error) 
 	return detach(conn)
 }
 
-func (g *Gateway) dialProxy(ctx context.Context) (conn *net.TCPConn, err error) {
-	dial := func(addr netip.Addr) (*net.TCPConn, error) {
+// dialProxy returns the first connection that any of the proxy's addresses accepts.
+// Each has headStart before the next is dialled too, so a silent one hides no other.
+func (g *Gateway) dialProxy(ctx context.Context) (*net.TCPConn, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type outcome struct {
+		conn *net.TCPConn
+		err  error
+	}
+	outcomes, returned := make(chan outcome), make(chan struct{})
+	defer close(returned)
+	dial := func(addr netip.Addr) {
 		dialer := net.Dialer{KeepAlive: keepAliveSeconds * time.Second}
-		return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr.Unmap(), g.proxy.port))
-	}
-	if addr, err := netip.ParseAddr(g.proxy.host); err == nil {
-		return dial(addr)
-	}
-	name, _ := policy.NormalizeName(g.proxy.host)
-	err = errors.New("its name does not resolve")
-	for _, kind := range []dnsmessage.Type{dnsmessage.TypeA, dnsmessage.TypeAAAA} {
-		answer, _ := g.search(g.rules.Load().Network, hostdns.Question{Name: cmp.Or(name, g.proxy.host), Type: kind}, g.upstream)
-		for _, record := range answer.Records {
-			addr, _ := hostdns.Address(record)
-			if conn, err = dial(addr); err == nil {
-				return conn, nil
+		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr.Unmap(), g.proxy.port))
+		select {
+		case outcomes <- outcome{conn, err}:
+		case <-returned:
+			if err == nil {
+				_ = conn.Close()
 			}
 		}
 	}
-	return nil, err
+	last, pending := outcome{err: errors.New("its name does not resolve")}, 0
+	for addr := range g.proxyAddrs {
+		g.workers.Go(func() { dial(addr) })
+		select {
+		case last = <-outcomes:
+		case <-time.After(headStart):
+			pending++
+		}
+		if last.err == nil {
+			break
+		}
+	}
+	for ; last.err != nil && pending > 0; pending-- {
+		last = <-outcomes
+	}
+	return last.conn, last.err
+}
+
+// proxyAddrs yields the proxy's addresses. It looks up the IPv6 ones only if they are wanted.
+func (g *Gateway) proxyAddrs(yield func(netip.Addr) bool) {
+	if addr, err := netip.ParseAddr(g.proxy.host); err == nil {
+		yield(addr)
+		return
+	}
+	name, _ := policy.NormalizeName(g.proxy.host)
+	for _, kind := range []dnsmessage.Type{dnsmessage.TypeA, dnsmessage.TypeAAAA} {
+		question := hostdns.Question{Name: cmp.Or(name, g.proxy.host), Type: kind}
+		answer, _ := g.search(g.rules.Load().Network, question, g.upstream)
+		for _, record := range answer.Records {
+			if addr, ok := hostdns.Address(record); ok && !yield(addr) {
+				return
+			}
+		}
+	}
 }
 
 func (p *proxy) request(conn net.Conn, target string) error {
-	if _, err := conn.Write([]byte("CONNECT " + target + " HTTP/1.1\r\nHost: " + target + "\r\n" + p.authorization + "\r\n")); err != nil {
+	head := "CONNECT " + target + " HTTP/1.1\r\nHost: " + target + "\r\n" + p.authorization + "\r\n"
+	if _, err := io.WriteString(conn, head); err != nil {
 		return err
 	}
-	// A byte at a time, as the server's greeting may follow at once.
+	for {
+		switch status, err := readStatus(conn); {
+		case err != nil:
+			return err
+		case status/100 == 2:
+			return nil
+		case status/100 != 1 || status == 101: // The other 1xx answers come before the final one.
+			return fmt.Errorf("it answered with status %d", status)
+		}
+	}
+}
+
+// readStatus reads the head of one answer, a byte at a time, as the server's
+// greeting may follow at once.
+func readStatus(conn net.Conn) (status int, err error) {
 	var head []byte
-	for next := make([]byte, 1); !bytes.HasSuffix(head, []byte("\n\r\n")) && !bytes.HasSuffix(head, []byte("\n\n")); head = append(head, next[0]) {
+	var next [1]byte
+	for !bytes.HasSuffix(head, []byte("\n\r\n")) && !bytes.HasSuffix(head, []byte("\n\n")) {
 		if len(head) == maxProxyHead {
-			return errors.New("its answer is too long")
+			return 0, errors.New("its answer is too long")
 		}
-		if _, err := conn.Read(next); err != nil {
-			return fmt.Errorf("its answer broke off: %w", err)
+		if _, err := conn.Read(next[:]); err != nil {
+			return 0, fmt.Errorf("its answer broke off: %w", err)
 		}
+		head = append(head, next[0])
 	}
-	var minor, status int
+	var minor int
 	if _, err := fmt.Sscanf(string(head), "HTTP/1.%d %d", &minor, &status); err != nil {
-		return errors.New("its answer is not HTTP")
+		return 0, errors.New("its answer is not HTTP")
 	}
-	if status/100 != 2 {
-		return fmt.Errorf("it answered with status %d", status)
-	}
-	return nil
+	return status, nil
 }

@@ -25,6 +25,7 @@ func TestProxy(t *testing.T) {
 			if request.Header.Get("Proxy-Authorization") != "Basic bWU6c2VzYW1l" || request.Host == "edge.test:443" {
 				status = 403
 			}
+			_, _ = io.WriteString(conn, "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 102 Processing\r\nVia: test\r\n\r\n")
 			_, _ = fmt.Fprintf(conn, "HTTP/1.1 %d sesame\r\nVia: test\r\n\r\n%s %s", status, request.Method, request.Host)
 			_ = conn.Close()
 		}
