@@ -42,8 +42,10 @@ type socket struct {
 	buffer []byte
 }
 
-// conn returns a connection with nothing queued.
-func (s *socket) conn() *nftables.Conn { return &nftables.Conn{TestDial: s.exchange} }
+// conn returns a connection with nothing queued. TestDial is the library's only hook
+// for another socket, and it promises it for tests only. Should a later version dial
+// for itself, the invalid NetNS makes that fail and not reach the caller's namespace.
+func (s *socket) conn() *nftables.Conn { return &nftables.Conn{TestDial: s.exchange, NetNS: -1} }
 
 // exchange sends a transaction or a query, and returns the replies other than
 // acknowledgements. The kernel does the work inside the system calls, so no
