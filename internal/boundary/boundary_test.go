@@ -213,7 +213,7 @@ func TestSandboxLink(t *testing.T) {
 	_, in := start(t, network(``))
 	got := in.run(`ip -o addr show eth0 | awk '{print $4}'; ip -o link show eth0 | awk '{print $5}'
 		ip neigh | awk '{print $NF}'; cat /proc/sys/net/ipv4/ip_unprivileged_port_start`, "")
-	if want := "192.0.0.2/30 fd70:6f73:7465::2/126 65520 PERMANENT PERMANENT 0"; strings.Join(strings.Fields(got), " ") != want {
+	if want := "192.0.0.2/30 100::2/128 fd70:6f73:7465::2/126 65520 PERMANENT PERMANENT 0"; strings.Join(strings.Fields(got), " ") != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
