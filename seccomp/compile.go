@@ -91,6 +91,11 @@ func oneOf(arg, match, other uint32, values ...uint32) code {
 	return slices.Concat(c, verdict(other), verdict(match))
 }
 
+// refuseValue refuses the call if the argument has that value, and otherwise runs rest.
+func refuseValue(arg, value uint32, rest code) code {
+	return slices.Concat(code{loadArg(arg), jump(unix.BPF_JEQ, value, 0, 1)}, verdict(eperm), rest)
+}
+
 // whenBits runs then if the argument has any of bits, and otherwise allows.
 func whenBits(arg, bits uint32, then code) code {
 	return slices.Concat(code{loadArg(arg), jump(unix.BPF_JSET, bits, 1, 0)}, verdict(allow), then)

@@ -1,9 +1,10 @@
 // Package seccomp builds the sandbox's system call filter as classic BPF.
 //
 // The filter is the default profile of github.com/moby/profiles/seccomp for a
-// process with no capabilities, narrowed in three ways: a call through a
+// process with no capabilities, narrowed in four ways: a call through a
 // foreign ABI kills the process, the ioctls that type into a terminal are
-// refused, and sockets are limited to Unix, IPv4, IPv6 and netlink.
+// refused, so are changes to the limits and the scheduling of PID 1, and sockets
+// are limited to Unix, IPv4, IPv6 and netlink.
 //
 // A refused call fails with EPERM. A call that is newer than the profile fails
 // with ENOSYS, so that libraries fall back as they do on an older kernel.
@@ -58,6 +59,12 @@ const (
 	sysOpenat
 	sysOpenat2
 	sysPersonality
+	sysPrlimit64
+	sysSchedSetaffinity
+	sysSchedSetattr
+	sysSchedSetparam
+	sysSchedSetscheduler
+	sysSetpriority
 	sysSocket
 	sysSocketpair
 )
@@ -86,9 +93,15 @@ func (c call) rule(o Options) code {
 		return oneOf(1, eperm, allow, unix.TIOCSTI, unix.TIOCLINUX)
 	case sysPersonality:
 		return oneOf(0, allow, eperm, 0, personaLinux32, personaUname26, personaUname26|personaLinux32, personaQuery)
+	case sysPrlimit64, sysSchedSetaffinity, sysSchedSetattr, sysSchedSetparam, sysSchedSetscheduler:
+		// PID 1 has the command's user id, and the kernel checks no more than that.
+		return refuseValue(0, 1, verdict(allow))
+	case sysSetpriority:
+		return refuseValue(1, 1, verdict(allow))
 	case sysSocket, sysSocketpair:
 		// Other families, such as vsock, are not confined by a network namespace.
-		return oneOf(0, allow, eperm, unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK)
+		// Neither is SMC, which can also be asked for as a protocol of IP.
+		return refuseValue(2, unix.IPPROTO_SMC, oneOf(0, allow, eperm, unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK))
 	}
 	if !o.NoSetID {
 		return nil

@@ -79,6 +79,7 @@ func TestProgramAgreesWithProfile(t *testing.T) {
 	for i := range 48 {
 		values = append(values, uint64(i), 1<<(i%32))
 	}
+	aimedAtAProcess := []string{"prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler", "setpriority"}
 	families := []uint64{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK}
 	eachABI(t, func(t *testing.T, arch string, a *abi, numbers map[string]uint32) {
 		rules, newest := profile(arch, numbers)
@@ -91,6 +92,9 @@ func TestProgramAgreesWithProfile(t *testing.T) {
 					want = enosys
 				}
 				if (n == numbers["socket"] || n == numbers["socketpair"]) && !slices.Contains(families, v) {
+					want = eperm
+				}
+				if v == 1 && slices.ContainsFunc(aimedAtAProcess, func(name string) bool { return n == numbers[name] }) {
 					want = eperm
 				}
 				if got := run(a.audit, n, in); got != want {
@@ -113,6 +117,12 @@ func TestArgumentRules(t *testing.T) {
 		{"ioctl", args{0, high | unix.TIOCSTI}, eperm, eperm},
 		{"ioctl", args{0, high | unix.TIOCLINUX}, eperm, eperm},
 		{"socket", args{high | unix.AF_VSOCK}, eperm, eperm},
+		{"socket", args{unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_SMC}, eperm, eperm},
+		{"socket", args{unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_TCP}, allow, allow},
+		{"prlimit64", args{high | 1}, eperm, eperm},
+		{"prlimit64", args{0, 1}, allow, allow},
+		{"setpriority", args{unix.PRIO_PGRP, 0}, allow, allow},
+		{"setpriority", args{unix.PRIO_PROCESS, 1}, eperm, eperm},
 		{"clone", args{high | unix.CLONE_NEWUSER}, eperm, eperm},
 		{"chmod", args{0, 0o4755}, allow, eperm},
 		{"chmod", args{0o6000, 0o1777}, allow, allow},

@@ -67,7 +67,8 @@ func profile(arch string, numbers map[string]uint32) (rules map[uint32][]*moby.S
 func writeTable(t *testing.T, out *bytes.Buffer, arch, header string) {
 	t.Helper()
 	special := strings.Fields(`chmod clone clone3 creat fchmod fchmodat fchmodat2 ioctl
-		mknod mknodat open openat openat2 personality socket socketpair`)
+		mknod mknodat open openat openat2 personality prlimit64
+		sched_setaffinity sched_setattr sched_setparam sched_setscheduler setpriority socket socketpair`)
 	numbers := callNumbers(t, arch)
 	rules, newest := profile(arch, numbers)
 
@@ -95,7 +96,11 @@ func writeTable(t *testing.T, out *bytes.Buffer, arch, header string) {
 	out.WriteString("\n},\nspecial: []numbered{\n")
 	for _, name := range special {
 		if n, ok := numbers[name]; ok {
-			fmt.Fprintf(out, "{sys%s%s, %d},\n", strings.ToUpper(name[:1]), name[1:], n)
+			out.WriteString("{sys")
+			for word := range strings.SplitSeq(name, "_") {
+				out.WriteString(strings.ToUpper(word[:1]) + word[1:])
+			}
+			fmt.Fprintf(out, ", %d},\n", n)
 		}
 	}
 	out.WriteString("},\n}\n")
