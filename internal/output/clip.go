@@ -5,7 +5,6 @@ package output
 import (
 	"fmt"
 	"io"
-	"slices"
 	"unicode/utf8"
 )
 
@@ -18,7 +17,7 @@ type Clipper struct {
 	// end on a whole character.
 	overrun  int
 	tailSize int
-	tail     []byte // a ring once it is full
+	tail     Buffer // a ring once it is full
 	oldest   int
 	omitted  int64
 }
@@ -49,12 +48,14 @@ func (c *Clipper) Write(p []byte) (int, error) {
 }
 
 func (c *Clipper) keep(p []byte) {
-	room := min(c.tailSize-len(c.tail), len(p))
-	c.tail, p = append(c.tail, p[:room]...), p[room:]
+	room := min(c.tailSize-c.tail.size, len(p))
+	c.tail.writeAt(p[:room], c.tail.size)
+	p = p[room:]
 	c.omitted += int64(len(p))
 	p = p[max(0, len(p)-c.tailSize):]
 	for len(p) > 0 {
-		n := copy(c.tail[c.oldest:], p)
+		n := min(len(p), c.tailSize-c.oldest)
+		c.tail.writeAt(p[:n], c.oldest)
 		c.oldest, p = (c.oldest+n)%c.tailSize, p[n:]
 	}
 }
@@ -62,21 +63,26 @@ func (c *Clipper) keep(p []byte) {
 // Flush ends the stream: it writes the tail, after a line that says how much
 // is missing if anything is.
 func (c *Clipper) Flush() error {
-	tail := slices.Concat(c.tail[c.oldest:], c.tail[:c.oldest])
+	tail := append(c.tail.pieces(c.oldest, c.tail.size), c.tail.pieces(0, c.oldest)...)
+	c.tail = Buffer{}
 	if c.omitted > 0 {
-		for n := 1; n < utf8.UTFMax && len(tail) > 0 && !utf8.RuneStart(tail[0]); n++ {
-			tail = tail[1:]
+		for n := 1; n < utf8.UTFMax && len(tail) > 0 && !utf8.RuneStart(tail[0][0]); n++ {
 			c.omitted++
+			tail[0] = tail[0][1:]
+			if len(tail[0]) == 0 {
+				tail = tail[1:]
+			}
 		}
 		if _, err := fmt.Fprintf(c.dst, "\n[postern: %d bytes omitted]\n", c.omitted); err != nil {
 			return err
 		}
 	}
-	if len(tail) == 0 {
-		return nil
+	for _, piece := range tail {
+		if _, err := c.dst.Write(piece); err != nil {
+			return err
+		}
 	}
-	_, err := c.dst.Write(tail)
-	return err
+	return nil
 }
 
 // Truncated reports whether any of the stream was left out.
