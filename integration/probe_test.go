@@ -65,7 +65,7 @@ func TestProbeGetsThroughNowhere(t *testing.T) {
 				h.Errorf("%s: want one of %s inside and only there, got %q inside and %q outside", try, want, inside[try], unconfined)
 			}
 		}
-		h.sh("", "cat /proc/keys; ls /proc | grep -c '^[0-9]'; ls /dev | xargs").
+		h.sh("", "cat /proc/keys /proc/interrupts; ls /proc | grep -c '^[0-9]'; ls /dev | xargs").
 			prints("4\nfd full null ptmx pts random shm stderr stdin stdout tty urandom zero")
 	})
 }

@@ -29,15 +29,16 @@ func (r *run) containerConfig(network *boundary.Boundary) configs.Config {
 			{Source: "devpts", Destination: "/dev/pts", Device: "devpts", Flags: inert, Data: "newinstance,ptmxmode=0666,mode=0620,max=256"},
 		},
 		// The command is never the host's root, so /proc's own modes keep it out
-		// of the rest. These two answer to the user's id.
+		// of the rest. /proc/sys and /proc/keys answer to the user's id.
 		ReadonlyPaths: []string{"/proc/sys"},
-		MaskPaths:     []string{"/proc/keys"},
+		// Interrupt counts would show when keys are pressed on the host.
+		MaskPaths: []string{"/proc/keys", "/proc/interrupts"},
 		// Nil would keep every capability.
 		Capabilities: &configs.Capabilities{}, NoNewPrivileges: true,
 		// Keyrings count against a host-wide quota, and seccomp refuses them anyway.
 		NoNewKeyring: true,
 		// Rootless is what lets a container go without the cgroups that it lacks.
-		Cgroups: &cgroups.Cgroup{Name: "postern-" + r.result.ID, Rootless: true, Resources: &cgroups.Resources{}},
+		Cgroups: &cgroups.Cgroup{Name: "postern-" + r.id, Rootless: true, Resources: &cgroups.Resources{}},
 	}
 	if r.who.mode != direct {
 		config.Namespaces.Add(configs.NEWUSER, userns)

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/opencontainers/runc/libcontainer"
 	"github.com/sirupsen/logrus"
@@ -26,6 +27,10 @@ import (
 // container is the sandbox's namespaces, as held by its PID 1.
 type container struct {
 	pid int
+	// kill sends SIGKILL to PID 1, upon which the kernel kills the whole namespace.
+	kill func()
+	// dying is set from the last kill until every process has gone.
+	dying atomic.Bool
 	// log is PID 1's stderr, and that of the stage before it.
 	log *os.File
 }
@@ -63,10 +68,15 @@ func (r *run) startContainer() error {
 		return r.explainContainer(err)
 	}
 
+	r.container.kill = func() { _ = process.Signal(unix.SIGKILL) } // it may have exited
 	r.onEnd(func() {
-		// When PID 1 has been waited for, so has everything else in its namespace.
-		_ = process.Signal(unix.SIGKILL)
-		r.background.Go(func() { _, _ = process.Wait() })
+		r.container.dying.Store(true)
+		r.container.kill()
+		r.background.Go(func() {
+			// When PID 1 has been waited for, so has everything else in its namespace.
+			_, _ = process.Wait()
+			r.container.dying.Store(false)
+		})
 	})
 	if r.container.pid, err = process.Pid(); err != nil {
 		return err
@@ -97,7 +107,7 @@ func (r *run) needsRemap() bool { return r.who.mode == standIn && len(r.trees) >
 // Limits are for package cgroup, and apply to the command rather than PID 1.
 func (r *run) loadContainer(network *boundary.Boundary) (*libcontainer.Container, error) {
 	state := libcontainer.State{CgroupPaths: noCgroups()}
-	state.ID, state.Config = r.result.ID, r.containerConfig(network)
+	state.ID, state.Config = r.id, r.containerConfig(network)
 	data, err := json.Marshal(state)
 	if err != nil {
 		return nil, err
@@ -105,7 +115,7 @@ func (r *run) loadContainer(network *boundary.Boundary) (*libcontainer.Container
 	if err := os.WriteFile(filepath.Join(r.entry.Dir, "state.json"), data, 0o600); err != nil {
 		return nil, err
 	}
-	return libcontainer.Load(r.registry.Runs(), r.result.ID)
+	return libcontainer.Load(r.registry.Runs(), r.id)
 }
 
 // initProcess gives libcontainer none of the command's streams, which it would
@@ -123,6 +133,7 @@ func (r *run) initProcess(network *boundary.Boundary) (process *libcontainer.Pro
 		return nil, nil, err
 	}
 	r.onEnd(func() { r.init.Close(); theirs.Close() })
+	r.closeIfInterrupted(r.init)
 	process.ExtraFiles = []*os.File{theirs}
 
 	work := stage{Lend: r.needsRemap(), Root: rootfs.Spec{

@@ -3,16 +3,27 @@ package runner
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"sync"
+	"sync/atomic"
+	"time"
 
+	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/internal/registry"
 	"github.com/postern/postern/policy"
 )
 
-// liveState is what requests on the control socket change.
+// startWait is how long a request waits for a run that is about to start, so
+// that only a call that really waits is shown as waiting. An update waits longer.
+const startWait, updateWait = 500 * time.Millisecond, 10 * time.Second
+
+// liveState is what the control socket shares with the rest of the run.
 type liveState struct {
-	stop chan struct{}
+	entry   atomic.Pointer[registry.Entry]
+	control atomic.Pointer[registry.Server]
+	// description has no command until the secrets to mask in it are known.
+	description atomic.Pointer[registry.Run]
+	// started is closed once the command runs, and closing before control is.
+	started, closing chan struct{}
 	// reloading keeps reloads in the order in which they read the store.
 	reloading sync.Mutex
 
@@ -20,24 +31,45 @@ type liveState struct {
 	network *policy.Network
 }
 
-func (r *run) answer(request registry.Request) registry.Response {
-	response := registry.Response{Run: r.describe()}
+func (l *liveState) hasStarted() bool {
+	select {
+	case <-l.started:
+		return true
+	default:
+		return false
+	}
+}
+
+func (l *liveState) awaitStart(limit time.Duration) (started bool) {
+	select {
+	case <-l.started:
+	case <-l.closing:
+	case <-time.After(limit):
+	}
+	return l.hasStarted()
+}
+
+func (l *liveState) closeControl() {
+	if control := l.control.Swap(nil); control != nil {
+		close(l.closing)
+		control.Close()
+	}
+}
+
+func (r *run) answer(request registry.Request) (response registry.Response) {
 	var err error
 	switch request.Op {
-	case registry.Describe:
-	case registry.Inspect:
-		err = r.inspect(&response.Run)
+	case registry.Describe, registry.Inspect:
+		started := r.live.awaitStart(startWait)
+		response.Run = r.describe()
+		if started && request.Op == registry.Inspect {
+			err = r.inspect(&response.Run)
+		}
 	case registry.Stop:
-		select {
-		case r.live.stop <- struct{}{}:
-		default:
-		}
+		response.Run = r.describe()
+		r.stop(interruption("was stopped"))
 	case registry.Update:
-		if request.Policy == nil {
-			response.Report = new(r.reload(true))
-		} else {
-			response.Report = new(r.update(*request.Policy))
-		}
+		response.Report = new(r.answerUpdate(request.Policy))
 	default:
 		err = fmt.Errorf("this run's postern does not know %q", request.Op)
 	}
@@ -47,16 +79,34 @@ func (r *run) answer(request registry.Request) registry.Response {
 	return response
 }
 
-func (r *run) describe() registry.Run {
-	run := registry.Run{
-		ID: r.events.id, PID: os.Getpid(), User: r.who.Name, Started: r.began.UTC(),
-		Installation: r.Installation, Status: "running",
+func (r *run) answerUpdate(file *policy.Source) policy.Report {
+	switch {
+	case !r.live.awaitStart(updateWait):
+		return refusedUpdate(invalid("try again once `postern ps` shows it as running", "the run's command has not started"))
+	case file == nil:
+		return r.reload(true)
 	}
+	return r.update(*file)
+}
+
+func (r *run) describeCommandLine() {
+	run := *r.live.description.Load()
+	run.User, run.Installation = r.who.Name, r.Installation
 	for _, arg := range r.Args {
 		run.Command = append(run.Command, r.secrets.Text(arg))
 	}
-	if r.ledger != nil {
-		run.Denials = r.ledger.Denials()
+	r.live.description.Store(&run)
+}
+
+func (r *run) describe() registry.Run {
+	run := *r.live.description.Load()
+	run.Status, run.Denials = "waiting", r.ledger.Denials()
+	if r.live.hasStarted() {
+		run.Status = "running"
+	}
+	if run.User == "" {
+		invoker, _ := account.Invoker() // the run is refused if there is none
+		run.User = invoker.Name
 	}
 	return run
 }

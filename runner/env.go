@@ -38,7 +38,7 @@ func (r *run) readEnvironment() error {
 		if set {
 			r.env[name] = value
 		} else {
-			r.warn("UNSET_VARIABLE", r.sudoHint(), "%s is not set, so it is not passed", name)
+			r.warn("UNSET_VARIABLE", r.sudoHint(name), "%s is not set, so it is not passed", name)
 		}
 	}
 	var refused problems
@@ -51,7 +51,7 @@ func (r *run) readEnvironment() error {
 		if value == "" {
 			refused = append(refused, policy.Problem{
 				Place: policy.Place{Path: "/secrets"}, Code: "REQUIRED",
-				Message: fmt.Sprintf("the secret %s is not set, or is empty", name), Hint: r.sudoHint(),
+				Message: fmt.Sprintf("the secret %s is not set, or is empty", name), Hint: r.sudoHint(name),
 			})
 		}
 		r.env[name], secrets[name] = value, value
@@ -62,14 +62,15 @@ func (r *run) readEnvironment() error {
 		}
 	}
 	r.secrets = output.NewSecrets(secrets)
+	r.describeCommandLine()
 	return refused.orNil()
 }
 
-func (r *run) sudoHint() string {
+func (r *run) sudoHint(name string) string {
 	if r.who.invoker.UID == os.Geteuid() {
 		return ""
 	}
-	return "sudo drops most variables: use sudo -E"
+	return "sudo drops most variables: use sudo --preserve-env=" + name
 }
 
 // environment is all that the command gets.

@@ -81,7 +81,7 @@ func TestAFailureAtAnyStepStartsNothingAndLeavesNothing(t *testing.T) {
 		if n < len(order) {
 			order[n].take = func(*run) error { return errors.New("injected") }
 		}
-		result := newRun(call).through(t.Context(), order)
+		result := newRun(t.Context(), call).through(order)
 		_, err := os.Stat(dir + "/ran")
 		if failing.name == "none" {
 			if result.ExitCode != 0 || err != nil {
@@ -154,5 +154,44 @@ func TestBadCallsAreRefused(t *testing.T) {
 		if result := Run(t.Context(), call); result.Status != Refused || !strings.Contains(result.Errors[0].Message, want) {
 			t.Errorf("want %q, got %+v", want, result)
 		}
+	}
+}
+
+func TestCancellingEndsABlockedStartAndLeavesNothingOnceItReturns(t *testing.T) {
+	expectNoLeak(t)
+	dir := t.TempDir()
+	for n := range steps() {
+		ctx, cancel := context.WithCancel(t.Context())
+		order, unblock := steps(), make(chan struct{})
+		take := order[n].take
+		order[n].take = func(r *run) error {
+			cancel()
+			<-unblock
+			return take(r)
+		}
+		result := newRun(ctx, Call{Args: []string{"touch", dir + "/ran"}, Policy: admit(t, "write="+dir)}).through(order)
+		close(unblock)
+		if result.Status != Refused || result.Errors[0].Code != "CANCELLED" || !strings.HasSuffix(result.Errors[0].Message, order[n].name) {
+			t.Errorf("%s: %+v", order[n].name, result)
+		}
+	}
+	time.Sleep(100 * time.Millisecond)
+	if _, err := os.Stat(dir + "/ran"); err == nil {
+		t.Error("a command ran after its call was refused")
+	}
+}
+
+func TestPrepareCompletesOrRefusesTheCall(t *testing.T) {
+	result := Run(t.Context(), Call{Args: []string{"echo"}, Capture: true, Prepare: func(_ context.Context, call Call) (Call, error) {
+		call.Args, call.Policy = append(call.Args, "prepared"), admit(t)
+		return call, nil
+	}})
+	if result.Stdout.Text != "prepared\n" {
+		t.Errorf("%+v", result)
+	}
+	want := []policy.Problem{{Code: "ONE", Message: "1"}, {Code: "TWO", Message: "2"}}
+	result = Run(t.Context(), Call{Prepare: func(_ context.Context, call Call) (Call, error) { return call, errors.Join(want[0], want[1]) }})
+	if result.Status != Refused || !slices.Equal(result.Errors, want) {
+		t.Errorf("%+v", result)
 	}
 }

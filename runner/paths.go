@@ -49,7 +49,7 @@ func (r *run) planFiles() error {
 	}
 	return r.who.invoker.Do(func() error {
 		var refused problems
-		r.layout, refused = fs.Plan(os.DirFS("/"), request)
+		r.layout, refused = fs.Plan(rootfs.Host{}, request)
 		return refused.orNil()
 	})
 }

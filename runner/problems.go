@@ -3,7 +3,6 @@ package runner
 import (
 	"bufio"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -79,8 +78,12 @@ func shortageHint(text string) string {
 	return ""
 }
 
+func (r *Result) warn(code, hint, format string, args ...any) {
+	r.Warnings = append(r.Warnings, policy.Problem{Code: code, Message: fmt.Sprintf(format, args...), Hint: hint})
+}
+
 func (r *run) warn(code, hint, format string, args ...any) {
-	r.result.Warnings = append(r.result.Warnings, policy.Problem{Code: code, Message: fmt.Sprintf(format, args...), Hint: hint})
+	r.result.warn(code, hint, format, args...)
 }
 
 func (r *run) fail(err error) {
@@ -89,9 +92,6 @@ func (r *run) fail(err error) {
 }
 
 func (r *run) refuse(err error) {
-	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
-		err = policy.Problem{Code: "CANCELLED", Message: "the call was cancelled before its command started"}
-	}
 	r.result.Errors = append(r.result.Errors, problemsOf(err)...)
 }
 

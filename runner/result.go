@@ -141,8 +141,10 @@ func newResult(name string) Result {
 	}
 }
 
-func (r *run) completeResult() {
-	result := &r.result
+func (r *run) completeResult(result *Result) {
+	if r.digest != nil {
+		result.PolicyDigest = r.digest()
+	}
 	result.Network = r.networkReport()
 	result.Stdout, result.Stderr = r.sinks[1].summary(), r.sinks[2].summary()
 	result.Errors, result.Warnings = r.maskProblems(result.Errors), r.maskProblems(result.Warnings)
@@ -155,9 +157,6 @@ func (r *run) completeResult() {
 
 func (r *run) networkReport() Network {
 	report := Network{Allowed: []Flow{}, Denied: []Denial{}}
-	if r.ledger == nil {
-		return report
-	}
 	allowed, denied, omitted := r.ledger.Report()
 	for _, flow := range allowed {
 		report.Allowed = append(report.Allowed, r.allowed(flow))

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/opencontainers/runc/libcontainer"
@@ -21,7 +22,6 @@ import (
 	"github.com/postern/postern/internal/pid1"
 	"github.com/postern/postern/internal/registry"
 	"github.com/postern/postern/internal/stdio"
-	"github.com/postern/postern/internal/timeline"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/seccomp"
 )
@@ -29,6 +29,7 @@ import (
 // run is the state of one call. Each step fills in a little more of it.
 type run struct {
 	Call
+	id      string
 	result  Result
 	began   time.Time
 	events  *eventQueue
@@ -36,13 +37,21 @@ type run struct {
 	// background is work that only the end of the run waits for.
 	background sync.WaitGroup
 
+	// running ends when the run is stopped or cancelled. starting also ends on
+	// a signal or a time limit, which matters only until the command has started.
+	running, starting    context.Context
+	stop, interruptStart context.CancelCauseFunc
+	// step is the name of the latest step to begin.
+	step        atomic.Pointer[string]
+	savingState atomic.Bool
+	digest      func() string
+
 	who     identity
 	secrets *output.Secrets
 	env     map[string]string
 
 	registry *registry.Registry
 	entry    *registry.Entry
-	control  *registry.Server
 	live     liveState
 
 	ledger  *ledger.Ledger
@@ -63,31 +72,42 @@ type run struct {
 	stateDir  *os.File
 }
 
-func newRun(call Call) *run {
-	r := &run{Call: call, began: time.Now(), secrets: output.NewSecrets(nil)}
-	r.result = newResult(call.Name)
-	r.events = newEventQueue(r.result.ID, call.OnEvent)
+func newRun(ctx context.Context, call Call) *run {
+	r := &run{Call: call, began: time.Now(), secrets: output.NewSecrets(nil), result: newResult(call.Name)}
+	r.id = r.result.ID
+	r.running, r.stop = context.WithCancelCause(ctx)
+	r.starting, r.interruptStart = context.WithCancelCause(r.running)
+	r.events = newEventQueue(r.id, call.OnEvent)
+	r.ledger = ledger.New(
+		func(flow ledger.Flow) { r.events.send(r.allowed(flow).event()) },
+		func(denial ledger.Denial) { r.events.send(r.denied(denial).event()) },
+	)
 	r.command = sync.OnceValue(r.describeCommand)
-	r.live.stop = make(chan struct{}, 1)
+	r.live.started, r.live.closing = make(chan struct{}), make(chan struct{})
+	r.live.description.Store(&registry.Run{
+		ID: r.id, PID: os.Getpid(), Started: r.began.UTC(), Installation: call.Installation, Command: []string{},
+	})
 	return r
-}
-
-func (r *run) start(ctx context.Context, steps []step) error {
-	for _, step := range steps {
-		timeline.Mark(step.name)
-		err := ctx.Err()
-		if err == nil {
-			err = step.take(r)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", step.name, err)
-		}
-	}
-	return nil
 }
 
 // onEnd leaves undo for the end of the run. The last one left runs first.
 func (r *run) onEnd(undo func()) { r.cleanup = append(r.cleanup, undo) }
+
+func (r *run) prepare() (err error) {
+	if r.Prepare == nil {
+		return nil
+	}
+	r.Call, err = r.Prepare(r.starting, r.Call)
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok {
+		return err
+	}
+	var all problems
+	for _, each := range joined.Unwrap() {
+		all = append(all, problemsOf(each)...)
+	}
+	return all.orNil()
+}
 
 func (r *run) check() error {
 	switch {
@@ -99,14 +119,14 @@ func (r *run) check() error {
 		return policy.Problem{Code: "REQUIRED", Message: "there is no command to run", Hint: "postern run [flags] -- COMMAND [ARG...]"}
 	case slices.ContainsFunc(r.Args, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
 		return invalid("", "an argument has a NUL byte in it")
-	case !registry.ValidID(r.result.ID):
-		return invalid("use up to 64 letters, digits and -_. and begin with a letter or digit", "%q cannot be a run's name", r.result.ID)
 	}
 	r.live.network = r.Policy.Network
 	r.background.Go(func() { studyJSON(libcontainer.State{}) })
 	if r.Installation == "" {
-		r.background.Go(func() { r.result.PolicyDigest = r.Policy.Digest() })
+		r.digest = sync.OnceValue(r.Policy.Digest)
+		r.background.Go(func() { r.digest() })
 	}
+	r.limitStart()
 	return nil
 }
 
@@ -116,36 +136,38 @@ func (r *run) identifyUser() (err error) {
 }
 
 func (r *run) claim() (err error) {
+	if !registry.ValidID(r.id) {
+		return invalid("use up to 64 letters, digits and -_. and begin with a letter or digit", "%q cannot be a run's name", r.id)
+	}
 	if r.registry, err = registry.Open(); err != nil {
 		return err
 	}
-	r.entry, err = r.registry.Claim(r.result.ID)
+	r.entry, err = r.registry.Claim(r.id)
 	if errors.Is(err, registry.ErrInUse) {
 		return policy.Problem{
 			Place: policy.Place{Flag: "--name"}, Code: "NAME_IN_USE",
-			Message: fmt.Sprintf("a live run is already named %q", r.result.ID),
-			Hint:    "choose another name, or end that run: postern stop " + r.result.ID,
+			Message: fmt.Sprintf("a live run is already named %q", r.id),
+			Hint:    "choose another name, or end that run: postern stop " + r.id,
 		}
 	} else if err != nil {
 		return err
 	}
-	r.background.Go(r.registry.Sweep)
-	if r.control, err = r.entry.Listen(); err != nil {
+	r.live.entry.Store(r.entry)
+	control, err := r.entry.Listen()
+	if err != nil {
 		return err
 	}
-	r.onEnd(r.control.Close)
+	control.Serve(r.answer)
+	r.live.control.Store(control)
 	return nil
 }
 
 func (r *run) openNetwork() error {
-	r.ledger = ledger.New(
-		func(flow ledger.Flow) { r.events.send(r.allowed(flow).event()) },
-		func(denial ledger.Denial) { r.events.send(r.denied(denial).event()) },
-	)
 	r.network = sync.OnceValues(func() (*boundary.Boundary, error) {
 		return boundary.Open(boundary.Config{Network: r.Policy.Network, Proxy: r.UpstreamProxy, Ledger: r.ledger})
 	})
 	go r.network() //nolint:errcheck // the later calls get the same error
+	r.background.Go(r.registry.Sweep)
 	r.onEnd(func() {
 		if network, err := r.network(); err == nil {
 			network.Close()
@@ -158,7 +180,7 @@ func (r *run) openNetwork() error {
 func (r *run) setLimits() (err error) {
 	limits := r.Policy.Limits
 	// Runs under different runtime folders can have one name and one parent cgroup.
-	r.cgroup, err = cgroup.Plan(r.result.ID+"-"+registry.NewID(), cgroup.Limits{Memory: limits.Memory, CPUs: limits.CPUs, Pids: limits.Pids})
+	r.cgroup, err = cgroup.Plan(r.id+"-"+registry.NewID(), cgroup.Limits{Memory: limits.Memory, CPUs: limits.CPUs, Pids: limits.Pids})
 	if err != nil {
 		return err
 	}
@@ -212,47 +234,11 @@ func (r *run) startCommand() error {
 	if err != nil {
 		return r.explainStart(err)
 	}
+	close(r.live.started)
 	r.events.begin(Event{Type: "started", Warnings: r.maskProblems(r.result.Warnings)})
 	r.streams.Start()
-	r.control.Serve(r.answer)
 	r.followInstallation()
 	return nil
-}
-
-// finish undoes the steps, and completes the result.
-func (r *run) finish() Result {
-	timeline.Mark("take the sandbox apart")
-	defer timeline.Mark("exit")
-	for _, undo := range slices.Backward(r.cleanup) {
-		undo()
-	}
-	r.background.Wait()
-	timeline.Mark("keep the result")
-	r.completeResult()
-	if r.entry != nil {
-		if err := r.remember(); err != nil {
-			r.warn("CLEANUP", "", "postern ps --all will not show this run: %v", err)
-		}
-		if err := r.entry.Release(); err != nil {
-			r.warn("CLEANUP", "the next run tries again", "could not tidy up after the run: %v", err)
-		}
-	}
-	r.events.end(r.result)
-	return r.result
-}
-
-// remember keeps the result for `postern ps --all` and `postern inspect`.
-func (r *run) remember() (err error) {
-	record := r.describe()
-	record.Status = string(r.result.Status)
-	if record.Result, err = json.Marshal(r.result.WithoutOutput()); err != nil {
-		return err
-	}
-	data, err := json.Marshal(record)
-	if err != nil {
-		return err
-	}
-	return r.entry.Remember(data)
 }
 
 func closeAll(files ...*os.File) {

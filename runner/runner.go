@@ -62,10 +62,20 @@ type Call struct {
 
 	// Signals are forwarded to the command. A program that passes them must catch
 	// SIGINT: if Ctrl-C kills the command, Run sends that to its process group.
+	// Before the command has started, one that asks a process to end cancels the call.
 	Signals <-chan os.Signal
+	// JobControl suspends this whole program when the command is suspended at its
+	// terminal, as by Ctrl-Z. Without it, such a command is continued at once.
+	JobControl bool
 	// OnEvent is called in order, from one goroutine. If it is slow it delays
 	// neither the command nor a verdict; Run waits two seconds for it at the end.
 	OnEvent func(Event)
+
+	// Prepare, if set, completes the call, and may wait to do so: the run already
+	// has its name, `postern ps` shows it as waiting, and whatever stops it cancels
+	// the context. Name, Signals, JobControl and OnEvent are in use by then. An error
+	// refuses the call; it can be a [policy.Problem], or several from [errors.Join].
+	Prepare func(context.Context, Call) (Call, error)
 }
 
 // Mount shows the host's Source, read-only, at Target, which must be in no visible
@@ -91,17 +101,22 @@ func init() { runtime.LockOSThread() }
 
 // Run executes call. There is a result in every case, which says what went
 // wrong if anything did. Cancelling ctx stops the command as a timeout would.
-func Run(ctx context.Context, call Call) Result { return newRun(call).through(ctx, steps()) }
+func Run(ctx context.Context, call Call) Result { return newRun(ctx, call).through(steps()) }
 
-func (r *run) through(ctx context.Context, steps []step) Result {
-	if err := r.start(ctx, steps); err != nil {
+func (r *run) through(steps []step) Result {
+	defer r.stop(nil)
+	s := &supervisor{run: r, signals: r.Signals, jobControl: r.JobControl, cancelled: r.running.Done()}
+	blocked, err := s.awaitStart(steps)
+	switch {
+	case blocked != nil:
+		return r.abandon(blocked, err)
+	case err != nil:
 		r.refuse(err)
-	} else {
+	default:
 		timeline.Mark("wait for the command")
-		r.supervise(ctx)
-		r.saveState()
+		s.supervise()
 	}
-	return r.finish()
+	return s.finish()
 }
 
 // step is one part of starting. It leaves how to undo itself with r.onEnd.
@@ -114,11 +129,12 @@ type step struct {
 // from its first step to its last, and the command does not exist until the end.
 func steps() []step {
 	return []step{
+		{"claim the run's name", (*run).claim},
+		{"get the policy, the input and the state", (*run).prepare},
 		{"check the call", (*run).check},
 		{"start the network", (*run).openNetwork},
 		{"identify the user", (*run).identifyUser},
 		{"read the variables", (*run).readEnvironment},
-		{"claim the run's name", (*run).claim},
 		{"plan the file system", (*run).planFiles},
 		{"open the named paths", (*run).openPaths},
 		{"connect the streams", (*run).connectStreams},

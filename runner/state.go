@@ -67,7 +67,7 @@ func (r *run) openState(flags int) (*os.File, error) {
 
 func (r *run) saveState() {
 	// After a failure of postern's own, the command may not even have ended.
-	if r.State == nil || r.result.Status == Failed {
+	if r.State == nil || r.result.Status == Failed || r.result.Status == Refused {
 		return
 	}
 	data, err := r.readState()
@@ -80,6 +80,8 @@ func (r *run) saveState() {
 	case int64(len(data)) > r.State.MaxSize:
 		r.warn("STATE_TOO_LARGE", "", "%s is over its limit of %d bytes, so the earlier state stays", r.State.Path, r.State.MaxSize)
 	case r.State.Data == nil || !bytes.Equal(data, r.State.Data):
+		r.savingState.Store(true)
+		defer r.savingState.Store(false)
 		if err := r.State.Save(data); err != nil {
 			r.fail(fmt.Errorf("save %s: %w", r.State.Path, err))
 		}

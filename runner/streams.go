@@ -1,10 +1,8 @@
 package runner
 
 import (
-	"bytes"
 	"io"
 	"sync/atomic"
-	"unicode/utf8"
 
 	"github.com/postern/postern/internal/output"
 	"github.com/postern/postern/internal/stdio"
@@ -29,7 +27,7 @@ func (r *run) connectStreams() (err error) {
 type sink struct {
 	masker   *output.Masker
 	clipper  *output.Clipper // nil without a limit
-	captured *bytes.Buffer   // nil unless capturing
+	captured *output.Buffer  // nil unless capturing
 
 	// A stalled reader can leave the sink in use after the run. The rest of it is
 	// only looked at once it is flushed.
@@ -40,7 +38,7 @@ type sink struct {
 func (r *run) newSink(stream int, dst io.Writer) stdio.Sink {
 	s, limit := &sink{}, r.Policy.Limits.MaxOutput
 	if r.Capture && stream != 0 {
-		s.captured = &bytes.Buffer{}
+		s.captured = &output.Buffer{}
 		if dst = s.captured; limit == 0 {
 			limit = capturedOutput
 		}
@@ -82,10 +80,7 @@ func (s *sink) summary() Stream {
 	}
 	stream.Truncated = s.clipper != nil && s.clipper.Truncated()
 	if s.captured != nil {
-		if stream.Text = s.captured.String(); !utf8.ValidString(stream.Text) {
-			stream.Base64 = s.captured.Bytes()
-			stream.Text = string(bytes.ToValidUTF8(stream.Base64, []byte("\uFFFD")))
-		}
+		stream.Text, stream.Base64 = s.captured.Take()
 	}
 	return stream
 }

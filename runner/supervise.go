@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -12,83 +13,131 @@ import (
 	"github.com/postern/postern/internal/pid1"
 )
 
-// supervisor follows a started command to its end, and through the delivery of
-// what it left in its pipes and sockets. Each wait hears of timeouts and stops.
+const (
+	// killWait is how long PID 1 gets to report that every process is dead, once
+	// they have been sent SIGKILL. After that the runner kills PID 1 itself.
+	killWait = 500 * time.Millisecond
+	// lastOutputWait is how long a run that was told to end waits for its readers.
+	lastOutputWait = time.Second
+)
+
+// supervisor does all of a run's waiting: for its start, its command, the
+// delivery of its output and its teardown. Each wait obeys signals, the timeout
+// and stops.
 type supervisor struct {
 	*run
-	cancelled <-chan struct{}
-	timeout   <-chan time.Time
-	graceOver <-chan time.Time
+	jobControl bool
+	signals    <-chan os.Signal
+	cancelled  <-chan struct{}
+	timeout    <-chan time.Time
+	// pending are the signals that came before the command started.
+	pending []os.Signal
 	// cut is why postern ended the command, if it did.
 	cut Status
+	// hurry is set once the run should end soon, and limits the waits that are left.
+	hurry bool
+	// killedInit is set if some process outlived SIGKILL, and so may never end.
+	killedInit bool
 	// suspending is set when the caller, not the command, asked for a stop.
 	suspending bool
 	// interrupted is set when the caller sent a signal that asks a process to end.
 	interrupted bool
 }
 
-func (r *run) supervise(ctx context.Context) {
-	s := &supervisor{run: r, cancelled: ctx.Done()}
-	if limit := r.Policy.Limits.Timeout; limit > 0 {
+func (s *supervisor) supervise() {
+	if limit := s.Policy.Limits.Timeout; limit > 0 {
 		s.timeout = time.After(limit)
+	}
+	for _, sig := range s.pending {
+		s.forward(sig)
 	}
 	end, err := s.awaitExit()
 	if err != nil {
-		err = r.explainContainer(err)
+		err = s.explainContainer(err)
 	}
-	if deliveryErr := s.deliver(s.interrupted && end.Status.Signaled()); err == nil {
-		err = deliveryErr
-	}
-	if s.conclude(end); r.result.Signal == "SIGINT" && r.Signals != nil {
-		r.streams.Terminal.PassOnInterrupt()
+	s.hurry = s.hurry || s.interrupted && end.Status.Signaled()
+	err = cmp.Or(err, s.deliver())
+	s.conclude(end)
+	s.hurry = s.hurry || s.killedInit
+	if s.result.Signal == "SIGINT" && s.Signals != nil {
+		s.streams.Terminal.PassOnInterrupt()
 	}
 	if err != nil {
-		r.fail(err)
+		s.fail(err)
 	}
 }
 
-func (s *supervisor) awaitExit() (end pid1.Change, err error) {
-	stops, ended := make(chan struct{}, 1), make(chan struct{})
-	go func() {
-		defer close(ended)
-		for {
-			if end, err = s.init.Next(); err != nil || !end.Stopped {
-				return
-			}
-			select {
-			case stops <- struct{}{}:
-			default:
-			}
-		}
-	}()
+// awaitExit does not depend on PID 1, which shares the command's user and
+// processors: when that is late with its last report, the runner kills it.
+func (s *supervisor) awaitExit() (pid1.Change, error) {
+	returned := make(chan struct{})
+	defer close(returned)
+	changes := s.init.Changes(returned)
+	end := pid1.Change{Status: syscall.WaitStatus(unix.SIGKILL)}
+	var graceOver, overdue <-chan time.Time
 	for {
+		wasCut := s.cut != ""
 		select {
-		case <-ended:
-			return end, err
-		case <-stops:
-			s.followStop()
-		case sig := <-s.Signals:
+		case change := <-changes:
+			switch change.Kind {
+			case pid1.Stopped:
+				s.followStop()
+			case pid1.Exited:
+				end, overdue = change, time.After(killWait)
+			default:
+				return change, change.Err
+			}
+		case sig := <-s.signals:
 			s.forward(sig)
 		case <-s.timeout:
 			s.cutShort(Timeout)
 		case <-s.cancelled:
 			s.cutShort(Stopped)
-		case <-s.live.stop:
-			s.cutShort(Stopped)
-		case <-s.graceOver:
+		case <-graceOver:
 			s.init.Signal(pid1.ToAll, unix.SIGKILL)
+			overdue = time.After(killWait)
+		case <-overdue:
+			s.container.kill()
+			s.killedInit = true
+			return end, nil
+		}
+		if s.cut != "" && !wasCut {
+			graceOver = time.After(s.Policy.Limits.Grace)
+			s.init.Signal(pid1.ToAll, unix.SIGTERM)
+			s.init.Signal(pid1.ToAll, unix.SIGCONT)
 		}
 	}
 }
 
 func (s *supervisor) cutShort(why Status) {
 	s.cancelled, s.timeout = nil, nil
-	if s.cut != "" {
-		return
+	s.cut, s.hurry = why, true
+}
+
+// await reports whether done was closed. It gives up once the run has been in
+// a hurry for limit.
+func (s *supervisor) await(done <-chan struct{}, limit time.Duration) bool {
+	var giveUp <-chan time.Time
+	for {
+		if s.hurry && giveUp == nil {
+			giveUp = time.After(limit)
+		}
+		select {
+		case <-done:
+			return true
+		case <-giveUp:
+			return false
+		case sig := <-s.signals:
+			if sig == nil {
+				s.signals = nil
+			}
+			s.hurry = s.hurry || asksToEnd(sig)
+		case <-s.timeout:
+			s.cutShort(Timeout)
+		case <-s.cancelled:
+			s.cutShort(Stopped)
+		}
 	}
-	s.cut, s.graceOver = why, time.After(s.Policy.Limits.Grace)
-	s.init.Signal(pid1.ToAll, unix.SIGTERM)
-	s.init.Signal(pid1.ToAll, unix.SIGCONT)
 }
 
 // forward sends what a terminal would send to the command's whole group, and
@@ -98,7 +147,7 @@ func (s *supervisor) forward(received os.Signal) {
 	s.interrupted = s.interrupted || asksToEnd(received)
 	switch {
 	case received == nil:
-		s.Signals = nil
+		s.signals = nil
 	case !ok:
 	case sig == unix.SIGWINCH && s.streams.Terminal != nil:
 		s.streams.Terminal.Resize()
@@ -115,26 +164,28 @@ func asksToEnd(sig os.Signal) bool {
 }
 
 // followStop suspends postern with its command, so that the caller's shell gets
-// its prompt back. Nothing inside may run on meanwhile: the timeout is asleep.
+// its prompt back. The timeout cannot fire meanwhile, so every process inside
+// is stopped too.
 func (s *supervisor) followStop() {
-	if s.cut != "" || !s.suspending && s.streams.Terminal == nil {
-		return
-	}
+	terminal, asked := s.streams.Terminal, s.suspending
 	s.suspending = false
-	s.init.Signal(pid1.ToAll, unix.SIGSTOP)
-	s.streams.Terminal.Suspend()
-	s.init.Signal(pid1.ToAll, unix.SIGCONT)
+	switch {
+	case s.cut != "", !asked && terminal == nil:
+	case asked, s.jobControl && terminal.MaySuspend():
+		s.init.Signal(pid1.ToAll, unix.SIGSTOP)
+		terminal.Suspend()
+		s.init.Signal(pid1.ToAll, unix.SIGCONT)
+	default: // No shell would ever continue it.
+		s.init.Signal(pid1.ToGroup, unix.SIGCONT)
+	}
 }
 
-// lastOutputWait is how long a run that was cut short waits for its readers.
-const lastOutputWait = time.Second
-
-// deliver waits for slow readers and slow servers, as the command would have,
-// unless the caller killed it or the run is cut short.
-func (s *supervisor) deliver(killed bool) (err error) {
+// deliver waits for slow readers and slow servers, as the command would have.
+func (s *supervisor) deliver() error {
 	ctx, giveUp := context.WithCancel(context.Background())
 	defer giveUp()
 	var complete bool
+	var err error
 	delivered := make(chan struct{})
 	go func() {
 		defer close(delivered)
@@ -143,36 +194,21 @@ func (s *supervisor) deliver(killed bool) (err error) {
 			network.Drain(ctx)
 		}
 	}()
-	var patience <-chan time.Time
-	for {
-		if (killed || s.cut != "") && patience == nil {
-			patience = time.After(lastOutputWait)
-		}
-		select {
-		case <-delivered:
-			if !complete {
-				s.warn("OUTPUT_LOST", "", "the end of the output was dropped, as nothing was reading it")
-			}
-			if err != nil {
-				return fmt.Errorf("deliver the command's output: %w", err)
-			}
-			return nil
-		case sig := <-s.Signals:
-			if sig == nil {
-				s.Signals = nil
-			} else if asksToEnd(sig) {
-				giveUp()
-			}
-		case <-s.timeout:
-			s.cutShort(Timeout)
-		case <-s.cancelled:
-			s.cutShort(Stopped)
-		case <-s.live.stop:
-			s.cutShort(Stopped)
-		case <-patience:
-			giveUp()
-		}
+	if !s.await(delivered, lastOutputWait) {
+		giveUp()
 	}
+	if !s.await(delivered, lastOutputWait) || !complete {
+		s.warn("OUTPUT_LOST", "", "the end of the output was dropped, as nothing was reading it")
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("deliver the command's output: %w", err)
+	}
+	return nil
+}
+
+func signalName(sig syscall.Signal) string {
+	return cmp.Or(unix.SignalName(sig), fmt.Sprintf("SIG%d", int(sig)))
 }
 
 func (s *supervisor) conclude(end pid1.Change) {
@@ -184,10 +220,7 @@ func (s *supervisor) conclude(end pid1.Change) {
 	result.Status, result.ExitCode = Exited, end.Status.ExitStatus()
 	if end.Status.Signaled() {
 		sig := end.Status.Signal()
-		result.Status, result.ExitCode = Signaled, exitSignal+int(sig)
-		if result.Signal = unix.SignalName(sig); result.Signal == "" {
-			result.Signal = fmt.Sprintf("SIG%d", int(sig))
-		}
+		result.Status, result.ExitCode, result.Signal = Signaled, exitSignal+int(sig), signalName(sig)
 	}
 	switch {
 	case s.cut == Timeout:

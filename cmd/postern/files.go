@@ -135,7 +135,7 @@ func createExact(name string, view *fs.Request) (*os.File, error) {
 		}
 		name = here + "/" + name
 	}
-	name, exposed, err := fs.Output(os.DirFS("/"), view, name)
+	name, exposed, err := fs.Output(rootfs.Host{}, view, name)
 	if err != nil {
 		return nil, err
 	}

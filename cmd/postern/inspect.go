@@ -47,7 +47,7 @@ func printRun(run registry.Run) error {
 	if run.Result != nil {
 		err = json.Unmarshal(run.Result, &result)
 		run.Status = fmt.Sprintf("%s, exit status %d, after %d ms", run.Status, result.ExitCode, result.DurationMs)
-	} else {
+	} else if run.Network != nil { // A waiting run has none.
 		err = json.Unmarshal(run.Network, &result.Network)
 	}
 	if err != nil {

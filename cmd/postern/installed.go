@@ -2,29 +2,54 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/internal/manifest"
 	"github.com/postern/postern/internal/registry"
+	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )
 
 // runInstallation is run for a call whose command and policy come from the store.
 func (f *runFlags) runInstallation(args []string) error {
 	f.name = cmp.Or(f.name, registry.NewID())
+	// A resolver that was blocked can return after the run has.
+	var started atomic.Pointer[authority.Session]
+	report, result := f.execute(args, func(ctx context.Context, call *runner.Call) (admission, []policy.Problem) {
+		session, err := f.open().StartContext(ctx, f.request())
+		if refused, ok := errors.AsType[authority.Refusal](err); ok {
+			return admission{}, refused
+		} else if err != nil {
+			return admission{}, []policy.Problem{problemOf(err)}
+		}
+		started.Store(session)
+		useSession(call, session)
+		return admission{policy: session.Policy}, nil
+	})
+	if session := started.Load(); session != nil {
+		if result.Status == runner.Refused && !wasCancelled(result) {
+			if err := session.Refused(result.Errors); err != nil {
+				result.Errors = append(result.Errors, problemOf(err))
+			}
+		}
+		session.Close()
+	}
+	return report.conclude(result)
+}
+
+func (f *runFlags) request() authority.Request {
 	request := authority.Request{
 		Actor: f.asker(), Installation: f.installation, AgentRun: f.agentRun, Run: f.name, Flags: f.flags, Stdin: os.Stdin,
 	}
 	var err error
 	if request.Invoker, err = account.Invoker(); err != nil {
 		request.Problems = append(request.Problems, problemOf(err))
-	}
-	if !registry.ValidID(f.name) {
-		request.Run = "invalid" // the runner refuses the name, with the reason
 	}
 	for _, flag := range []struct {
 		name  string
@@ -34,29 +59,16 @@ func (f *runFlags) runInstallation(args []string) error {
 			request.Problems = append(request.Problems, authority.Widens(flag.name))
 		}
 	}
-	session, err := f.open().Start(request)
-	if refused, ok := errors.AsType[authority.Refusal](err); ok {
-		return f.refuse(admission{}, runner.Refusal(f.name, refused...))
-	} else if err != nil {
-		return f.refuse(admission{}, runner.Refusal(f.name, problemOf(err)))
-	}
-	defer session.Close()
+	return request
+}
 
-	call := runner.Call{
-		Args: slices.Concat(session.Command, args), Stdin: session.Stdin, Environ: session.Environ, Conceal: session.CredentialFiles,
-		Installation: f.installation, Reload: session.Reload,
-	}
+func useSession(call *runner.Call, session *authority.Session) {
+	call.Args = slices.Concat(session.Command, call.Args)
+	call.Stdin, call.Environ, call.Conceal, call.Reload = session.Stdin, session.Environ, session.CredentialFiles, session.Reload
 	if session.Files != "" {
 		call.Mounts = []runner.Mount{{Source: session.Files, Target: manifest.Folder}}
 	}
 	if state := session.State; state != nil {
 		call.State = &runner.State{Path: state.Path, Data: session.StateData, MaxSize: state.MaxSize, Save: session.SaveState}
 	}
-	report, result := f.execute(admission{policy: session.Policy}, call)
-	if result.Status == runner.Refused {
-		if err := session.Refused(result.Errors); err != nil {
-			result.Errors = append(result.Errors, problemOf(err))
-		}
-	}
-	return report.conclude(result)
 }

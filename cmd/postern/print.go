@@ -41,24 +41,34 @@ func oneLine(text string) string { return strings.Join(strings.Fields(text), " "
 
 func printJSON(value any) error { return writeJSON(os.Stdout, value) }
 
-// writeJSON writes one line. It escapes the control characters that
-// encoding/json leaves alone, so that the line is safe in a log.
+// writeJSON writes one line, in one piece.
 func writeJSON(w io.Writer, value any) error {
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
+	var encoded, line bytes.Buffer
+	if err := jsonEncoder(&encoded).Encode(value); err != nil {
 		return err
 	}
-	control := func(r rune) bool { return r >= 0x7f && r <= 0x9f || r > 0xff && unicode.Is(unicode.Bidi_Control, r) }
-	var safe []byte
-	rest := line.Bytes()
-	for at := bytes.IndexFunc(rest, control); at >= 0; at = bytes.IndexFunc(rest, control) {
-		r, size := utf8.DecodeRune(rest[at:])
-		safe, rest = fmt.Appendf(append(safe, rest[:at]...), `\u%04x`, r), rest[at+size:]
-	}
-	_, err := w.Write(append(safe, rest...))
+	escapeControls(&line, encoded.Bytes())
+	_, err := line.WriteTo(w)
 	return err
+}
+
+func jsonEncoder(w io.Writer) *json.Encoder {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder
+}
+
+// escapeControls copies JSON, and escapes the control characters that
+// encoding/json leaves alone, so that it is safe in a log. It ignores w's errors.
+func escapeControls(w io.Writer, encoded []byte) {
+	control := func(r rune) bool { return r >= 0x7f && r <= 0x9f || r > 0xff && unicode.Is(unicode.Bidi_Control, r) }
+	for at := bytes.IndexFunc(encoded, control); at >= 0; at = bytes.IndexFunc(encoded, control) {
+		r, size := utf8.DecodeRune(encoded[at:])
+		_, _ = w.Write(encoded[:at])
+		fmt.Fprintf(w, `\u%04x`, r)
+		encoded = encoded[at+size:]
+	}
+	_, _ = w.Write(encoded)
 }
 
 // printTable aligns rows under a header whose columns are separated by spaces.

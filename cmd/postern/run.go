@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"net/url"
 	"os"
 	"os/signal"
@@ -18,47 +19,66 @@ func (f *runFlags) run(args []string) error {
 	if f.installation != "" {
 		return f.runInstallation(args)
 	}
+	report, result := f.execute(args, f.resolveCommand)
+	return report.conclude(result)
+}
+
+// resolver admits a call's policy, and adds to the call what belongs with that.
+// It may wait, for a FIFO or for its turn at an installation's state.
+type resolver func(context.Context, *runner.Call) (admission, []policy.Problem)
+
+func (f *runFlags) resolveCommand(_ context.Context, call *runner.Call) (admission, []policy.Problem) {
 	admitted, err := f.admit()
 	if err == nil && !admitted.report.Valid {
-		return f.refuse(admitted, runner.Refusal(f.name, admitted.report.Errors...))
+		return admitted, admitted.report.Errors
 	}
 	if f.agentRun != "" || f.actor != "" {
 		err = policy.Problem{Code: "SYNTAX", Message: "--agent-run and --actor are for a call of an --installation"}
 	}
-	call := runner.Call{Args: args, Ceilings: admitted.input.Ceilings, Stdin: os.Stdin, Protect: f.files()}
+	call.Ceilings, call.Protect = admitted.input.Ceilings, f.files()
 	if err == nil {
 		call.UpstreamProxy, err = f.upstreamProxy()
 	}
 	if err != nil {
-		return f.refuse(admitted, runner.Refusal(f.name, problemOf(err)))
+		return admitted, []policy.Problem{problemOf(err)}
 	}
-	report, result := f.execute(admitted, call)
-	return report.conclude(result)
+	return admitted, nil
 }
 
-// execute completes call with what every kind of run has, and runs it.
-func (f *runFlags) execute(admitted admission, call runner.Call) (*reporter, runner.Result) {
-	report, problems := f.newReporter(admitted)
-	if len(problems) > 0 {
-		return report, runner.Refusal(f.name, problems...)
+// execute runs a call. Whatever can block is in its Prepare, where signals and
+// `postern stop` end the wait.
+func (f *runFlags) execute(args []string, resolve resolver) (*reporter, runner.Result) {
+	report := f.newReporter()
+	prepare := func(ctx context.Context, call runner.Call) (runner.Call, error) {
+		admitted, problems := resolve(ctx, &call)
+		var refusals []error
+		for _, problem := range slices.Concat(problems, report.open(admitted)) {
+			refusals = append(refusals, problem)
+		}
+		if len(refusals) > 0 {
+			return call, errors.Join(refusals...)
+		}
+		call.Policy = admitted.policy
+		call.Protect = append(call.Protect, filesBehind(f.result, f.events)...)
+		call.Conceal = slices.Concat(call.Conceal, f.open().Paths(), []string{filepath.Dir(defaultStore())})
+		report.announce()
+		return call, nil
 	}
-	call.Policy, call.Name, call.FailOnDenial = admitted.policy, f.name, f.failOnDenial
-	call.Stdout, call.Stderr, call.Capture = os.Stdout, os.Stderr, f.json
-	call.Protect = append(call.Protect, filesBehind(f.result, f.events)...)
-	call.Conceal = slices.Concat(call.Conceal, f.open().Paths(), []string{filepath.Dir(defaultStore())})
-	call.OnEvent, call.Signals = report.event, forwardedSignals()
+	signals := forwardedSignals()
 	if !signal.Ignored(unix.SIGINT) {
 		signal.Notify(report.interrupt, unix.SIGINT)
 	}
-	report.announce()
-	return report, runner.Run(context.Background(), call)
+	result := runner.Run(context.Background(), runner.Call{
+		Args: args, Name: f.name, Installation: f.installation, FailOnDenial: f.failOnDenial, Prepare: prepare,
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Capture: f.json,
+		Signals: signals, JobControl: true, OnEvent: report.event,
+	})
+	go exitOnSignal(signals)
+	return report, result
 }
 
-// refuse reports a call that got no further than its command line or its policy.
-func (f *runFlags) refuse(admitted admission, result runner.Result) error {
-	report, problems := f.newReporter(admitted)
-	result.Errors = append(result.Errors, problems...)
-	return report.conclude(result)
+func wasCancelled(result runner.Result) bool {
+	return slices.ContainsFunc(result.Errors, func(p policy.Problem) bool { return p.Code == "CANCELLED" })
 }
 
 func (f *runFlags) upstreamProxy() (*url.URL, error) {

@@ -41,7 +41,7 @@ func (f *runFlags) groups() []flagGroup {
 			set.Var(once{&f.result, "FILE"}, "result", "write the result there, without the output")
 			set.Var(once{&f.events, "FILE"}, "events", "write JSON lines there as things happen")
 			set.BoolVar(&f.failOnDenial, "fail-on-denial", false, "exit 123 if the command succeeded although something was denied")
-			set.BoolVarP(&f.quiet, "quiet", "q", false, "print no denials")
+			set.BoolVarP(&f.quiet, "quiet", "q", false, "write nothing to stderr if the command runs")
 		}},
 		{"Installations", func(set *pflag.FlagSet) {
 			set.Var(once{&f.installation, "ID"}, "installation", "run this installation's command, with ARG... appended, under its policy")
@@ -84,7 +84,7 @@ command is not executable and 127 if it is not found.`,
 	})
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		found := scanFlags(all)
-		return found.refuse(admission{}, runner.Refusal(found.name, usageProblem(cmd, err)))
+		return found.newReporter().conclude(runner.Refusal(found.name, usageProblem(cmd, err)))
 	})
 	return cmd
 }

@@ -22,6 +22,18 @@ func forwardedSignals() <-chan os.Signal {
 	return signals
 }
 
+// exitOnSignal is for after the run, when only the delivery of its result is
+// left. That can block, so a signal must still end postern.
+func exitOnSignal(signals <-chan os.Signal) {
+	const delivery = 2 * time.Second
+	for sig := range signals {
+		if sig == unix.SIGINT || sig == unix.SIGTERM || sig == unix.SIGHUP || sig == unix.SIGQUIT {
+			time.Sleep(delivery)
+			os.Exit(int(exitFailure))
+		}
+	}
+}
+
 // dieOfCtrlC ends postern by SIGINT if Ctrl-C ended its command at a shell. The
 // shell shows 130 either way, but only this makes it abandon a loop or a script.
 // A program that captures the output, or made the terminal, gets the status.

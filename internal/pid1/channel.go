@@ -55,12 +55,23 @@ const (
 	ToAll     Whom = C.TO_ALL
 )
 
-// Change is news of a started command: it has stopped, or else it has ended
-// and so has every other process.
+// ChangeKind says what has happened to a started command.
+type ChangeKind int32
+
+// Empty and Lost are the last change.
+const (
+	Stopped ChangeKind = C.STOPPED
+	Exited  ChangeKind = C.EXITED // and other processes are still being killed
+	Empty   ChangeKind = C.EMPTY  // it has exited, and no process is left
+	Lost    ChangeKind = -1       // PID 1 has gone: see Err
+)
+
+// Change is a report about a started command.
 type Change struct {
-	Stopped bool
-	Status  syscall.WaitStatus
-	CPU     time.Duration
+	Kind   ChangeKind
+	Err    error
+	Status syscall.WaitStatus
+	CPU    time.Duration
 	// PeakMemory is the resident size of the largest process, in bytes.
 	PeakMemory int64
 }
@@ -188,26 +199,50 @@ func (c *Channel) read() (report C.struct_report, err error) {
 	return report, nil
 }
 
-// Next waits for the command to stop or end.
-func (c *Channel) Next() (Change, error) {
+// Changes delivers each change until the last one, or until done is closed.
+func (c *Channel) Changes(done <-chan struct{}) <-chan Change {
+	changes := make(chan Change)
+	go func() {
+		for {
+			change := c.next()
+			select {
+			case changes <- change:
+			case <-done:
+				return
+			}
+			if change.Kind == Empty || change.Kind == Lost {
+				return
+			}
+		}
+	}()
+	return changes
+}
+
+func (c *Channel) next() Change {
 	report, err := c.read()
+	if err != nil {
+		return Change{Kind: Lost, Err: err}
+	}
 	return Change{
-		Stopped:    report.kind == C.STOPPED,
+		Kind:       ChangeKind(report.kind),
 		Status:     syscall.WaitStatus(report.value),
 		CPU:        time.Duration(report.cpu_microseconds) * time.Microsecond,
 		PeakMemory: int64(report.peak_kilobytes) << 10,
-	}, err
+	}
 }
 
 // Signal has PID 1 send sig. If PID 1 has gone, so has everyone it could tell,
-// and Next reports that.
+// and Changes reports that.
 func (c *Channel) Signal(whom Whom, sig syscall.Signal) {
 	c.tell(byte(whom), byte(sig))
 }
 
 // tell ends the sandbox if it cannot be told, rather than leave it waiting or unbounded.
 func (c *Channel) tell(message ...byte) {
-	if _, err := c.conn.Write(message); err != nil {
+	_ = c.conn.SetWriteDeadline(time.Now().Add(time.Second)) // for when PID 1 has stopped reading
+	_, err := c.conn.Write(message)
+	_ = c.conn.SetWriteDeadline(time.Time{})
+	if err != nil {
 		_ = c.conn.CloseWrite()
 	}
 }

@@ -152,6 +152,14 @@ static void become_command(const struct command *c)
 	require(0, FAILED_EXEC);
 }
 
+// Exits on an error, which ends the sandbox: to try again could be to spin for ever.
+static void await(struct pollfd ready[2], int milliseconds)
+{
+	while (poll(ready, 2, milliseconds) < 0)
+		if (errno != EINTR)
+			_exit(125);
+}
+
 static pid_t start(const struct command *c)
 {
 	int outcome[2];
@@ -165,6 +173,11 @@ static pid_t start(const struct command *c)
 	close(outcome[1]);
 	for (int i = 0; i < c->file_count; i++)
 		close(c->files[i]);
+	// The exec can block on a hung mount, and the runner can give up meanwhile.
+	struct pollfd ready[] = { { .fd = outcome[0], .events = POLLIN }, { .fd = CHANNEL, .events = POLLRDHUP } };
+	await(ready, -1);
+	if (!ready[0].revents)
+		_exit(125);
 	// A successful exec closes the pipe, and leaves the report as it is.
 	struct report report = { .kind = STARTED };
 	require(read(outcome[0], &report, sizeof report) >= 0, FAILED_SETUP);
@@ -175,36 +188,48 @@ static pid_t start(const struct command *c)
 	return pid;
 }
 
-// Reaping the rest before the report makes it mean that nothing is left, and
-// counts their time.
-static void finish(int status)
+static void tell_usage(int kind, int status)
 {
-	do
-		kill(-1, SIGKILL);
-	while (waitpid(-1, NULL, __WALL) > 0);
 	struct rusage used;
 	getrusage(RUSAGE_CHILDREN, &used);
 	tell((struct report){
-		.kind = EXITED,
+		.kind = kind,
 		.value = status,
 		.cpu_microseconds = (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1000000LL + used.ru_utime.tv_usec + used.ru_stime.tv_usec,
 		.peak_kilobytes = used.ru_maxrss,
 	});
+}
+
+// The status goes out before the wait, which an unkillable process makes endless.
+static void finish(int status)
+{
+	kill(-1, SIGKILL);
+	for (int told = 0;;) {
+		pid_t pid = waitpid(-1, NULL, __WALL | (told ? 0 : WNOHANG));
+		if (pid < 0)
+			break;
+		if (pid == 0) {
+			tell_usage(EXITED, status);
+			told = 1;
+		}
+	}
+	tell_usage(EMPTY, status);
 	_exit(0);
 }
 
-static void reap(pid_t command)
+// Takes one change at a time, so that a flood of them cannot keep the runner's
+// orders waiting. Returns whether there was one.
+static int reap(pid_t command)
 {
 	int status;
-	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) != 0;) {
-		if (pid < 0) // The command's end would go unnoticed.
-			_exit(125);
-		if (pid != command)
-			continue;
-		if (!WIFSTOPPED(status))
-			finish(status);
+	pid_t pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL);
+	if (pid < 0) // The command's end would go unnoticed.
+		_exit(125);
+	if (pid == command && WIFSTOPPED(status))
 		tell((struct report){ .kind = STOPPED, .value = WSTOPSIG(status) });
-	}
+	else if (pid == command)
+		finish(status);
+	return pid != 0;
 }
 
 static void obey(pid_t command)
@@ -223,11 +248,12 @@ static void obey(pid_t command)
 static void supervise(pid_t command, int children)
 {
 	struct pollfd ready[] = { { .fd = children, .events = POLLIN }, { .fd = CHANNEL, .events = POLLIN } };
-	for (struct signalfd_siginfo info;;) {
-		if (poll(ready, 2, -1) < 0)
-			continue;
+	struct signalfd_siginfo info;
+	for (int more = 0;;) {
+		await(ready, more ? 0 : -1);
 		if (ready[0].revents && read(children, &info, sizeof info) > 0)
-			reap(command);
+			more = 1;
+		more = more && reap(command);
 		if (ready[1].revents)
 			obey(command);
 	}

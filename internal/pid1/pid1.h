@@ -22,9 +22,10 @@ struct order {
 	uint8_t whom, signal;
 };
 
-// PID 1 sends reports: READY once it exists, then the news of the command.
-// For the failures, value is an errno; for EXITED, a wait status.
-enum { READY, STARTED, STOPPED, EXITED, FAILED_SETUP, FAILED_USER, FAILED_SECCOMP, FAILED_FORK, FAILED_LIMITS, FAILED_WORKDIR, FAILED_EXEC };
+// PID 1 sends reports: READY once it exists, then the changes of the command's
+// state, and EMPTY once no other process is left. For the failures, value is an
+// errno; for EXITED and EMPTY, the command's wait status.
+enum { READY, STARTED, STOPPED, EXITED, EMPTY, FAILED_SETUP, FAILED_USER, FAILED_SECCOMP, FAILED_FORK, FAILED_LIMITS, FAILED_WORKDIR, FAILED_EXEC };
 struct report {
 	int32_t kind, value;
 	int64_t cpu_microseconds, peak_kilobytes;

@@ -50,7 +50,7 @@ type Run struct {
 	Command      []string  `json:"command"`
 	Installation string    `json:"installation"`
 	Denials      int       `json:"denials"`
-	// Status is "running", or that of the result.
+	// Status is "waiting", "running", or that of the result.
 	Status string `json:"status"`
 
 	// A live run has these, on Inspect.

@@ -17,6 +17,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
+	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
@@ -40,7 +42,7 @@ func Open() (*Registry, error) {
 	dir, netns := "/tmp/postern-"+strconv.Itoa(os.Geteuid()), ""
 	if base := os.Getenv("XDG_RUNTIME_DIR"); os.Geteuid() == 0 {
 		dir, netns = "/run/postern", "/run/netns"
-	} else if filepath.IsAbs(base) && ownFolder(base) {
+	} else if filepath.IsAbs(base) && ownFolder(base) && utf8.ValidString(base) { // libcontainer keeps the path in JSON.
 		dir = filepath.Join(base, "postern-runtime")
 	}
 	r, err := openAt(dir, netns)
@@ -104,6 +106,20 @@ type Entry struct {
 	id       string
 	registry *Registry
 	lock     flock.Lock
+
+	// A start that was given up can go on after Release, when the id may be another run's.
+	mu       sync.Mutex
+	released bool
+}
+
+// add makes something that Release will remove.
+func (e *Entry) add(create func() error) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.released {
+		return errors.New("the run has ended")
+	}
+	return create()
 }
 
 // Claim reserves id until Release, or until this process dies.
@@ -138,7 +154,9 @@ func (e *Entry) NoteCgroups(dirs []string) error {
 	if len(dirs) == 0 {
 		return nil
 	}
-	return os.WriteFile(filepath.Join(e.Dir, "cgroups"), []byte(strings.Join(dirs, "\n")+"\n"), 0o600)
+	return e.add(func() error {
+		return os.WriteFile(filepath.Join(e.Dir, "cgroups"), []byte(strings.Join(dirs, "\n")+"\n"), 0o600)
+	})
 }
 
 // LinkNamespace lets root's `ip netns exec postern-ID` enter the namespace at
@@ -150,7 +168,7 @@ func (e *Entry) LinkNamespace(target string) error {
 	if err := os.MkdirAll(e.registry.netns, 0o755); err != nil {
 		return err
 	}
-	return os.Symlink(target, e.registry.namespaceLink(e.id))
+	return e.add(func() error { return os.Symlink(target, e.registry.namespaceLink(e.id)) })
 }
 
 func (r *Registry) namespaceLink(id string) string { return filepath.Join(r.netns, "postern-"+id) }
@@ -158,6 +176,9 @@ func (r *Registry) namespaceLink(id string) string { return filepath.Join(r.netn
 // Release removes the entry and all that it records. What cannot be removed now
 // is left for a later Sweep.
 func (e *Entry) Release() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.released = true
 	defer e.lock.Release()
 	return e.registry.remove(e.id)
 }

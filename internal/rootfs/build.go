@@ -13,21 +13,6 @@ import (
 	"github.com/postern/postern/fs"
 )
 
-// Spec is a root file system to build.
-type Spec struct {
-	// Dir is the folder to mount it on.
-	Dir   string
-	Steps []fs.Step
-	// Trees has, by path, the descriptors of sources that were cloned already.
-	Trees map[string]int
-	// Files cover files of the host, read-only.
-	Files map[string][]byte
-	// UID and GID are the command's.
-	UID, GID int
-	// Size bounds the scratch folders together.
-	Size int64
-}
-
 // builder works in one tmpfs. Its folder "root" becomes the sandbox's root;
 // the things mounted into that are made beside it, out of the command's sight.
 type builder struct {

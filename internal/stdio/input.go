@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// input feeds the command's stdin. From a file or a pipe it takes only what the
+// input feeds the command's stdin. From a file, a pipe or a socket it takes only what the
 // command reads, so that `while read line; do postern run …; done` keeps its lines.
 // Its methods do nothing on a nil input.
 type input struct {
@@ -69,7 +69,9 @@ func (in *input) start() {
 	in.started = true
 	go func() {
 		defer close(in.done)
-		if info, err := file.Stat(); err == nil && info.Mode()&os.ModeNamedPipe != 0 && !in.lend(fdOf(file)) {
+		info, err := file.Stat()
+		exact := err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0
+		if exact && !in.lend(fdOf(file), info.Mode()&os.ModeSocket != 0) {
 			in.ours.Close()
 			return
 		}
@@ -77,34 +79,47 @@ func (in *input) start() {
 	}()
 }
 
-// lent is how much of a pipe is passed on exactly. A command that takes more is
+// lent is how much of a pipe or a socket is passed on exactly. A command that takes more is
 // reading in bulk, and is better served by speed.
 const lent = 1 << 20
 
-// lend shows the command one page of a pipe at a time, and consumes it only once
+// lend shows the command one page of src at a time, and consumes it only once
 // the command has. A pipe of one page is writable exactly when it is empty.
 // It reports whether there is more to pass on.
-func (in *input) lend(src int) bool {
+func (in *input) lend(src int, isSocket bool) bool {
 	dst := fdOf(in.ours)
 	size, err := unix.FcntlInt(uintptr(dst), unix.F_SETPIPE_SZ, 1)
 	if err != nil {
 		return true
 	}
-	discard := make([]byte, size)
+	var buffer []byte
 	for total := 0; total < lent; {
 		if !in.await(src, unix.POLLIN) {
 			return false
 		}
-		n, err := unix.Tee(src, dst, size, unix.SPLICE_F_NONBLOCK)
+		if buffer == nil {
+			buffer = make([]byte, largeBuffer)
+		}
+		var n int
+		if isSocket {
+			n, _, err = unix.Recvfrom(src, buffer, unix.MSG_PEEK|unix.MSG_DONTWAIT)
+		} else {
+			var teed int64
+			teed, err = unix.Tee(src, dst, size, unix.SPLICE_F_NONBLOCK)
+			n = int(teed)
+		}
 		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
 			continue
 		} else if n <= 0 {
 			return false
 		}
+		if isSocket {
+			n -= len(in.write(dst, buffer[:n]))
+		}
 		in.await(dst, unix.POLLOUT)
 		// Another reader of src may have been quicker, and then a read would block.
-		if used := min(int(n)-unread(dst), unread(src)); used > 0 {
-			_, _ = unix.Read(src, discard[:used])
+		if used := min(n-unread(dst), unread(src)); used > 0 {
+			_, _ = unix.Read(src, buffer[:used])
 			total += used
 		}
 	}
@@ -135,13 +150,18 @@ func unread(pipe int) int {
 	return int(n)
 }
 
-func (in *input) stop() {
+// stop returns early if giveUp closes while a read of src is blocked, as on a hung mount.
+func (in *input) stop(giveUp <-chan struct{}) {
 	if in == nil {
 		return
 	}
 	in.signal()
 	if in.started {
-		<-in.done
+		select {
+		case <-in.done:
+		case <-giveUp:
+			return
+		}
 	}
 	in.ours.Close()
 	in.theirs.Close()

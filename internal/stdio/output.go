@@ -1,6 +1,7 @@
 package stdio
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"syscall"
@@ -22,6 +23,8 @@ type outputPump struct {
 	src  *os.File
 	done chan struct{}
 	err  error // set before done closes
+	// afterFinish counts the bytes that were read after finish.
+	afterFinish int
 }
 
 func startOutput(src *os.File, sink Sink) *outputPump {
@@ -45,20 +48,30 @@ func startOutput(src *os.File, sink Sink) *outputPump {
 // copy returns only the sink's errors. One from src is its end: EOF from a pipe,
 // EIO from a terminal.
 func (p *outputPump) copy(sink Sink) error {
-	buffer := make([]byte, smallBuffer)
+	buffer, held := make([]byte, smallBuffer), 0
 	for {
-		n, err := p.src.Read(buffer)
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return p.copyRest(sink, buffer)
-		} else if err != nil {
-			return nil //nolint:nilerr // see above
+		n := p.read(buffer[held:])
+		data := buffer[:held+n]
+		// A full buffer may end inside a line whose rest is in the pipe already.
+		held = 0
+		if len(data) == len(buffer) && unread(fdOf(p.src)) > 0 {
+			held = len(data) - 1 - bytes.LastIndexByte(data, '\n')
 		}
-		if _, err := sink.Write(buffer[:n]); err != nil {
-			return err
+		if held >= atomicWrite {
+			held = 0
 		}
-		if n == smallBuffer && len(buffer) == smallBuffer {
+		if whole := data[:len(data)-held]; len(whole) > 0 {
+			if _, err := sink.Write(whole); err != nil {
+				return err
+			}
+		}
+		if n == 0 {
+			return nil
+		}
+		if len(data) == smallBuffer && len(buffer) == smallBuffer {
 			buffer = make([]byte, largeBuffer)
 		}
+		copy(buffer, data[len(data)-held:])
 	}
 }
 
@@ -66,16 +79,16 @@ func (p *outputPump) copy(sink Sink) error {
 // never comes if the command passed its end to a server outside, as ssh does.
 func (p *outputPump) finish() { _ = p.src.SetReadDeadline(time.Unix(1, 0)) }
 
-func (p *outputPump) copyRest(sink Sink, buffer []byte) error {
-	raw, err := p.src.SyscallConn()
-	for total := 0; err == nil && total < largestPipe; {
-		n := 0
-		_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), buffer) })
-		if n <= 0 {
-			break
+// read returns 0 at the end. After finish it does not wait, and takes at most
+// what a pipe can have held.
+func (p *outputPump) read(buffer []byte) int {
+	n, err := p.src.Read(buffer)
+	if errors.Is(err, os.ErrDeadlineExceeded) && p.afterFinish < largestPipe {
+		if raw, err := p.src.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), buffer) })
 		}
-		total += n
-		_, err = sink.Write(buffer[:n])
+		n = max(n, 0)
+		p.afterFinish += n
 	}
-	return err
+	return n
 }

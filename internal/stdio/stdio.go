@@ -65,7 +65,7 @@ func (s *Streams) connect() error {
 		}
 	}
 	if !s.Terminal.serves(out) {
-		if s.Files[1], err = s.pipeTo(s.config.Sink(1, s.config.Stdout)); err != nil {
+		if s.Files[1], err = s.pipeTo(s.config.Sink(1, keepingLines(s.config.Stdout))); err != nil {
 			return err
 		}
 	}
@@ -75,7 +75,7 @@ func (s *Streams) connect() error {
 		// After 2>&1, only one pipe keeps the two in the order they were written.
 		s.Files[2] = s.Files[1]
 	default:
-		s.Files[2], err = s.pipeTo(s.config.Sink(2, s.config.Stderr))
+		s.Files[2], err = s.pipeTo(s.config.Sink(2, keepingLines(s.config.Stderr)))
 	}
 	return err
 }
@@ -109,10 +109,10 @@ func (s *Streams) Start() {
 // Wait delivers what the ended command left in the pipes. It returns early,
 // with complete false, if giveUp closes while a reader of ours is stalled.
 func (s *Streams) Wait(giveUp <-chan struct{}) (complete bool, err error) {
-	s.input.stop()
 	for _, pump := range s.outputs {
 		pump.finish()
 	}
+	s.input.stop(giveUp)
 	for _, pump := range s.outputs {
 		select {
 		case <-pump.done:
@@ -129,7 +129,7 @@ func (s *Streams) Wait(giveUp <-chan struct{}) (complete bool, err error) {
 // Close releases everything, and puts the caller's terminal back as it was.
 func (s *Streams) Close() {
 	s.closeFiles()
-	s.input.stop()
+	s.input.stop(nil)
 	s.Terminal.stop()
 	for _, pump := range s.outputs {
 		pump.src.Close()

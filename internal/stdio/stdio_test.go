@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 type plainSink struct{ io.Writer }
@@ -45,8 +47,14 @@ func inputs(t *testing.T, text string) map[string]*os.File {
 	file, _ := os.Open(name)
 	pipe, w, _ := os.Pipe()
 	go func() { _, _ = io.WriteString(w, text); w.Close() }()
-	t.Cleanup(func() { file.Close(); pipe.Close() })
-	return map[string]*os.File{"file": file, "pipe": pipe}
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	socket, peer := os.NewFile(uintptr(ends[0]), "socket"), os.NewFile(uintptr(ends[1]), "peer")
+	go func() { _, _ = io.WriteString(peer, text); peer.Close() }()
+	t.Cleanup(func() { file.Close(); pipe.Close(); socket.Close() })
+	return map[string]*os.File{"file": file, "pipe": pipe, "socket": socket}
 }
 
 func TestUnreadInputIsLeftForTheNextReader(t *testing.T) {

@@ -12,6 +12,9 @@ type action struct{ handler, flags, restorer, mask uint64 }
 
 const defaultAction, ignoreAction = 0, 1
 
+// SuspendProcess stops this process as Ctrl-Z would, and returns when it is continued.
+func SuspendProcess() { stopSelf(false) }
+
 // stopSelf uses SIGTSTP rather than SIGSTOP because the kernel discards it when
 // no shell is there to continue the job. Package os/signal cannot give that
 // signal its default action back, so this asks the kernel directly.

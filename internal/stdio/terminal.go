@@ -28,8 +28,9 @@ type Terminal struct {
 	keys     *stopper
 	keysDone chan struct{}
 
-	interruptKey byte
-	interrupted  atomic.Bool // the key was typed
+	interruptKey, suspendKey byte
+	// These are set when that key is typed.
+	interrupted, suspended atomic.Bool
 
 	mu    sync.Mutex
 	saved *unix.Termios // set while the caller's terminal is raw
@@ -80,7 +81,7 @@ func (t *Terminal) attach(master int) error {
 		modes, err = unix.IoctlGetTermios(model, unix.TCGETS)
 	}
 	if err == nil {
-		t.interruptKey = modes.Cc[unix.VINTR]
+		t.interruptKey, t.suspendKey = modes.Cc[unix.VINTR], modes.Cc[unix.VSUSP]
 		if !t.whole {
 			modes.Oflag &^= unix.OPOST
 		}
@@ -145,6 +146,9 @@ func (t *Terminal) forwardKeys(master int) {
 			if bytes.IndexByte(buffer[:n], t.interruptKey) >= 0 {
 				t.interrupted.Store(true)
 			}
+			if bytes.IndexByte(buffer[:n], t.suspendKey) >= 0 {
+				t.suspended.Store(true)
+			}
 			t.keys.write(master, buffer[:n])
 		} else if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
 			return
@@ -196,11 +200,19 @@ func (t *Terminal) restore() bool {
 	return true
 }
 
+// MaySuspend reports whether this process should follow a command that has
+// stopped: the user typed Ctrl-Z, or postern is a shell's foreground job. In any
+// other case the command would suspend a program that merely called postern.
+func (t *Terminal) MaySuspend() bool {
+	group, err := unix.IoctlGetUint32(fdOf(t.file), unix.TIOCGPGRP)
+	return t.suspended.Swap(false) || err == nil && int(group) == unix.Getpid()
+}
+
 // Suspend stops this process as Ctrl-Z would, and returns when it is continued.
 // Unlike the other methods, it also works on a nil Terminal.
 func (t *Terminal) Suspend() {
 	if t == nil {
-		stopSelf(false)
+		SuspendProcess()
 		return
 	}
 	t.mu.Lock()

@@ -1,0 +1,74 @@
+//go:build integration
+
+package integration
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// hungMount is a FUSE file system that stops answering.
+type hungMount struct {
+	dir    string
+	device *os.File
+	// recover fails every wait on it, and removes it.
+	recover func()
+}
+
+// hungMount makes one whose server never reads a request. A wait on that can be
+// killed, like one on a lost NFS server.
+func (h *host) hungMount() hungMount {
+	h.Helper()
+	dir := h.folder()
+	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	h.must(err)
+	h.must(unix.Mount("hung", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", fd)))
+	device := os.NewFile(uintptr(fd), "fuse")
+	m := hungMount{dir, device, sync.OnceFunc(func() {
+		device.Close()
+		h.must(unix.Unmount(dir, unix.MNT_DETACH))
+	})}
+	h.Cleanup(m.recover)
+	return m
+}
+
+// holdLookups serves the root folder, and takes look-ups in it without ever
+// answering. A process that waits for one cannot be killed. Each is sent to held.
+func (m hungMount) holdLookups() (held <-chan struct{}) {
+	const opLookup, opGetattr, opInit, opInterrupt = 1, 3, 26, 36
+	lookups, order := make(chan struct{}, 100), binary.NativeEndian
+	go func() {
+		request := make([]byte, 1<<20)
+		for {
+			if _, err := m.device.Read(request); err != nil {
+				return
+			}
+			reply := make([]byte, 16, 128) // length, error, and the request's id
+			copy(reply[8:], request[8:16])
+			switch order.Uint32(request[4:]) {
+			case opLookup:
+				lookups <- struct{}{}
+				continue
+			case opInterrupt:
+				continue
+			case opInit:
+				reply = reply[:16+64]
+				order.PutUint32(reply[16:], 7)
+				order.PutUint32(reply[20:], 31)
+			case opGetattr:
+				reply = reply[:16+104]
+				order.PutUint64(reply[32:], 1)
+				order.PutUint32(reply[92:], unix.S_IFDIR|0o755)
+			default:
+				order.PutUint32(reply[4:], ^uint32(unix.ENOSYS)+1)
+			}
+			order.PutUint32(reply, uint32(len(reply)))
+			_, _ = m.device.Write(reply) // Some requests take no reply.
+		}
+	}()
+	return lookups
+}

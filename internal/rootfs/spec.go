@@ -1,0 +1,60 @@
+package rootfs
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strconv"
+
+	"github.com/postern/postern/fs"
+)
+
+// Spec is a root file system to build.
+type Spec struct {
+	// Dir is the folder to mount it on.
+	Dir   string
+	Steps []fs.Step
+	// Trees has, by path, the descriptors of sources that were cloned already.
+	Trees map[string]int
+	// Files cover files of the host, read-only.
+	Files map[string][]byte
+	// UID and GID are the command's.
+	UID, GID int
+	// Size bounds the scratch folders together.
+	Size int64
+}
+
+// plainSpec has the default JSON form.
+type plainSpec Spec
+
+// MarshalJSON quotes each path, as a JSON string cannot hold bytes that are not UTF-8.
+func (s Spec) MarshalJSON() ([]byte, error) {
+	return json.Marshal(plainSpec(s.mapPaths(strconv.Quote)))
+}
+
+func (s *Spec) UnmarshalJSON(data []byte) error {
+	err := json.Unmarshal(data, (*plainSpec)(s))
+	*s = s.mapPaths(func(quoted string) string {
+		name, quoteErr := strconv.Unquote(quoted)
+		err = cmp.Or(err, quoteErr)
+		return name
+	})
+	return err
+}
+
+func (s Spec) mapPaths(change func(string) string) Spec {
+	s.Dir, s.Steps = change(s.Dir), slices.Clone(s.Steps)
+	for n, step := range s.Steps {
+		s.Steps[n].Path, s.Steps[n].Source = change(step.Path), change(step.Source)
+	}
+	s.Trees, s.Files = mapKeys(s.Trees, change), mapKeys(s.Files, change)
+	return s
+}
+
+func mapKeys[V any](m map[string]V, change func(string) string) map[string]V {
+	changed := make(map[string]V, len(m))
+	for key, value := range m {
+		changed[change(key)] = value
+	}
+	return changed
+}

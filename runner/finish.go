@@ -1,0 +1,103 @@
+package runner
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/registry"
+	"github.com/postern/postern/internal/timeline"
+	"github.com/postern/postern/policy"
+)
+
+// teardownWait is how long a run that was told to end waits for the kernel.
+const teardownWait = 5 * time.Second
+
+// finish saves the state, undoes the steps and completes the result. The first
+// two can block for good, on a process that the kernel cannot kill or on a
+// locked store, so they have a goroutine that can be left behind.
+func (s *supervisor) finish() Result {
+	timeline.Mark("take the sandbox apart")
+	result, done := s.result, make(chan struct{})
+	result.Errors, result.Warnings = slices.Clone(result.Errors), slices.Clone(result.Warnings)
+	go func() {
+		defer close(done)
+		s.saveState()
+		s.undoSteps()
+	}()
+	if s.await(done, teardownWait) {
+		result = s.result
+	} else {
+		result.Warnings = append(result.Warnings, s.unfinishedTeardown())
+	}
+	timeline.Mark("keep the result")
+	s.completeResult(&result)
+	return s.publish(result)
+}
+
+func (r *run) undoSteps() {
+	r.live.closeControl()
+	for _, undo := range slices.Backward(r.cleanup) {
+		undo()
+	}
+	r.background.Wait()
+}
+
+func (r *run) unfinishedTeardown() policy.Problem {
+	switch {
+	case r.savingState.Load():
+		return policy.Problem{Code: "STATE_NOT_SAVED", Message: "the run was ended while it waited to save " + r.State.Path + ", so the earlier state may stay"}
+	case r.container != nil && r.container.dying.Load():
+		return policy.Problem{
+			Code:    "CLEANUP",
+			Message: "the kernel cannot kill some of the run's processes, as they are in an uninterruptible wait; they run no further, and end when that wait does",
+			Hint:    "look for a hung mount or device: ps shows them in state D",
+		}
+	}
+	return policy.Problem{Code: "CLEANUP", Message: "postern stopped waiting for its own clean-up, which is blocked in the kernel", Hint: "look for a hung mount"}
+}
+
+// abandon gives the result of a start whose step is still blocked. It touches
+// nothing that the steps write; they are undone if that step ever returns.
+func (r *run) abandon(blocked <-chan struct{}, why error) Result {
+	go func() {
+		<-blocked
+		r.undoSteps()
+		if entry := r.live.entry.Swap(nil); entry != nil {
+			_ = entry.Release() // the next run tries again
+		}
+	}()
+	r.live.closeControl()
+	result := Refusal(r.id, problemsOf(why)...)
+	result.DurationMs = time.Since(r.began).Milliseconds()
+	return r.publish(result)
+}
+
+// publish records the result, gives up the run's name, and sends the last event.
+func (r *run) publish(result Result) Result {
+	defer timeline.Mark("exit")
+	if entry := r.live.entry.Swap(nil); entry != nil {
+		if err := r.remember(entry, result); err != nil {
+			result.warn("CLEANUP", "", "postern ps --all will not show this run: %v", err)
+		}
+		if err := entry.Release(); err != nil {
+			result.warn("CLEANUP", "the next run tries again", "could not tidy up after the run: %v", err)
+		}
+	}
+	r.events.end(result)
+	return result
+}
+
+// remember keeps the result for `postern ps --all` and `postern inspect`.
+func (r *run) remember(entry *registry.Entry, result Result) (err error) {
+	record := r.describe()
+	record.Status = string(result.Status)
+	if record.Result, err = json.Marshal(result.WithoutOutput()); err != nil {
+		return err
+	}
+	data, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	return entry.Remember(data)
+}
