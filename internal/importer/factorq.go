@@ -50,7 +50,7 @@ func (c *converter) factorQ(root *document.Node) {
 		if admitted, _ := admitFlag("secret", name); ok && (admitted == nil || strings.Contains(name, "=")) {
 			c.Fail(n, document.InvalidValue, "expected the name of one variable", "use letters, digits and underscores")
 		} else if ok {
-			c.add(&c.env, "env", scalar(name))
+			c.add(n, &c.env, "variables", scalar(name))
 		}
 	}
 	for _, n := range document.Items(f["network"]) {

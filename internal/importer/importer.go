@@ -106,6 +106,9 @@ type converter struct {
 	Options
 	warnings document.Walker
 	seen     map[string]bool
+	// text and paths are counted against the limits, and tooLarge says that one was passed.
+	text, paths int
+	tooLarge    bool
 
 	unrestricted      bool
 	grants, deny      []string // each already YAML
@@ -115,7 +118,9 @@ type converter struct {
 }
 
 func (c *converter) warn(n *document.Node, message, hint string) {
-	c.warnings.Fail(n, "NOT_ENFORCED", message, hint)
+	if c.charge(n, message+hint) {
+		c.warnings.Fail(n, "NOT_ENFORCED", message, hint)
+	}
 }
 
 // fields returns a map's known fields and its others. SDKs spell one field both
@@ -152,6 +157,9 @@ func (c *converter) members(n *document.Node) []*document.Node {
 // unknown reports fields that may be restrictions, and whether there are any.
 func (c *converter) unknown(fields []*document.Node, outcome string) bool {
 	for _, n := range fields {
+		if c.tooLarge {
+			break
+		}
 		c.warn(n, "the field "+document.Quote(n.Key)+" is unknown and may be a restriction: "+outcome,
 			"if the command can do without it, remove it and import again")
 	}

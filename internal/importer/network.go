@@ -19,6 +19,9 @@ func admitFlag(name, value string) (*policy.Policy, policy.Report) {
 // admitGrant returns a destination in the short form, normalised. One that is
 // well formed but that postern does not grant is a warning, and not an error.
 func (c *converter) admitGrant(n *document.Node, destination string) (policy.Entry, bool) {
+	if !c.charge(n, destination) {
+		return policy.Entry{}, false
+	}
 	admitted, report := admitFlag("allow", destination)
 	if admitted != nil {
 		for _, w := range report.Warnings {
@@ -39,23 +42,28 @@ func (c *converter) admitGrant(n *document.Node, destination string) (policy.Ent
 func (c *converter) allow(n *document.Node, destination string) bool {
 	e, ok := c.admitGrant(n, destination)
 	if ok {
-		c.add(&c.grants, "grant", scalar(e.String()))
+		c.add(n, &c.grants, "grants", scalar(e.String()))
 	}
 	return ok
 }
 
 // forbid fails on what it cannot translate: without it, the policy would be wider.
 func (c *converter) forbid(n *document.Node, destination string) {
+	if c.tooLarge {
+		return
+	}
 	admitted, report := admitFlag("deny", destination)
 	if admitted == nil {
 		c.Fail(n, report.Errors[0].Code, report.Errors[0].Message, report.Errors[0].Hint)
 		return
 	}
-	c.add(&c.deny, "deny", scalar(admitted.Network.Deny()[0].String()))
+	c.add(n, &c.deny, "deny entries", scalar(admitted.Network.Deny()[0].String()))
 }
 
-func (c *converter) add(list *[]string, kind, item string) {
-	if key := kind + " " + item; !c.seen[key] {
+// add appends an item that n led to, unless the list has it. kind is what messages call the list's items.
+func (c *converter) add(n *document.Node, list *[]string, kind, item string) {
+	key := kind + " " + item
+	if c.charge(n, item) && !c.seen[key] && !c.exceeds(n, len(*list)+1, mostEntries, kind) {
 		*list, c.seen[key] = append(*list, item), true
 	}
 }

@@ -16,6 +16,9 @@ func (c *converter) occ(root *document.Node) {
 	if root.Kind != document.List {
 		list = c.required(root, "additions")["additions"]
 	}
+	if c.exceeds(list, len(document.Items(list)), mostEntries, "grants") {
+		return
+	}
 	ids := map[string]bool{}
 	for _, n := range document.Items(list) {
 		before := len(c.Problems)

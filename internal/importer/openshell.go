@@ -15,7 +15,8 @@ type endpoint struct {
 	node *document.Node
 	// binaries is empty if the endpoint is left out, and "" in it is any binary.
 	binaries []string
-	// denies says that it has enforced deny_rules, which bind other entries too.
+	// denies says that it has enforced rules that bind other entries too:
+	// deny_rules, or any rules for a path, as the most specific path wins.
 	denies bool
 }
 
@@ -32,6 +33,9 @@ func (c *converter) openShell(root *document.Node) {
 
 	var all []endpoint
 	for _, entry := range c.members(f["network_policies"]) {
+		if c.exceeds(f["network_policies"], len(entry.Key), longestName, "bytes in an entry's name") {
+			return
+		}
 		fields, others := c.fields(entry, "name", "description", "endpoints", "binaries")
 		binaries := c.openShellBinaries(entry, fields["binaries"])
 		if c.unknown(others, document.Quote(entry.Key)+" is left out") {
@@ -39,23 +43,34 @@ func (c *converter) openShell(root *document.Node) {
 		}
 		for _, n := range document.Items(fields["endpoints"]) {
 			all = append(all, c.openShellEndpoint(n, binaries)...)
-		}
-	}
-	denying := slices.DeleteFunc(slices.Clone(all), func(e endpoint) bool { return !e.denies })
-	for _, e := range all {
-		if len(e.binaries) > 0 && slices.ContainsFunc(denying, e.overlaps) {
-			c.warn(e.node, e.String()+" is left out: another endpoint's deny_rules may apply to it", knowingly(e.Entry))
-			continue
-		}
-		for _, binary := range e.binaries {
-			if len(c.grants) < document.MaxValues { // far past what admission takes
-				c.add(&c.grants, "grant", longForm(e.Entry, "", binary))
+			if c.exceeds(n, len(all), mostEntries, "endpoints") {
+				return
 			}
 		}
 	}
+	c.grantEndpoints(root, all)
 	if n := f["network_middlewares"]; given(n) {
 		c.warn(n, "every endpoint is left out: postern cannot run network_middlewares", "to go without their checks, remove the field and import again")
 		c.closeNetwork()
+	}
+}
+
+func (c *converter) grantEndpoints(root *document.Node, all []endpoint) {
+	denying := slices.DeleteFunc(slices.Clone(all), func(e endpoint) bool { return !e.denies })
+	if c.exceeds(root, len(denying), mostDenying, "endpoints with enforced deny_rules or rules for a path") {
+		return
+	}
+	for _, e := range all {
+		if len(e.binaries) > 0 && slices.ContainsFunc(denying, e.overlaps) {
+			c.warn(e.node, e.String()+" is left out: another endpoint's rules may apply to it", knowingly(e.Entry))
+			continue
+		}
+		for _, binary := range e.binaries {
+			c.add(e.node, &c.grants, "grants", longForm(e.Entry, "", binary))
+			if c.tooLarge {
+				return
+			}
+		}
 	}
 }
 
@@ -73,9 +88,7 @@ func (e endpoint) overlaps(other endpoint) bool {
 		return true // its destination could not be read
 	}
 	return (covers(e.Name, other.Name) || covers(other.Name, e.Name) || e.Prefix.Overlaps(other.Prefix)) &&
-		slices.ContainsFunc(e.Ports, func(a policy.PortRange) bool {
-			return slices.ContainsFunc(other.Ports, func(b policy.PortRange) bool { return a.From <= b.To && b.From <= a.To })
-		})
+		sharePort(e.Ports, other.Ports)
 }
 
 func (c *converter) openShellBinaries(entry, list *document.Node) []string {
@@ -112,7 +125,11 @@ func (c *converter) openShellBinaries(entry, list *document.Node) []string {
 
 func (c *converter) openShellEndpoint(n *document.Node, binaries []string) []endpoint {
 	f, others := c.fields(n, "host", "port", "ports", "protocol", "tls", "enforcement", "access", "rules", "deny_rules", "allowed_ips",
-		"allow_encoded_slash", "websocket_credential_rewrite", "request_body_credential_rewrite")
+		"allow_encoded_slash", "websocket_credential_rewrite", "request_body_credential_rewrite", "path", "mcp",
+		"credential_binding")
+	if binding := f["credential_binding"]; given(binding) {
+		c.warn(binding, "credential_binding is not applied: postern adds nothing to requests", "pass credentials with --secret")
+	}
 	enforced := c.Choice(f["enforcement"], "enforce", "audit") == "enforce"
 	access, _ := c.Text(f["access"])
 	protocol, _ := c.Text(f["protocol"])
@@ -127,23 +144,39 @@ func (c *converter) openShellEndpoint(n *document.Node, binaries []string) []end
 	if len(hosts) == 0 && n.Kind == document.Map {
 		c.Missing(n, "host", "")
 	}
-	ports := c.openShellPorts(n, f)
+	// One such entry makes OpenShell refuse every connection to the endpoint.
+	blocked := slices.ContainsFunc(document.Items(f["allowed_ips"]), func(ip *document.Node) bool {
+		return openShellBlocks(ip.Text)
+	})
+	listed := c.openShellPorts(n, f)
 	var all []endpoint
 	for _, at := range hosts {
-		e := endpoint{node: n, denies: enforced && given(f["deny_rules"])}
+		if c.tooLarge {
+			break
+		}
+		e := endpoint{node: n, denies: enforced && (given(f["deny_rules"]) || filtered && given(f["path"]))}
 		host, ok := c.Text(at)
 		if ok {
 			host, ok = c.host(at, host)
 		}
-		if ok && ports != "" {
+		if ok {
+			ports := c.openPorts(at, host, listed)
+			if ports == "" {
+				continue
+			}
 			e.Entry, ok = c.admitGrant(at, host+":"+ports)
 		}
 		switch {
-		case !ok, ports == "", c.ownLoopback(at, e.Entry):
+		case !ok, c.ownLoopback(at, e.Entry):
+		case blocked, openShellBlocks(e.Prefix.String()):
+			c.warn(at, e.String()+" is left out: OpenShell blocks an endpoint with any loopback, link-local or unspecified address",
+				"if the command needs it here, grant it yourself")
 		case enforced && filtered:
 			c.warn(n, e.String()+" is left out: postern cannot limit requests by access, rules or deny_rules", knowingly(e.Entry))
 		case pinned:
 			c.warn(f["allowed_ips"], e.String()+" is left out: postern cannot tie one name to allowed_ips", knowingly(e.Entry))
+		case given(f["path"]), given(f["mcp"]):
+			c.warn(n, e.String()+" is left out: postern cannot limit requests by path or mcp", knowingly(e.Entry))
 		case c.unknown(others, e.String()+" is left out"):
 		default:
 			if e.binaries = binaries; filtered {
@@ -155,7 +188,7 @@ func (c *converter) openShellEndpoint(n *document.Node, binaries []string) []end
 	return all
 }
 
-func (c *converter) openShellPorts(n *document.Node, f map[string]*document.Node) string {
+func (c *converter) openShellPorts(n *document.Node, f map[string]*document.Node) []string {
 	items := document.Items(f["ports"])
 	if len(items) == 0 { // OpenShell, too, prefers the list
 		items = document.Items(f["port"])
@@ -171,5 +204,5 @@ func (c *converter) openShellPorts(n *document.Node, f map[string]*document.Node
 			}
 		}
 	}
-	return strings.Join(ports, ",")
+	return ports
 }

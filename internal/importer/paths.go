@@ -27,6 +27,10 @@ type location struct {
 
 func (c *converter) location(n *document.Node, text string) (location, bool) {
 	l := location{node: n}
+	c.paths++
+	if c.exceeds(n, c.paths, mostPaths, "paths") {
+		return l, false
+	}
 	if text = strings.TrimSuffix(text, "/**"); text == "" {
 		text = "/"
 	}

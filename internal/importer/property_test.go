@@ -67,6 +67,9 @@ func TestE2BNeverWidens(t *testing.T) {
 		deny, internet := some(random, ranges), random.IntN(3) > 0
 		network := map[string]any{"allowOut": slices.Concat(addresses, names), "denyOut": deny}
 		return map[string]any{"allow_internet_access": internet, "network": network}, func(r policy.Request) bool {
+			if r.Addr.IsPrivate() {
+				return false
+			}
 			return matches(addresses, r) || r.Protocol == policy.TCP && r.Port == 443 && matches(names, r) ||
 				internet && !slices.Contains(deny, "0.0.0.0/0") && !matches(deny, r)
 		}

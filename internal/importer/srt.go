@@ -25,7 +25,11 @@ func (c *converter) srtNetwork(section *document.Node) {
 	proxies := []string{"httpProxyPort", "socksProxyPort", "mitmProxy", "parentProxy"}
 	sockets := []string{"allowUnixSockets", "allowAllUnixSockets"}
 	f, others := c.fields(section, slices.Concat(proxies, sockets,
-		[]string{"allowedDomains", "deniedDomains", "deniedResolvedAddresses", "allowLocalBinding", "allowMachLookup", "strictAllowlist"})...)
+		[]string{"allowedDomains", "deniedDomains", "deniedResolvedAddresses", "allowLocalBinding", "allowMachLookup",
+			"strictAllowlist", "deniedDomainReasons", "tlsTerminate"})...)
+	if n := f["tlsTerminate"]; n != nil {
+		c.warn(n, "tlsTerminate is not applied: postern does not decrypt TLS", "")
+	}
 	for _, n := range document.Items(f["allowedDomains"]) {
 		if host, port, ok := c.srtDestination(n); ok && port == "" {
 			c.allow(n, host+":*")

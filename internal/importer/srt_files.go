@@ -10,11 +10,14 @@ import (
 // srtFiles settles the overlaps itself, because there a denial covers all that
 // is under it, while here the most specific path wins.
 func (c *converter) srtFiles(section *document.Node) {
-	f, others := c.fields(section, "denyRead", "allowRead", "allowWrite", "denyWrite", "allowGitConfig")
+	f, others := c.fields(section, "denyRead", "allowRead", "allowWrite", "denyWrite", "allowGitConfig", "disabled")
 	denyRead, denyWrite := c.srtDenials(f["denyRead"]), c.srtDenials(f["denyWrite"])
 	allowRead, allowWrite := c.grantable(c.locations(f["allowRead"])), c.grantable(c.locations(f["allowWrite"]))
-	if section == nil {
+	if section == nil || c.tooLarge {
 		return
+	}
+	if n := f["disabled"]; given(n) {
+		c.warn(n, "disabled is not applied: postern always limits files, here by the lists beside it", "")
 	}
 	if c.unknown(others, "every allowed path is left out") {
 		allowRead, allowWrite = nil, nil
@@ -23,10 +26,14 @@ func (c *converter) srtFiles(section *document.Node) {
 
 	// An allowRead reopens a denied folder, unless a pattern may match inside it.
 	unreadable := func(l location) bool {
+		innermost := ""
+		for _, open := range allowRead {
+			if len(open.real) > len(innermost) && within(l.real, open.real) {
+				innermost = open.real
+			}
+		}
 		return slices.ContainsFunc(denyRead, func(denied location) bool {
-			return within(l.real, denied.real) && (denied.glob || !slices.ContainsFunc(allowRead, func(open location) bool {
-				return within(l.real, open.real) && within(open.real, denied.real)
-			}))
+			return within(l.real, denied.real) && (denied.glob || !within(innermost, denied.real))
 		})
 	}
 	var readOnly []location
