@@ -2,6 +2,8 @@ package suggest
 
 import (
 	"cmp"
+	"net/netip"
+	"strings"
 
 	"github.com/postern/postern/policy"
 )
@@ -10,26 +12,21 @@ import (
 // another port does not say so, and that port must not open to every program.
 type binding struct {
 	base *policy.Network
-	// probes has the ends of each granted range, if any grant has a binary.
-	probes map[target]bool
+	// open and bound have the ends of each granted range, for grants without and with a binary.
+	open, bound probes
 	// seen stands in for a policy that was not given: it says of each host that
 	// a run reached whether every flow to it had a binary.
 	seen map[string]bool
 }
 
 func newBinding(base *policy.Network, allowed []attempt, hasPolicy bool) binding {
-	b := binding{base: base, probes: map[target]bool{}, seen: map[string]bool{}}
-	anyBinary := false
+	b := binding{base: base, open: probes{}, bound: probes{}, seen: map[string]bool{}}
 	for _, e := range base.Grants() {
-		anyBinary = anyBinary || e.Binary != ""
-		// Both ends, as one may be port 53, which opens nothing.
-		for _, ports := range e.Ports {
-			b.probes[target{protocol: e.Protocol, port: ports.From}] = true
-			b.probes[target{protocol: e.Protocol, port: ports.To}] = true
+		if e.Binary == "" {
+			b.open.add(e)
+		} else {
+			b.bound.add(e)
 		}
-	}
-	if !anyBinary {
-		b.probes = nil
 	}
 	for _, a := range allowed {
 		// What learning let pass says nothing of the grants.
@@ -43,15 +40,52 @@ func newBinding(base *policy.Network, allowed []attempt, hasPolicy bool) binding
 
 // holds reports whether the request's host has grants, and all name a binary.
 func (b binding) holds(request policy.Request) bool {
-	bound := b.seen[cmp.Or(request.Name, request.Addr.String())]
 	request.Runs = nil
-	for probe := range b.probes {
-		request.Protocol, request.Port = probe.protocol, probe.port
-		verdict := b.base.Decide(request)
-		if verdict.Allowed {
-			return false
+	finds := func(among probes, wanted func(policy.Verdict) bool) bool {
+		for _, list := range among.near(request) {
+			for _, probe := range list {
+				request.Protocol, request.Port = probe.protocol, probe.port
+				if wanted(b.base.Decide(request)) {
+					return true
+				}
+			}
 		}
-		bound = bound || verdict.Reason == policy.BinaryNotGranted
+		return false
 	}
-	return bound
+	bound := b.seen[cmp.Or(request.Name, request.Addr.String())] ||
+		finds(b.bound, func(v policy.Verdict) bool { return v.Reason == policy.BinaryNotGranted })
+	return bound && !finds(b.open, func(v policy.Verdict) bool { return v.Allowed })
+}
+
+// hostKey is a grant's host: a name or a wildcard, or else a range.
+type hostKey struct {
+	name   string
+	prefix netip.Prefix
+}
+
+// probes holds protocols and ports to ask a policy about, by the host of their grant.
+type probes map[hostKey][]target
+
+func (p probes) add(e policy.Entry) {
+	key := hostKey{e.Name, e.Prefix}
+	// Both ends, as one may be port 53, which opens nothing.
+	for _, ports := range e.Ports {
+		p[key] = append(p[key], target{protocol: e.Protocol, port: ports.From}, target{protocol: e.Protocol, port: ports.To})
+	}
+}
+
+// near returns the probes of each host that matches the request's name or address.
+func (p probes) near(request policy.Request) (lists [][]target) {
+	if len(p) == 0 {
+		return nil
+	}
+	_, parent, _ := strings.Cut(request.Name, ".")
+	lists = append(lists, p[hostKey{name: request.Name}], p[hostKey{name: "*." + parent}])
+	for ; parent != ""; _, parent, _ = strings.Cut(parent, ".") {
+		lists = append(lists, p[hostKey{name: "**." + parent}])
+	}
+	for bits := range request.Addr.BitLen() + 1 {
+		lists = append(lists, p[hostKey{prefix: netip.PrefixFrom(request.Addr, bits).Masked()}])
+	}
+	return lists
 }

@@ -59,11 +59,7 @@ func newReview(in Input, base *policy.Network) *review {
 	return &review{Input: in, base: base, public: open.Network, leftOut: []LeftOut{}, noted: map[string]bool{}, settled: map[string]bool{}}
 }
 
-func (r *review) needs() []need {
-	var denied, allowed []attempt
-	for _, run := range r.Runs {
-		denied, allowed = append(denied, run.Network.Denied...), append(allowed, run.Network.Allowed...)
-	}
+func (r *review) needs(denied, allowed []attempt) []need {
 	r.binding = newBinding(r.base, allowed, r.Policy != nil)
 	var needs []need
 	var lookups []attempt
@@ -223,18 +219,30 @@ func (r *review) guesses(lookups []attempt) []need {
 	return needs
 }
 
-// fit returns the needs that the ceilings admit. It halves a batch that fails,
-// since each admission reads the ceilings anew.
-func (r *review) fit(needs []need, reject func(need)) []need {
-	if _, report := policy.Admit(policy.Input{File: policyOf(merge(needs)), Ceilings: r.Ceilings}); report.Valid || len(needs) == 0 {
-		return needs
+// fit returns the needs that the ceilings admit. Each admission reads the
+// ceilings anew, so it is given many needs, and its errors say which are outside.
+func (r *review) fit(needs []need, reject func(need)) (kept []need) {
+	const batchSize = 8192
+	for batch := range slices.Chunk(needs, batchSize) {
+		var grants []Grant
+		for _, n := range batch {
+			grants = append(grants, n.grant())
+		}
+		_, report := policy.Admit(policy.Input{File: policyOf(grants), Ceilings: r.Ceilings})
+		refused := map[string]bool{}
+		for _, p := range report.Errors {
+			index, _, _ := strings.Cut(strings.TrimPrefix(p.Path, "/network/grants/"), "/")
+			refused[index] = true
+		}
+		for i, n := range batch {
+			if refused[strconv.Itoa(i)] {
+				reject(n)
+			} else {
+				kept = append(kept, n)
+			}
+		}
 	}
-	if len(needs) == 1 {
-		reject(needs[0])
-		return nil
-	}
-	half := len(needs) / 2
-	return slices.Concat(r.fit(needs[:half], reject), r.fit(needs[half:], reject))
+	return kept
 }
 
 // owner strips "_service._proto.": a grant of the rest covers that look-up.

@@ -110,17 +110,17 @@ func (e *editor) flow(keys ...string) string {
 // own line if the closing bracket has one.
 func (e *editor) appendFlow(open int, items []string) {
 	last, closer := e.scan(open+1, "]}")
-	comma, mark := ",", ""
+	comma, guessed := ",", []string{}
 	if last == open+1 || e.text[last-1] == ',' {
 		comma = ""
 	}
 	for _, g := range e.grants {
 		if g.Guessed && !e.isJSON {
-			mark += " " + g.Host
+			guessed = append(guessed, g.Host)
 		}
 	}
-	if mark != "" {
-		e.insert(e.endOfLine(closer), "  # ports guessed for"+mark)
+	if len(guessed) > 0 {
+		e.insert(e.endOfLine(closer), "  # ports guessed for "+strings.Join(guessed, " "))
 	}
 	if end := e.endOfLine(last); end < closer {
 		model, extra := e.skip(open+1), ""

@@ -42,8 +42,12 @@ func Make(in Input) (Suggestion, error) {
 	if !report.Valid {
 		return Suggestion{}, report.Errors[0]
 	}
+	denied, allowed := distinct(in.Runs)
+	if err := checkSize(len(denied)+len(allowed), base.Network, in.Ceilings); err != nil {
+		return Suggestion{}, err
+	}
 	r := newReview(in, base.Network)
-	s := Suggestion{Added: merge(r.needs()), Warnings: []string{}}
+	s := Suggestion{Added: merge(r.needs(denied, allowed)), Warnings: []string{}}
 	s.LeftOut = r.leftOut
 	for _, run := range in.Runs {
 		s.Warnings = append(s.Warnings, run.gaps()...)
