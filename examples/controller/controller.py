@@ -22,9 +22,10 @@ def run(policy: Json, argv: list[str], on_event: Callable[[Json], None], cancell
     """Runs argv under policy. There is a result even if postern refuses the call."""
     name = uuid.uuid4().hex
     events, their_end = os.pipe()
+    flags = ["--json", "--quiet", "--name", name, "--policy", "-", "--events", f"/dev/fd/{their_end}"]
     process = subprocess.Popen(
         # The policy and the command are data: no shell sees either.
-        ["postern", "run", "--json", "--quiet", "--name", name, "--policy", "-", "--events", f"/dev/fd/{their_end}", "--", *argv],
+        ["postern", "run", *flags, "--", *argv],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         pass_fds=[their_end],
