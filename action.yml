@@ -15,11 +15,11 @@ inputs:
   read:
     description: Paths to show read-only, one a line.
   write:
-    description: Paths to show writable, one a line. Without this and policy, it is the working directory.
+    description: Paths to show writable, one a line. Without this and policy, it is the working directory. .git and .github stay read-only unless they are named.
   env:
     description: Names of variables to pass, one a line.
   secrets:
-    description: Names of variables to pass and to mask in the output, one a line.
+    description: Names of variables to pass and to mask in the output, one a line. One that is empty is passed as it is.
   timeout:
     description: End the script after this long, such as 10m.
   learn:
@@ -49,8 +49,9 @@ runs:
   using: composite
   steps:
     - id: postern
-      shell: bash
-      working-directory: ${{ inputs.working-directory }}
+      # The system's bash and Python, which read no start-up files: PATH, BASH_ENV and PYTHONPATH
+      # may lead to files that an earlier step wrote.
+      shell: /bin/bash -p {0}
       # Inputs travel as variables: an expression in `run` would become shell text.
       env:
         POSTERN_INPUT_RUN: ${{ inputs.run }}
@@ -65,7 +66,7 @@ runs:
         POSTERN_INPUT_LEARN: ${{ inputs.learn }}
         POSTERN_INPUT_FAIL_ON_DENIAL: ${{ inputs.fail-on-denial }}
         POSTERN_INPUT_SUDO: ${{ inputs.sudo }}
+        POSTERN_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
         POSTERN_INPUT_BINARY: ${{ inputs.binary }}
         POSTERN_ACTION_REF: ${{ github.action_ref }}
-      # The system's Python, isolated: PATH and PYTHONPATH may lead into the workspace.
-      run: exec /usr/bin/python3 -I "$GITHUB_ACTION_PATH/action/step.py"
+      run: exec /usr/bin/python3 -BEs "$GITHUB_ACTION_PATH/action/step.py"

@@ -18,7 +18,8 @@ def main() -> int:
     env = {name: value for name, value in call["env"].items() if not name.startswith(("LD_", "SUDO_"))}
     env |= {name: value for name, value in os.environ.items() if name.startswith("SUDO_")}
 
-    run = subprocess.Popen([call["binary"], "run", "--name", call["name"], *call["args"]], env=env, stdin=subprocess.DEVNULL)
+    argv = [call["binary"], "run", "--name", call["name"], *call["args"]]
+    run = subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL)
     ended = os.pidfd_open(run.pid)
     select.select([ended, sys.stdin], [], [])
     # A run that is still starting cannot be found yet, so ask until it has ended.

@@ -10,122 +10,96 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
+from typing import IO, Optional
 
-HERE = Path(__file__).resolve().parent
+import inputs
+import protect
+from access import Access, History, parse_mounts, real
+from inputs import Refusal
+from protect import HERE
+from summary import summary
+
 REFUSED = 125
+# sudo is not looked for on the job's PATH, which may lead to files that a step wrote.
+SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/wrappers/bin"
 
 
-class Refusal(Exception):
-    """The step cannot start."""
-
-
-def text(name: str) -> str:
-    return os.environ.get("POSTERN_INPUT_" + name.upper().replace("-", "_"), "").strip()
-
-
-def lines(name: str) -> list[str]:
-    return [line.strip() for line in text(name).splitlines() if line.strip()]
-
-
-def switch(name: str) -> bool:
-    if text(name).lower() not in ("true", "false"):
-        raise Refusal(f"the input {name} must be true or false")
-    return text(name).lower() == "true"
-
-
-def names(name: str) -> list[str]:
-    """A value here would reach a command line, and is not repeated in the error either."""
-    if not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", line) for line in lines(name)):
-        raise Refusal(f"the input {name} takes one variable's name a line: set the values in the step's env")
-    return lines(name)
-
-
-def arguments() -> list[str]:
-    """Each value is joined to its flag, so that none can be read as another flag."""
-    if not text("run"):
-        raise Refusal("the input run is empty")
-    args = [f"--{flag}={value}" for flag in ("allow", "deny", "policy", "read", "write", "timeout") for value in lines(flag)]
-    args += [f"--{flag}" for flag in ("learn", "fail-on-denial") if switch(flag)]
-    args += [f"--secret={name}" for name in names("secrets")]
-    for name in names("env"):
-        # launch.py keeps the loader's variables from postern itself.
-        args.append(f"--env={name}={os.environ[name]}" if name.startswith("LD_") and name in os.environ else f"--env={name}")
-    if "CI" in os.environ:
-        args.append("--env=CI")
-    # If read names the same folder, the narrower wins.
-    if not (text("policy") or text("write")):
-        args.append("--write=.")
-    return [*args, "--", "/bin/bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", "--", text("run")]
-
-
-def install() -> str:
+def install(history: History) -> str:
     """Returns the given binary, or builds the action's own source once for the job."""
-    if given := text("binary"):
-        if found := shutil.which(given):
-            return os.path.abspath(found)
-        raise Refusal(f"the input binary, {given!r}, is not an executable file or a program on PATH")
-    binary = Path(os.environ["RUNNER_TEMP"], "postern-" + hashlib.sha256(bytes(HERE)).hexdigest()[:12], "postern")
+    if given := inputs.text("binary"):
+        found = shutil.which(given)
+        if not found:
+            raise Refusal(f"the input binary, {given!r}, is not an executable file or a program on PATH")
+        protect.refuse_changed("input binary", Path(found), history)
+        return os.path.abspath(found)
+    binary = protect.state() / hashlib.sha256(bytes(HERE)).hexdigest()[:12] / "postern"
     if not binary.exists():
-        if not shutil.which("go"):
-            raise Refusal("building postern needs Go: add actions/setup-go, or set the input binary")
-        version = re.sub(r"[^\w.+/-]", "_", os.environ.get("POSTERN_ACTION_REF") or "devel")
-        build = ["go", "build", "-buildvcs=false", "-trimpath", f"-ldflags=-s -w -X main.version={version}", "-o", str(binary), "./cmd/postern"]
-        # The job's settings for its own Go code are not meant for this build.
-        own = {"CGO_ENABLED": "1", "GOTOOLCHAIN": "auto", "GOWORK": "off", "GOFLAGS": "-mod=readonly", "GOOS": "", "GOARCH": ""}
-        if subprocess.run(build, cwd=HERE.parent, env=os.environ | own, check=False).returncode != 0:
-            raise Refusal("postern did not build: it needs Go and a C compiler, or set the input binary")
+        build(binary, history)
     return str(binary)
 
 
-def launch(binary: str, args: list[str], sudo: bool) -> int:
+def build(binary: Path, history: History) -> None:
+    def is_safe(folder: Path) -> bool:
+        in_workspace = real(folder).is_relative_to(real(protect.workspace()))
+        return folder.is_absolute() and not in_workspace and not history.could_write(folder)
+
+    # go finds the C compiler on this PATH too.
+    path = os.pathsep.join(folder for folder in os.get_exec_path() if is_safe(Path(folder)))
+    go = shutil.which("go", path=path)
+    if not go:
+        raise Refusal("building postern needs Go outside the workspace: add actions/setup-go, or set the input binary")
+    version = re.sub(r"[^\w.+/-]", "_", os.environ.get("POSTERN_ACTION_REF") or "devel")
+    argv = [go, "build", "-buildvcs=false", "-trimpath", f"-ldflags=-s -w -X main.version={version}"]
+    # The job's settings for its own Go code are not meant for this build.
+    env = os.environ | {"PATH": path, "CGO_ENABLED": "1", "GOTOOLCHAIN": "auto", "GOFLAGS": "-mod=readonly"}
+    env |= {"GOWORK": "off", "GOOS": "", "GOARCH": ""}
+    if subprocess.call([*argv, "-o", str(binary), "./cmd/postern"], cwd=HERE.parent, env=env) != 0:
+        raise Refusal("postern did not build: it needs Go and a C compiler, or set the input binary")
+
+
+def launch(binary: str, args: list[str], output: Optional[IO[bytes]] = None) -> int:
     """Runs postern through launch.py, which stops the run when its stdin closes."""
-    argv = (["sudo", "--non-interactive", "--"] if sudo else []) + [sys.executable, "-I", str(HERE / "launch.py")]
+    argv = [sys.executable, "-I", str(HERE / "launch.py")]
+    if inputs.switch("sudo"):
+        sudo = shutil.which("sudo", path=SYSTEM_PATH)
+        if not sudo:
+            raise Refusal("sudo is not installed: set the input sudo to false")
+        argv = [sudo, "--non-interactive", "--", *argv]
     call = {"binary": binary, "name": "step-" + secrets.token_hex(6), "args": args, "env": dict(os.environ)}
-    # The runner obeys lines of output such as ::add-mask::, and the command is not trusted with that.
-    resume = secrets.token_hex(16)
-    print(f"::stop-commands::{resume}", flush=True)
-    try:
-        child = subprocess.Popen(argv, stdin=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True)
-        assert child.stdin
-        pipe = child.stdin
-        try:
-            pipe.write(json.dumps(call).encode() + b"\n")
-            pipe.flush()
-        except BrokenPipeError:
-            pass  # sudo has refused, and said why
-        for cancel in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(cancel, lambda *_: pipe.close())
-        status = child.wait()
-        return status if status >= 0 else 128 - status
-    finally:
-        print(f"\n::{resume}::", flush=True)
+    child = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=output, stderr=sys.stdout, start_new_session=True)
+    assert child.stdin
+    pipe = child.stdin
+    with suppress(BrokenPipeError):  # sudo has refused, and said why
+        pipe.write(json.dumps(call).encode() + b"\n")
+        pipe.flush()
+    for cancel in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(cancel, lambda *_: pipe.close())
+    status = child.wait()
+    for cancel in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(cancel, signal.SIG_DFL)
+    if pipe.closed and status == 0:  # cancelled just as the run ended
+        return 128 + signal.SIGINT
+    return status if status >= 0 else 128 - status
 
 
-def literal(value: object) -> str:
-    """Text that Markdown only shows. In a code span nothing is a link, a mention or HTML."""
-    shown = "".join(c if " " <= c <= "~" and c not in "`|<>\\" else f"\\u{ord(c):04x}" for c in str(value)[:300])
-    return f"`{shown}`" if shown else ""
-
-
-def table(title: str, entries: list[dict], columns: list[str]) -> list[str]:
-    if not entries:
-        return [f"{title}: nothing.", ""]
-    rows = [["destination", *columns], ["---"] * (len(columns) + 1)]
-    rows += [[literal(e.get("host") or e.get("address", "")), *(literal(e.get(c, "")) for c in columns)] for e in entries]
-    return [f"{title}:", "", *("| " + " | ".join(row) + " |" for row in rows), ""]
-
-
-def summary(result: dict, learning: bool) -> str:
-    network = result["network"]
-    out = [f"### postern: {result['status']}, status {result['exitCode']}", ""]
-    out += [f"Error: {literal(problem['message'])}\n" for problem in result["errors"]]
-    denied = "Learning, not enforcing. The policy does not grant" if learning else "Denied"
-    out += table(denied, network["denied"], ["port", "protocol", "reason", "count"])
-    out += table("Allowed", network["allowed"], ["port", "protocol", "connections", "bytesSent", "bytesReceived"])
-    if network["omitted"]:
-        out.append(f"{network['omitted']} more did not fit in the result.\n")
-    return "\n".join(out) + "\n"
+def run(binary: str, flags: list[str], command: list[str], history: History) -> int:
+    """Only postern reads the policy, so a first run lists the sandbox's mounts, to show what is writable."""
+    start = time.time_ns()
+    flags = [*flags, *(f"--hide={path}" for path in protect.hidden())]
+    with tempfile.TemporaryFile() as output:
+        # In hex, so that postern cannot take a part of a path for a secret and mask it.
+        list_mounts = ["/usr/bin/od", "-An", "-v", "-tx1", "/proc/self/mountinfo"]
+        status = launch(binary, [*flags, "--quiet", "--max-output=64M", "--", *list_mounts], output)
+        if status != 0:
+            return status
+        output.seek(0)
+        mounts = parse_mounts(bytes.fromhex(output.read().decode()))
+    read_only = protect.read_only(Access(start, mounts))
+    history.add(Access(start, mounts | {str(real(path)): False for path in read_only}))
+    return launch(binary, [*flags, *(f"--read={path}" for path in read_only), "--", *command])
 
 
 def append(variable: str, content: str) -> None:
@@ -134,22 +108,35 @@ def append(variable: str, content: str) -> None:
 
 
 def main() -> int:
-    args, sudo = arguments(), switch("sudo")
-    binary = install()
-    result = Path(tempfile.mkdtemp(prefix="postern-run-", dir=os.environ["RUNNER_TEMP"]), "result.json")
+    flags, command = inputs.flags(), inputs.command()
+    protect.state().mkdir(exist_ok=True)
+    history = History(protect.state() / "history")
+    protect.enter_working_directory(history)
+    protect.check_inputs(history)
+    binary = install(history)
+    result = Path(tempfile.mkdtemp(prefix="run-", dir=protect.state()), "result.json")
     append("GITHUB_OUTPUT", f"result={result}\nbinary={binary}\n")
-    status = launch(binary, [f"--result={result}", *args], sudo)
+    for name in inputs.empty_secrets():
+        print(f"::notice title=postern::the secret {name} is empty, as in any run from a fork")
+
+    # The runner obeys lines of output such as ::add-mask::, and the command is not trusted with that.
+    resume = secrets.token_hex(16)
+    print(f"::stop-commands::{resume}", flush=True)
+    try:
+        status = run(binary, [f"--result={result}", *flags], command, history)
+    finally:
+        print(f"\n::{resume}::", flush=True)
     try:
         report = json.loads(result.read_bytes())
     except (OSError, ValueError):
         raise Refusal("postern left no result; if sudo needs a password here, set the input sudo to false") from None
-    append("GITHUB_STEP_SUMMARY", summary(report, switch("learn")))
+    append("GITHUB_STEP_SUMMARY", summary(report, inputs.switch("learn")))
     return status
 
 
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except (Refusal, OSError) as error:
+    except (Refusal, OSError, ValueError) as error:
         print(f"::error title=postern::{error}")
         sys.exit(REFUSED)

@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"errors"
 	"maps"
 	"os"
 	"strings"
@@ -17,20 +18,27 @@ import (
 type inputs map[string]string
 
 // job plays GitHub's runner: an ordinary user with the real sudo and no password.
+// The host's current folder is the workspace.
 type job struct {
 	*host
-	temp, action string
+	home, temp, action string
 }
 
 func newJob(t *testing.T) job {
 	h := newHost(t)
-	j := job{h, h.folder(), h.folder()}
+	home := h.folder()
+	j := job{h, home, home + "/work/_temp", home + "/work/_actions/postern"}
+	h.dir = home + "/work/repo/repo"
+	h.write(j.commandFile("env"), "")
+	h.must(errors.Join(os.MkdirAll(h.dir, 0o755), os.MkdirAll(j.action, 0o755)))
 	h.exec("cp", "-r", h.checkout("action"), j.action).exits(0)
-	h.exec("chown", "nobody:", h.dir, j.temp).exits(0)
+	h.exec("chown", "-R", "nobody:", home).exits(0)
 	h.write(j.action+"/sudoers", "Defaults env_reset, !fqdn, !syslog, use_pty, secure_path=/usr/bin:/bin, logfile="+j.temp+"/sudo.log\n"+
 		"nobody ALL=(ALL) NOPASSWD: ALL\n")
 	return j
 }
+
+func (j job) commandFile(name string) string { return j.temp + "/_runner_file_commands/" + name }
 
 // step gives the command line of the step in action.yml, and sets its environment.
 func (j job) step(with inputs) []string {
@@ -38,8 +46,8 @@ func (j job) step(with inputs) []string {
 		Inputs map[string]struct{ Default string }
 		Runs   struct {
 			Steps []struct {
-				Run string
-				Env map[string]string
+				Run, Shell string
+				Env        map[string]string
 			}
 		}
 	}
@@ -62,8 +70,10 @@ func (j job) step(with inputs) []string {
 		j.env = append(j.env, name+"="+values[expression])
 	}
 	j.env = append(j.env, "GITHUB_ACTION_PATH="+j.action, "RUNNER_TEMP="+j.temp,
-		"GITHUB_OUTPUT="+j.temp+"/output", "GITHUB_STEP_SUMMARY="+j.temp+"/summary")
-	return []string{"bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step.Run}
+		"GITHUB_WORKSPACE="+j.dir, "GITHUB_OUTPUT="+j.commandFile("output"), "GITHUB_STEP_SUMMARY="+j.commandFile("summary"))
+	// Like the runner, env looks for the shell on the job's PATH.
+	script := j.write(j.home+"/step.sh", step.Run)
+	return append([]string{"/usr/bin/env"}, strings.Fields(strings.Replace(step.Shell, "{0}", script, 1))...)
 }
 
 // asRunner gives the step a mount namespace of its own, with the job's sudoers.
@@ -75,7 +85,7 @@ func (j job) asRunner(with inputs) []string {
 }
 
 func (j job) do(with inputs) outcome { return j.exec(j.asRunner(with)...) }
-func (j job) summary() outcome       { return j.exec("cat", j.temp+"/summary") }
+func (j job) summary() outcome       { return j.exec("cat", j.commandFile("summary")) }
 
 func TestActionWrapsAStep(t *testing.T) {
 	for _, sudo := range []string{"true", "false"} {
@@ -132,11 +142,27 @@ func TestActionEscapesNamesInTheSummary(t *testing.T) {
 	out.expect(!strings.Contains(out.stdout, "<"), "no HTML")
 }
 
+func TestActionSummaryFitsTheRunnersLimit(t *testing.T) {
+	j := newJob(t)
+	const odd = `l=$(printf '<%.0s' {1..60}); for i in {1..1000}; do echo "$i.$l.$l.$l.$l"; done | dig -f - >/dev/null`
+	j.do(inputs{"run": "dig first.example >/dev/null; " + odd}).exits(0)
+	out := j.summary().says("`first.example`", "Allowed: nothing.")
+	out.expect(len(out.stdout) < 1<<20, "less than 1 MiB, not %d bytes", len(out.stdout))
+}
+
+func TestActionRunsWithoutTheSecretsThatAForkLacks(t *testing.T) {
+	j := newJob(t)
+	with := inputs{"secrets": "TOKEN", "run": `echo "token: <${TOKEN-unset}>"`}
+	j.do(with).exits(125).says("the secret TOKEN is not set")
+	j.env = append(j.env, "TOKEN=")
+	j.do(with).exits(0).says("token: <>", "::notice title=postern::the secret TOKEN is empty")
+}
+
 func TestActionLearns(t *testing.T) {
 	j := newJob(t)
 	j.do(inputs{"learn": "true", "run": "curl -fsS https://web.example"}).exits(0)
 	j.summary().says("not enforcing", "`web.example`")
-	j.exec("sh", "-ec", `. "$0"; "$binary" suggest "$result"`, j.temp+"/output").exits(0).says("web.example:443")
+	j.exec("sh", "-ec", `. "$0"; "$binary" suggest "$result"`, j.commandFile("output")).exits(0).says("web.example:443")
 }
 
 func TestActionStopsWhenTheJobIsCancelled(t *testing.T) {
@@ -148,8 +174,10 @@ func TestActionStopsWhenTheJobIsCancelled(t *testing.T) {
 func TestActionBuildsPostern(t *testing.T) {
 	j := newJob(t)
 	j.action, j.dir = j.checkout("."), j.folder()
+	j.plant("go", "gcc")
 	// As root, whose build cache is warm.
 	argv := j.step(inputs{"binary": "", "sudo": "false", "run": "true"})
 	j.build(j.dir, `"$@"`, argv...)
-	j.expectInstalled(j.build(j.dir, `. "$1"; echo "$binary"`, j.temp+"/output"))
+	j.expectNoEscape()
+	j.expectInstalled(j.build(j.dir, `. "$1"; echo "$binary"`, j.commandFile("output")))
 }

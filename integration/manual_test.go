@@ -47,7 +47,7 @@ var notRunHere = []string{
 func (h *host) asReader() {
 	bin := h.folder()
 	// The test is root already, and the real sudo would drop the lab's PATH.
-	h.must(os.WriteFile(bin+"/sudo", []byte("#!/bin/sh\n[ \"$1\" != -E ] || shift\nexec \"$@\"\n"), 0o755))
+	h.must(os.WriteFile(bin+"/sudo", []byte("#!/bin/sh\ncase $1 in --preserve-env=*) shift; esac\nexec \"$@\"\n"), 0o755))
 	h.must(os.Symlink(world.Postern, bin+"/postern"))
 	h.env = append(h.env, "PATH="+bin+":"+os.Getenv("PATH"), "NPM_TOKEN=a-registrys-token")
 }

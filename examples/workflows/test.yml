@@ -19,20 +19,15 @@ jobs:
       - id: install
         uses: postern/postern@main
         env:
-          NPM_TOKEN: ${{ secrets.NPM_TOKEN }}
+          NPM_TOKEN: ${{ secrets.NPM_TOKEN }}  # empty in a pull request from a fork
         with:
           run: npm ci
           allow: registry.npmjs.org
           secrets: NPM_TOKEN
-          write: .
-          read: .git
           fail-on-denial: true
       - uses: postern/postern@main
         with:
           binary: ${{ steps.install.outputs.binary }}
           run: npm test
           allow: localhost:5432
-          write: .
-          read: .git
-          env: CI
           timeout: 10m

@@ -1,0 +1,99 @@
+"""Keeps a step from the files that the runner, or a later step, uses outside the sandbox."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import inputs
+from access import Access, History, real
+from inputs import Refusal
+
+HERE = Path(__file__).resolve().parent
+
+
+def workspace() -> Path:
+    return Path(os.environ.get("GITHUB_WORKSPACE") or ".").absolute()
+
+
+def temp() -> Path:
+    return real(Path(os.environ["RUNNER_TEMP"]))
+
+
+def state() -> Path:
+    """The folder for the job's build of postern, its results and its History."""
+    return temp() / "postern"
+
+
+def named(*input_names: str) -> list[Path]:
+    return [Path(os.path.expanduser(line)) for name in input_names for line in inputs.lines(name)]
+
+
+def enter_working_directory(history: History) -> None:
+    given = inputs.text("working-directory") or "."
+    folder = workspace() / given
+    seems_inside = Path(os.path.normpath(folder)).is_relative_to(workspace())
+    if seems_inside and not real(folder).is_relative_to(real(workspace())):
+        raise Refusal(f"the working-directory {given!r} leads out of the workspace through a link")
+    refuse_planted_link(folder, history)
+    os.chdir(folder)
+
+
+def refuse_planted_link(path: Path, history: History) -> None:
+    if link := history.planted_link(path):
+        raise Refusal(
+            f"an earlier step may have made the link {str(link)!r}: "
+            f"if that is intended, name {str(real(path))!r} itself"
+        )
+
+
+def refuse_changed(what: str, file: Path, history: History) -> None:
+    if changed := history.changed(file):
+        raise Refusal(
+            f"an earlier step may have rewritten the {what}, as it could write {str(changed)!r}, which has changed: "
+            "keep the file under .github, or name it in that step's read"
+        )
+
+
+def check_inputs(history: History) -> None:
+    for path in named("read", "write"):
+        refuse_planted_link(path, history)
+    for name in inputs.lines("policy"):
+        refuse_changed("policy", Path(name), history)
+
+
+def checkout_files() -> Iterator[Path]:
+    """actions/checkout ends the job with `git submodule foreach`, which runs what each repository's config says."""
+    yield workspace() / ".github"
+    for name, folders, files in os.walk(workspace()):
+        folder = Path(name)
+        if ".git" in folders + files:
+            yield from (folder / ".git", folder / ".github", folder / ".gitmodules")
+            # In a submodule that is not checked out, the script could make a .git of its own.
+            yield from (module for module in submodules(folder) if not (module / ".git").exists())
+        folders[:] = [child for child in folders if child not in (".git", "node_modules")]
+
+
+def submodules(repository: Path) -> list[Path]:
+    file = repository / ".gitmodules"
+    text = os.fsdecode(file.read_bytes()) if file.is_file() else ""
+    return [repository / path for path in re.findall(r'(?m)^\s*path\s*=\s*"?(.*?)"?\s*$', text)]
+
+
+def read_only(access: Access) -> list[Path]:
+    """Returns only what is writable now, as --read would also show a path that the step cannot see."""
+    actions = [temp().parent / "_actions", HERE, HERE.parent / "action.yml", state()]
+    wanted = {real(path) for path in named("write")}
+    paths = (path for path in (*checkout_files(), *actions) if os.path.exists(path))
+    return [path for path in paths if access.can_write(real(path)) and real(path) not in wanted]
+
+
+def hidden() -> list[Path]:
+    """The runner's own files. Hiding what a step cannot see changes nothing."""
+    # Steps' scripts, with their secrets filled in, and checkout's credentials have a UUID in their names.
+    of_steps = [file for file in temp().glob("*????????-????-????-????-????????????*") if file.is_file()]
+    # A self-hosted runner keeps its registration two folders up, which is visible if that is under /opt.
+    of_runner = [temp().parent.parent / name for name in (".credentials", ".credentials_rsaparams", ".env", "_diag")]
+    wanted = {real(path) for path in named("read", "write")}
+    paths = [path for path in (*of_steps, *of_runner) if os.path.exists(path) and path not in wanted]
+    return [temp() / "_runner_file_commands", *paths]
