@@ -3,6 +3,8 @@
 package integration
 
 import (
+	"debug/buildinfo"
+	"errors"
 	"os"
 	"regexp"
 	"strings"
@@ -29,7 +31,14 @@ func (h *host) expectInstalled(binary string) {
 func (h *host) expectShared(prefix, zshFolder string) {
 	h.Helper()
 	share := prefix + "/share/"
-	h.exec("cat", share+"doc/postern/copyright").says("Apache License")
+	h.exec("cat", share+"doc/postern/LICENSE").says("Apache License")
+	h.exec("zcat", share+"doc/postern/changelog.gz").says("postern (0.42.0~rc.1) ")
+	copyright := h.exec("cat", share+"doc/postern/copyright").says("the postern authors", "The Go Authors", ": NOTICE")
+	built, err := buildinfo.ReadFile(prefix + "/bin/postern")
+	h.must(err)
+	for _, module := range built.Deps {
+		copyright.says("==== " + module.Path + " " + module.Version)
+	}
 	h.exec("cat", share+"zsh/"+zshFolder+"/_postern").says("#compdef postern")
 	h.exec("cat", share+"fish/vendor_completions.d/postern.fish").says("complete -c postern")
 	h.exec("bash", "-ec", `. "$0"; complete -p postern`, share+"bash-completion/completions/postern").exits(0)
@@ -80,6 +89,12 @@ func TestInstallFromDist(t *testing.T) {
 			h.expectInstalled(root + "/usr/bin/postern")
 			h.expectShared(root+"/usr", "vendor-completions")
 			dpkg("--remove", "postern").exits(0).expect(!h.exists(profile) && !h.exists(root+"/usr/bin/postern"), "nothing left")
+
+			// The profile comes once AppArmor can parse it, but not after the admin has deleted it.
+			h.must(errors.Join(os.Remove(tools+"/apparmor_parser"), os.Symlink("/bin/true", tools+"/apparmor_parser")))
+			dpkg("--install", deb).exits(0).expect(h.exists(profile), "a profile")
+			h.must(os.Remove(profile))
+			dpkg("--install", deb).exits(0).says("stays deleted").expect(!h.exists(profile), "no profile")
 
 			h.write(profile, "the admin's own")
 			dpkg("--install", deb).exits(0)
