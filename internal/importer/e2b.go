@@ -3,6 +3,7 @@ package importer
 import (
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/postern/postern/internal/document"
@@ -67,12 +68,13 @@ func (c *converter) e2b(root *document.Node) {
 
 func (c *converter) e2bTimeout(n *document.Node, unit string) {
 	text, ok := c.Text(n)
+	number, err := strconv.ParseFloat(text, 64)
 	admitted, _ := admitFlag("timeout", text+unit)
 	switch {
 	case !ok:
-	case n.Value() == 0.0:
+	case err == nil && number == 0:
 		c.warn(n, "a timeout of 0 is not applied, so a run has none", "set limits.timeout")
-	case admitted != nil && n.Kind == document.Number:
+	case err == nil && admitted != nil:
 		c.timeout = admitted.Limits.Timeout.String()
 	default:
 		c.Fail(n, document.InvalidValue, "the timeout is not a positive number", "")

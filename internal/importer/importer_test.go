@@ -101,6 +101,7 @@ func TestTranslations(t *testing.T) {
 		{"e2b", `{"allow_internet_access": false, "network": {"allowOut": ["a.test"]}}`,
 			"a.test; deny 10.0.0.0/8; deny 100.64.0.0/10; deny 172.16.0.0/12; deny 192.168.0.0/16; deny fc00::/7", ""},
 		{"e2b", `{"autoPauseMemory": false, "timeout": 0}`, "unrestricted", "/timeout"},
+		{"e2b", `{"timeout": "60"}`, "unrestricted", ""},
 		{"e2b", `{"iam": {"tokens": {}}}`, "unrestricted", "/iam"},
 		{"e2b", `{"denyOut": ["0.0.0.0/0"]}`, "", "/denyOut"},
 		{"srt", `{"network": {"allowedDomains": ["*.a.test:443", "b.test", "*.com"], "deniedDomains": ["*.x.a.test"]}}`,
