@@ -65,6 +65,7 @@ def check_inputs(history: History) -> None:
 def checkout_files() -> Iterator[Path]:
     """actions/checkout ends the job with `git submodule foreach`, which runs what each repository's config says."""
     yield workspace() / ".github"
+    refuse_closed(workspace())
     for name, folders, files in os.walk(workspace()):
         folder = Path(name)
         if ".git" in folders + files:
@@ -72,6 +73,14 @@ def checkout_files() -> Iterator[Path]:
             # In a submodule that is not checked out, the script could make a .git of its own.
             yield from (module for module in submodules(folder) if not (module / ".git").exists())
         folders[:] = [child for child in folders if child not in (".git", "node_modules")]
+        for child in folders:
+            refuse_closed(folder / child)
+
+
+def refuse_closed(folder: Path) -> None:
+    """One step could close a folder so that a repository in it is missed, and the next could open it again."""
+    if not os.access(folder, os.R_OK | os.X_OK) and folder.lstat().st_uid == os.getuid() and not folder.is_symlink():
+        raise Refusal(f"{str(folder)!r} cannot be searched for repositories to protect: give it chmod u+rx")
 
 
 def submodules(repository: Path) -> list[Path]:
@@ -91,7 +100,8 @@ def read_only(access: Access) -> list[Path]:
 def hidden() -> list[Path]:
     """The runner's own files. Hiding what a step cannot see changes nothing."""
     # Steps' scripts, with their secrets filled in, and checkout's credentials have a UUID in their names.
-    of_steps = [file for file in temp().glob("*????????-????-????-????-????????????*") if file.is_file()]
+    uuid = re.compile(r"\w{8}(-\w{4}){3}-\w{12}")
+    of_steps = [file for file in temp().iterdir() if uuid.search(file.name) and file.is_file()]
     # A self-hosted runner keeps its registration two folders up, which is visible if that is under /opt.
     of_runner = [temp().parent.parent / name for name in (".credentials", ".credentials_rsaparams", ".env", "_diag")]
     wanted = {real(path) for path in named("read", "write")}

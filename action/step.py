@@ -92,7 +92,8 @@ def run(binary: str, flags: list[str], command: list[str], history: History) -> 
     with tempfile.TemporaryFile() as output:
         # In hex, so that postern cannot take a part of a path for a secret and mask it.
         list_mounts = ["/usr/bin/od", "-An", "-v", "-tx1", "/proc/self/mountinfo"]
-        status = launch(binary, [*flags, "--quiet", "--max-output=64M", "--", *list_mounts], output)
+        enforcing = [flag for flag in flags if flag != "--learn"]
+        status = launch(binary, [*enforcing, "--quiet", "--max-output=64M", "--", *list_mounts], output)
         if status != 0:
             return status
         output.seek(0)

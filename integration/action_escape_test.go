@@ -50,6 +50,10 @@ func TestActionKeepsCheckoutsReadOnly(t *testing.T) {
 		with["run"] = attack
 		j.do(with).exits(0)
 	}
+	j.do(inputs{"run": "chmod u-r deep"}).exits(0)
+	j.do(inputs{"run": "true"}).exits(125).says("cannot be searched for repositories")
+	j.unwrapped("chmod u+r deep").exits(0)
+
 	// actions/checkout ends each job with this.
 	const post = "git submodule foreach --recursive true"
 	j.unwrapped(post).exits(0)
