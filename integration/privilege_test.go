@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/postern/postern/integration/internal/lab"
 )
 
 func TestNoPrivilege(t *testing.T) {
@@ -26,12 +28,14 @@ func TestSandboxCannotBeRearranged(t *testing.T) {
 
 func TestRootsOwnFilesStayUnreadable(t *testing.T) {
 	h := newHost(t)
-	// The lab's own file, mounted in a system folder.
-	const path = "/etc/ssl/certs/ca-certificates.crt"
-	h.run("", "grep", "-c", "BEGIN", path).prints("1")
-	h.must(os.Chmod(path, 0o600))
-	h.Cleanup(func() { h.must(os.Chmod(path, 0o644)) })
-	h.run("", "grep", "-c", "BEGIN", path).fails()
+	// A file of the test's own, mounted in a system folder.
+	own := h.write("own", "root's")
+	read := func() outcome {
+		return h.onOddHost("mount --bind own "+lab.CABundle, "run", "--", "cat", lab.CABundle)
+	}
+	read().prints("root's")
+	h.must(os.Chmod(own, 0o600))
+	read().fails().says("Permission denied")
 }
 
 func TestNoSetuidFileIsLeft(t *testing.T) {

@@ -25,6 +25,15 @@ func mountPrivateFiles(dir string) error {
 	if err := syscall.Mount("tmpfs", "/run", "tmpfs", 0, "mode=0755"); err != nil {
 		return fmt.Errorf("mount /run: %w", err)
 	}
+	// On a mount of the lab's own, the files are out of reach of programs on the
+	// real machine, such as those that add an authority to every bundle they find.
+	dir = filepath.Join(dir, "etc")
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "mode=0755"); err != nil {
+		return fmt.Errorf("mount %s: %w", dir, err)
+	}
 	for path, text := range map[string]string{
 		"/etc/resolv.conf":   "nameserver " + Resolver + "\n",
 		"/etc/hosts":         "127.0.0.1 localhost\n::1 localhost\n",
