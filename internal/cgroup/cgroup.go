@@ -1,5 +1,5 @@
 // Package cgroup puts one command under memory, CPU and process limits, on
-// cgroup v1, v2 or a mix. It writes only to cgroups that it created.
+// cgroup v1, v2 or a mix. It writes only to cgroups that postern created.
 package cgroup
 
 import (
@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,7 +30,9 @@ type Limits struct {
 type Stats struct{ OOMKills, PeakMemory int64 }
 
 // Group is the cgroups of one run. A nil Group has no limits, and its methods do nothing.
-type Group struct{ folders []folder }
+type Group struct {
+	folders []folder // parents before their children
+}
 
 // folder is one cgroup to create.
 type folder struct {
@@ -52,6 +55,7 @@ func Plan(name string, l Limits) (*Group, error) {
 	return plan(host{
 		files:    os.DirFS("/"),
 		writable: func(path string) error { return unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS) },
+		user:     os.Geteuid(),
 	}, name, l)
 }
 
@@ -75,39 +79,63 @@ func (g *Group) Create() (joins []*os.File, err error) {
 	if g == nil {
 		return nil, nil
 	}
-	var made []string
-	undo := func(err error) ([]*os.File, error) {
+	made, err := g.makeDirs()
+	if err == nil {
+		joins, err = g.configure()
+	}
+	if err != nil {
 		for _, join := range joins {
 			join.Close()
 		}
 		return nil, errors.Join(fmt.Errorf("set up limits: %w", err), Remove(made))
 	}
-	for _, f := range g.folders {
-		if err := os.Mkdir(f.dir, 0o755); err != nil {
-			return undo(err)
+	return joins, nil
+}
+
+// makeDirs comes before any setting is written: until a shared cgroup has a child,
+// a run that ends may remove it. If that happens, makeDirs makes it again.
+func (g *Group) makeDirs() (made []string, err error) {
+	const mostRetries = 100
+	for next, retries := 0, 0; next < len(g.folders); {
+		dir := g.folders[next].dir
+		err := os.Mkdir(dir, 0o755)
+		parentGone := errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV)
+		switch {
+		case err == nil, isShared(dir) && errors.Is(err, unix.EEXIST):
+			next++
+		case parentGone && isShared(filepath.Dir(dir)) && retries < mostRetries:
+			next--
+			retries++
+		default:
+			return g.Dirs()[:next], err
 		}
-		made = append(made, f.dir)
-		join, err := f.configure()
+	}
+	return g.Dirs(), nil
+}
+
+// configure returns the files that it has opened, also after an error.
+func (g *Group) configure() (joins []*os.File, err error) {
+	for _, f := range g.folders {
+		for _, s := range f.settings {
+			if err := s.write(f.dir); err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
+				return joins, err
+			}
+		}
+		if isShared(f.dir) {
+			continue
+		}
+		// Moving only the calling thread, which v1 permits, skips a host-wide lock and its RCU wait.
+		name := "tasks"
+		if f.v2 {
+			name = "cgroup.procs"
+		}
+		join, err := os.OpenFile(filepath.Join(f.dir, name), os.O_WRONLY, 0)
 		if err != nil {
-			return undo(err)
+			return joins, err
 		}
 		joins = append(joins, join)
 	}
 	return joins, nil
-}
-
-func (f folder) configure() (join *os.File, err error) {
-	for _, s := range f.settings {
-		if err := s.write(f.dir); err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
-			return nil, err
-		}
-	}
-	// Moving only the calling thread, which v1 permits, skips a host-wide lock and its RCU wait.
-	name := "tasks"
-	if f.v2 {
-		name = "cgroup.procs"
-	}
-	return os.OpenFile(filepath.Join(f.dir, name), os.O_WRONLY, 0)
 }
 
 func (s setting) write(dir string) error {
@@ -128,6 +156,9 @@ func (g *Group) stats(h host) (s Stats) {
 		return s
 	}
 	for _, f := range g.folders {
+		if isShared(f.dir) {
+			continue
+		}
 		events, peak := "memory.oom_control", "memory.max_usage_in_bytes"
 		if f.v2 {
 			events, peak = "memory.events", "memory.peak"
@@ -144,22 +175,25 @@ func (g *Group) stats(h host) (s Stats) {
 	return s
 }
 
-// Remove deletes cgroups of ours, waiting briefly for processes that are still
-// dying. One that is already gone is no error.
+// Remove deletes the cgroups that [Group.Dirs] listed, waiting briefly for processes
+// that are still dying. One that is already gone, or that other runs use, is no error.
 func Remove(dirs []string) error {
 	var errs []error
 	deadline := time.Now().Add(2 * time.Second)
-	for _, dir := range dirs {
+	for _, dir := range slices.Backward(dirs) {
 		if !strings.HasPrefix(filepath.Base(dir), prefix) {
 			errs = append(errs, fmt.Errorf("remove cgroup %s: it is not one of postern's", dir))
 			continue
 		}
 		err := unix.Rmdir(dir)
+		if isShared(dir) && errors.Is(err, unix.EBUSY) {
+			continue
+		}
 		for pause := 100 * time.Microsecond; errors.Is(err, unix.EBUSY) && time.Now().Before(deadline); pause *= 2 {
 			time.Sleep(min(pause, time.Until(deadline)))
 			err = unix.Rmdir(dir)
 		}
-		if err != nil && !errors.Is(err, unix.ENOENT) {
+		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
 			errs = append(errs, fmt.Errorf("remove cgroup %s: %w", dir, err))
 		}
 	}

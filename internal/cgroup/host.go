@@ -15,6 +15,7 @@ import (
 type host struct {
 	files    fs.FS // rooted at /
 	writable func(path string) error
+	user     int
 	// unread, if set, receives the error of a file that exists but could not be read.
 	unread *error
 }

@@ -6,8 +6,10 @@ import (
 	"crypto/rand"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -47,5 +49,38 @@ func TestKernelEnforcesAndForgets(t *testing.T) {
 		if _, err := os.Stat(dir); err == nil {
 			t.Errorf("%s is left", dir)
 		}
+	}
+}
+
+// A run that ends removes a shared cgroup just when another has found it there.
+func TestKernelSharedCgroupOutlastsEachRunButTheLast(t *testing.T) {
+	planned, err := Plan("test-"+rand.Text(), Limits{Pids: 8})
+	if err != nil {
+		t.Fatal(err)
+	}
+	last := len(planned.folders) - 1
+	own := planned.folders[last]
+	shared := folder{dir: own.dir + sharedSuffix, v2: own.v2}
+	var runs sync.WaitGroup
+	for n := range 4 {
+		run := folder{dir: filepath.Join(shared.dir, prefix+strconv.Itoa(n)), v2: own.v2}
+		g := &Group{append(planned.folders[:last:last], shared, run)}
+		runs.Go(func() {
+			for range 100 {
+				joins, err := g.Create()
+				if err != nil || len(joins) != 1 {
+					t.Errorf("got %d files, %v", len(joins), err)
+					return
+				}
+				joins[0].Close()
+				if err := Remove(g.Dirs()); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	runs.Wait()
+	if _, err := os.Stat(shared.dir); err == nil {
+		t.Errorf("%s is left", shared.dir)
 	}
 }

@@ -71,11 +71,11 @@ func plan(h host, name string, l Limits) (*Group, error) {
 		if p.v2 {
 			place = h.placeV2
 		}
-		parent, settings, err := place(p, controllers[p], l)
+		folders, err := place(p, controllers[p], prefix+name, l)
 		if err != nil {
 			return nil, err
 		}
-		g.folders = append(g.folders, folder{path.Join(parent, prefix+name), p.v2, settings})
+		g.folders = append(g.folders, folders...)
 	}
 	if *h.unread != nil { // It may have held a limit of the caller's, which the run would escape.
 		return nil, fmt.Errorf("read the caller's limits: %w", *h.unread)
@@ -84,10 +84,11 @@ func plan(h host, name string, l Limits) (*Group, error) {
 }
 
 // placeV1 nests under the caller's cgroup, whose own limits then still hold.
-func (h host) placeV1(p position, controllers []string, l Limits) (parent string, settings []setting, err error) {
+func (h host) placeV1(p position, controllers []string, name string, l Limits) ([]folder, error) {
 	if err := h.writable(p.dir); err != nil {
-		return "", nil, unwritable(controllers, p.dir, err, "run postern with sudo, or drop the limit")
+		return nil, unwritable(controllers, p.dir, err, "run postern with sudo, or drop the limit")
 	}
+	var settings []setting
 	for _, c := range controllers {
 		switch c {
 		case "memory":
@@ -109,77 +110,83 @@ func (h host) placeV1(p position, controllers []string, l Limits) (parent string
 			settings = append(settings, set("cpu.cfs_period_us", share.period), set("cpu.cfs_quota_us", share.quota))
 		}
 	}
-	return p.dir, settings, nil
+	return []folder{{path.Join(p.dir, name), false, settings}}, nil
 }
 
 // placeV2 finds the nearest cgroup that can have a limited child. Other than
 // the root, one that holds processes cannot, so this is usually an ancestor.
-func (h host) placeV2(p position, controllers []string, l Limits) (parent string, settings []setting, err error) {
-	const remedy = "start postern with `systemd-run --user --scope postern ...` or with sudo, or drop the limit"
+func (h host) placeV2(p position, controllers []string, name string, l Limits) ([]folder, error) {
 	levels := p.levels()
-	var refusal error
 	for i, dir := range levels {
-		kind := h.read(dir, "cgroup.type") // the root has none
-		if kind != "" && kind != "domain" || !hasAll(h.read(dir, "cgroup.subtree_control"), controllers) {
+		if !h.canLimitChildren(dir, controllers) || h.mayMoveBelow(dir) != nil {
 			continue
 		}
-		// Moving a process takes the right to write the common ancestor's cgroup.procs.
-		err := errors.Join(h.writable(dir), h.writable(path.Join(dir, "cgroup.procs")))
-		if err == nil {
-			return dir, h.settingsV2(l, levels[:i]), nil
+		folders := h.copiesOf(levels[:i], dir)
+		if len(folders) > 0 {
+			dir = folders[len(folders)-1].dir
 		}
-		if refusal == nil {
-			refusal = unwritable(controllers, dir, err, remedy)
-		}
+		return append(folders, folder{path.Join(dir, name), true, settingsV2(l)}), nil
 	}
-	if refusal != nil {
-		return "", nil, refusal
+	return nil, h.refusalV2(p, controllers)
+}
+
+func (h host) canLimitChildren(dir string, controllers []string) bool {
+	kind := h.read(dir, "cgroup.type") // the root has none
+	return (kind == "" || kind == "domain") && hasAll(h.read(dir, "cgroup.subtree_control"), controllers)
+}
+
+// mayMoveBelow also checks cgroup.procs, as moving a process takes the right to
+// write that file in the common ancestor of its old and new cgroups.
+func (h host) mayMoveBelow(dir string) error {
+	return errors.Join(h.writable(dir), h.writable(path.Join(dir, "cgroup.procs")))
+}
+
+// refusalV2 says why no cgroup from the caller's upwards can take the run's.
+func (h host) refusalV2(p position, controllers []string) error {
+	const remedy = "start postern with `systemd-run --user --scope postern ...` or with sudo, or drop the limit"
+	levels := p.levels()
+	// The topmost cgroup of the user's own is what systemd has delegated.
+	top := len(levels) - 1
+	for top >= 0 && h.mayMoveBelow(levels[top]) != nil {
+		top--
+	}
+	if top >= 0 && levels[top] != p.mount && !hasAll(h.read(levels[top], "cgroup.controllers"), controllers) {
+		return unsupported(controllers, "a controller for it is not delegated to "+levels[top],
+			fmt.Sprintf("add Delegate=%s to that systemd unit, or run postern with sudo, or drop the limit",
+				strings.Join(controllers, " ")))
+	}
+	for _, dir := range levels {
+		if h.canLimitChildren(dir, controllers) {
+			return unwritable(controllers, dir, h.mayMoveBelow(dir), remedy)
+		}
 	}
 	if err := h.writable(p.mount); errors.Is(err, unix.EROFS) {
-		return "", nil, unwritable(controllers, p.mount, err, remedy)
+		return unwritable(controllers, p.mount, err, remedy)
 	}
 	if !hasAll(h.read(p.mount, "cgroup.controllers"), controllers) {
-		return "", nil, unsupported(controllers, p.mount+" lacks a controller for it",
+		return unsupported(controllers, p.mount+" lacks a controller for it",
 			"enable it in the kernel or delegate it to this container, or drop the limit")
 	}
-	return "", nil, unsupported(controllers, "no cgroup from "+p.dir+" upwards enables it for its children",
+	return unsupported(controllers, "no cgroup from "+p.dir+" upwards enables it for its children",
 		fmt.Sprintf("write \"+%s\" to cgroup.subtree_control in %s, after moving its processes to a child if this is a container; or drop the limit",
 			strings.Join(controllers, " +"), p.mount))
 }
 
-// settingsV2 adds the limits of the levels that the command leaves, so that
-// asking for one limit never lifts another.
-func (h host) settingsV2(l Limits, skipped []string) (settings []setting) {
-	const none = math.MaxInt64
-	tightest := func(file string, asked bool, limit int64) {
-		if !asked {
-			limit = none
-		}
-		for _, dir := range skipped {
-			if n, ok := h.number(dir, file); ok {
-				limit = min(limit, n)
-			}
-		}
-		if limit != none {
-			settings = append(settings, setting{file, strconv.FormatInt(limit, 10), file == "memory.swap.max"})
-		}
+func settingsV2(l Limits) (settings []setting) {
+	if l.Memory > 0 {
+		settings = append(settings, set("memory.max", l.Memory), setting{"memory.swap.max", "0", true})
 	}
-	tightest("memory.max", l.Memory > 0, l.Memory)
-	tightest("memory.high", false, 0)
-	tightest("memory.swap.max", l.Memory > 0, 0)
-	tightest("pids.max", l.Pids > 0, min(l.Pids, mostPids))
-
-	share := shareOf(l.CPUs)
-	for _, dir := range skipped {
-		share = share.tighter(h.read(dir, "cpu.max"))
+	if l.Pids > 0 {
+		settings = append(settings, set("pids.max", min(l.Pids, mostPids)))
 	}
-	if share.quota > 0 {
+	if l.CPUs > 0 {
+		share := shareOf(l.CPUs)
 		settings = append(settings, setting{file: "cpu.max", value: fmt.Sprint(share.quota, share.period)})
 	}
 	return settings
 }
 
-// cpuShare is quota microseconds of CPU time in every period. A zero quota is no limit.
+// cpuShare is quota microseconds of CPU time in every period.
 type cpuShare struct{ quota, period int64 }
 
 func shareOf(cpus float64) cpuShare {
@@ -194,9 +201,9 @@ func shareOf(cpus float64) cpuShare {
 func (s cpuShare) tighter(text string) cpuShare {
 	var o cpuShare
 	if _, err := fmt.Sscan(text, &o.quota, &o.period); err != nil || o.quota <= 0 {
-		return s // "max", -1, or no controller at that level
+		return s // -1, or no controller at that level
 	}
-	if s.quota == 0 || float64(o.quota)*float64(s.period) < float64(s.quota)*float64(o.period) {
+	if float64(o.quota)*float64(s.period) < float64(s.quota)*float64(o.period) {
 		return o
 	}
 	return s
@@ -212,7 +219,7 @@ func hasAll(list string, wanted []string) bool {
 func unwritable(controllers []string, dir string, err error, remedy string) error {
 	if errors.Is(err, unix.EROFS) {
 		return unsupported(controllers, dir+" is mounted read-only",
-			"give this container a writable cgroup file system, or drop the limit")
+			"give this container a writable cgroup file system (mount -o remount,bind,rw), or drop the limit")
 	}
 	return unsupported(controllers, "this user may not create a cgroup in "+dir, remedy)
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -84,9 +85,28 @@ func TestPlan(t *testing.T) {
 		{"v2 takes the nearest ancestor", unified, Limits{Pids: 1 << 40}, []string{"/cg/user/postern-x pids.max=4194304"}},
 		{"v2 passes a threaded domain", unified.with(tree{"/cg/user/session/cgroup.type": "domain threaded", "/cg/user/session/cgroup.subtree_control": "pids"}),
 			Limits{Pids: 9}, []string{"/cg/user/postern-x pids.max=9"}},
-		{"v2 carries over what it skips", unified.with(tree{
-			"/cg/user/memory.max": "8192", "/cg/user/pids.max": "50", "/cg/user/cpu.max": "20000 100000", "/cg/user/session/pids.max": "70",
-		}), Limits{CPUs: 1, Pids: 60}, []string{"/cg/postern-x memory.max=8192 pids.max=50 cpu.max=20000 100000"}},
+		{"v2 copies each level that it leaves", unified.with(tree{
+			"/cg/user/memory.max": "8192", "/cg/user/cpu.max": "20000 100000", "/cg/user/session/pids.max": "70",
+		}), Limits{CPUs: 1, Pids: 60}, []string{
+			"/cg/COPY cpu.max=20000 100000 memory.max=8192 cgroup.subtree_control=+cpu +memory +pids",
+			"/cg/COPY/COPY pids.max=70 cgroup.subtree_control=+cpu +memory +pids",
+			"/cg/COPY/COPY/postern-x pids.max=60 cpu.max=100000 100000",
+		}},
+		{"v2 copies the limits of every controller", unified.with(tree{
+			"/cg/user/session/io.max":          "8:0 rbps=max wbps=512\n8:16 rbps=9 wbps=max",
+			"/cg/user/session/cpuset.cpus":     "0-1,3",
+			"/cg/user/session/cpuset.mems":     "",
+			"/cg/user/session/cpu.max":         "max 100000",
+			"/cg/user/session/hugetlb.2MB.max": "0",
+			"/cg/user/session/misc.max":        "sev max\nsev_es 2",
+			"/cg/user/session/rdma.max":        "mlx4_0 hca_handle=max hca_object=max",
+			"/cg/user/session/memory.high":     "4096",
+			"/cg/user/session/memory.current":  "77",
+		}), Limits{Pids: 9}, []string{
+			"/cg/user/COPY cpuset.cpus=0-1,3 hugetlb.2MB.max=0 io.max=8:0 rbps=max wbps=512 io.max=8:16 rbps=9 wbps=max " +
+				"memory.high=4096 misc.max=sev_es 2 cgroup.subtree_control=+memory +pids",
+			"/cg/user/COPY/postern-x pids.max=9",
+		}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			g, err := plan(c.tree.host("/", nil), "x", c.limits)
@@ -95,6 +115,7 @@ func TestPlan(t *testing.T) {
 			}
 			got := g.Dirs()
 			for i, f := range g.folders {
+				got[i] = regexp.MustCompile(`postern-\w+\.shared`).ReplaceAllString(got[i], "COPY")
 				for _, s := range f.settings {
 					got[i] += " " + s.file + "=" + s.value
 				}
@@ -106,13 +127,40 @@ func TestPlan(t *testing.T) {
 	}
 }
 
+func TestRunsShareACopyOnlyOfTheSameCgroupAndLimits(t *testing.T) {
+	service := unified.with(tree{"/cg/user/session/pids.max": "70", "/cg/user/other/pids.max": "70"})
+	copyFor := func(files tree, user int, name string, l Limits) string {
+		h := files.host("/", nil)
+		h.user = user
+		g, err := plan(h, name, l)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return g.Dirs()[0]
+	}
+	first := copyFor(service, 0, "x", Limits{Pids: 9})
+	if second := copyFor(service, 0, "y", Limits{Memory: 4096}); second != first {
+		t.Errorf("two runs of one service got %s and %s", first, second)
+	}
+	for what, other := range map[string]string{
+		"user":   copyFor(service, 1, "x", Limits{Pids: 9}),
+		"limit":  copyFor(service.with(tree{"/cg/user/session/pids.max": "71"}), 0, "x", Limits{Pids: 9}),
+		"cgroup": copyFor(service.with(tree{"/proc/self/cgroup": "0::/user/other"}), 0, "x", Limits{Pids: 9}),
+	} {
+		if other == first {
+			t.Errorf("another %s got the same copy", what)
+		}
+	}
+}
+
 func TestRefusalGivesRemedy(t *testing.T) {
 	container := unified.with(tree{"/proc/self/cgroup": "0::/", "/cg/cgroup.subtree_control": ""})
 	for want, h := range map[string]host{
 		"with sudo":                  hybrid.host("", unix.EACCES),
 		"writable cgroup":            hybrid.host("", unix.EROFS),
 		"read-only":                  container.host("", unix.EROFS),
-		"systemd-run --user --scope": unified.host("/cg/user/session", unix.EACCES),
+		"systemd-run --user --scope": unified.host("", unix.EACCES),
+		"Delegate=memory":            unified.with(tree{"/cg/user/session/cgroup.controllers": "pids"}).host("/cg/user/session", unix.EACCES),
 		`"+memory"`:                  container.host("/", nil),
 		"lacks a controller":         container.with(tree{"/cg/cgroup.controllers": "pids"}).host("/", nil),
 		"not mounted":                unified.with(tree{"/proc/self/cgroup": "0::/../outside"}).host("/", nil),
