@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/privilege"
 	"github.com/postern/postern/policy"
 )
 
@@ -20,6 +21,13 @@ const (
 	loadingRules
 )
 
+// hostFacts is what tells apart the causes of one errno.
+type hostFacts struct {
+	rootless bool
+	lacks    privilege.Missing
+	sysctl   func(name string) string
+}
+
 // explain turns an error that the host's set-up causes into a problem with its remedy.
 func explain(err error, at stage) error {
 	var errno unix.Errno
@@ -27,7 +35,7 @@ func explain(err error, at stage) error {
 		return err
 	}
 	rootless := os.Geteuid() != 0 || os.Args[0] == helperName
-	cause, hint := diagnose(errno, at, rootless, readSysctl)
+	cause, hint := diagnose(errno, at, hostFacts{rootless, privilege.Find(), readSysctl})
 	if cause == "" {
 		return err
 	}
@@ -41,23 +49,25 @@ func readSysctl(name string) string {
 }
 
 // diagnose returns no cause for an errno that it knows nothing about.
-func diagnose(errno unix.Errno, at stage, rootless bool, sysctl func(string) string) (cause, hint string) {
+func diagnose(errno unix.Errno, at stage, host hostFacts) (cause, hint string) {
 	forbidden := errno == unix.EPERM || errno == unix.EACCES
 	missing := errno == unix.EOPNOTSUPP || errno == unix.ENOENT || errno == unix.EPROTONOSUPPORT ||
 		errno == unix.EAFNOSUPPORT || errno == unix.EINVAL
 	switch {
-	case forbidden && rootless && sysctl("kernel.unprivileged_userns_clone") == "0":
+	case forbidden && host.rootless && host.sysctl("kernel.unprivileged_userns_clone") == "0":
 		return "user namespaces are turned off for users other than root",
 			"run postern with sudo, or turn them on: sudo sysctl kernel.unprivileged_userns_clone=1"
-	case forbidden && rootless && sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
+	case forbidden && host.rootless && host.sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
 		return "AppArmor restricts user namespaces for users other than root",
 			`run postern with sudo, or give its executable an AppArmor profile with the rule "userns,"`
-	case forbidden && rootless:
+	case forbidden && host.rootless:
 		return "this user may not use user namespaces",
 			"run postern with sudo; in a container, use a seccomp and AppArmor profile that allows user namespaces"
+	case forbidden && len(host.lacks) > 0:
+		return "postern is root, but lacks capabilities", host.lacks.Hint()
 	case forbidden:
-		return "postern lacks CAP_SYS_ADMIN or CAP_NET_ADMIN",
-			"give it both; for Docker: --cap-add SYS_ADMIN --cap-add NET_ADMIN --security-opt apparmor=unconfined"
+		return "a security profile forbids a step of the network's set-up",
+			"allow it in the seccomp, AppArmor or SELinux profile; for Docker: --security-opt apparmor=unconfined"
 	case errno == unix.ENOSPC && at == makingUserNamespace:
 		return "user namespaces are turned off, or their limit is reached",
 			"run postern with sudo, or raise the sysctl user.max_user_namespaces"
@@ -75,6 +85,8 @@ func diagnose(errno unix.Errno, at stage, rootless bool, sysctl func(string) str
 		return "the kernel cannot make a veth link", "load the module (sudo modprobe veth), or use a kernel with CONFIG_VETH"
 	default:
 		return "the kernel lacks nftables, or its tproxy, log or reject part",
-			"load the modules: sudo modprobe -a nf_tables nft_tproxy nft_log nft_reject_inet nfnetlink_log"
+			"load the modules (sudo modprobe -a nf_tables nft_tproxy nft_log nft_reject_inet nfnetlink_log), or use a kernel " +
+				"with CONFIG_NF_TABLES_INET, CONFIG_NFT_TPROXY, CONFIG_NFT_LOG, CONFIG_NFT_REJECT, " +
+				"CONFIG_NETFILTER_NETLINK_LOG and, on Linux 6.1, CONFIG_NFT_OBJREF"
 	}
 }

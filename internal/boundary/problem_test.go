@@ -18,7 +18,7 @@ func TestDiagnoseNamesTheRemedy(t *testing.T) {
 		rootless     bool
 		sysctl, want string
 	}{
-		{unix.EPERM, makingNamespaces, false, "kernel.apparmor_restrict_unprivileged_userns=1", "--cap-add"},
+		{unix.EPERM, makingNamespaces, false, "kernel.apparmor_restrict_unprivileged_userns=1", "apparmor=unconfined"},
 		{unix.EPERM, makingNamespaces, true, "kernel.apparmor_restrict_unprivileged_userns=1", "userns,"},
 		{unix.EPERM, makingUserNamespace, true, "kernel.unprivileged_userns_clone=0", "userns_clone=1"},
 		{unix.EPERM, makingUserNamespace, true, "", "seccomp"},
@@ -26,8 +26,10 @@ func TestDiagnoseNamesTheRemedy(t *testing.T) {
 		{unix.ENOSPC, makingNamespaces, false, "", "max_net_namespaces"},
 		{unix.EOPNOTSUPP, makingLink, false, "", "modprobe veth"},
 		{unix.ENOENT, loadingRules, true, "", "nft_tproxy"},
+		{unix.EPROTONOSUPPORT, loadingRules, false, "", "CONFIG_NF_TABLES"},
 	} {
-		cause, hint := diagnose(c.errno, c.at, c.rootless, func(name string) string { return strings.TrimPrefix(c.sysctl, name+"=") })
+		sysctl := func(name string) string { return strings.TrimPrefix(c.sysctl, name+"=") }
+		cause, hint := diagnose(c.errno, c.at, hostFacts{rootless: c.rootless, sysctl: sysctl})
 		if cause == "" || !strings.Contains(hint, c.want) {
 			t.Errorf("%+v: got %q, %q", c, cause, hint)
 		}
