@@ -18,7 +18,7 @@ BUILD_PACKAGES := gcc libc6-dev
 LAB_PACKAGES   := ca-certificates curl git iproute2 nftables
 TEST_PACKAGES  := $(LAB_PACKAGES) bind9-dnsutils chromium python3 default-jdk-headless iputils-ping musl-tools nodejs postgresql-client
 TEST_PACKAGES  += openssh-client openssh-server postgresql tinyproxy-bin
-TEST_PACKAGES  += binutils groff-base sudo $(NPM)
+TEST_PACKAGES  += binutils groff-base jq runc sudo $(NPM)
 VM_PACKAGES    := $(TEST_PACKAGES) busybox-static cpio dbus dbus-user-session e2fsprogs kmod libpam-systemd qemu-system-x86
 BENCH_PACKAGES := $(LAB_PACKAGES) bubblewrap nodejs passt ripgrep runc socat $(NPM)
 

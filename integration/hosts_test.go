@@ -108,6 +108,11 @@ func (h *host) onOddHost(script string, args ...string) outcome {
 	return h.exec(append([]string{"unshare", "--mount", "sh", "-ec", script + "\n" + `exec $wrap "$@"`, "sh", world.Postern}, args...)...)
 }
 
+// remountCgroups is a script for a mount namespace of the test's own. mode is "ro" or "rw".
+func remountCgroups(mode string) string {
+	return `for m in $(awk '$3 ~ /^cgroup/ {print $2}' /proc/mounts); do mount -o remount,bind,` + mode + " $m; done\n"
+}
+
 func TestAHostThatCannotEnforceIsRefusedWithTheRemedy(t *testing.T) {
 	// A user namespace of the test's own has limits that it may lower.
 	const noUserNamespaces = `cat > lower <<-'END'
@@ -116,31 +121,46 @@ func TestAHostThatCannotEnforceIsRefusedWithTheRemedy(t *testing.T) {
 		ready, go = os.pipe(), os.pipe()
 		if (child := os.fork()) == 0:
 		    ctypes.CDLL(None).unshare(0x10020000); os.write(ready[1], b"."); os.read(go[0], 1)
-		    open("/proc/sys/user/max_user_namespaces", "w").write("0"); os.system("mount -t tmpfs -o mode=755 none /run")
+		    open("/proc/sys/user/max_user_namespaces", "w").write(os.getenv("MOST", "0")); os.system("mount -t tmpfs -o mode=755 none /run")
 		    os.setuid(int(sys.argv[1])); os.execv(sys.argv[2], sys.argv[2:])
 		os.read(ready[0], 1)
 		for ids in "uid", "gid": open(f"/proc/{child}/{ids}_map", "w").write("0 0 65536")
 		os.write(go[1], b"."); sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 		END
 		chmod +x lower; `
+	const (
+		asRoot      = noUserNamespaces + `wrap="./lower 0"`
+		withoutRoot = noUserNamespaces + `mount -t tmpfs none /var/tmp; export XDG_RUNTIME_DIR=/var/tmp
+			chown 4242 /var/tmp; chmod 700 /var/tmp; wrap="./lower 4242"`
+		// Each way to follow a remedy is flags, or else a further line of the script.
+		raise, sudo, user = "export MOST=9", "export SUDO_UID=4242 SUDO_GID=4242", "--user nobody"
+	)
 	for name, c := range map[string]struct {
 		script, flags, remedy string
 		usable                bool
+		ways                  []string
 	}{
-		"no CAP_NET_ADMIN":       {`wrap="setpriv --bounding-set=-net_admin"`, "", "CAP_NET_ADMIN", false},
-		"unprivileged container": {`wrap="setpriv --bounding-set=-net_admin,-sys_admin"`, "", "--cap-add SYS_ADMIN", false},
-		"no user namespaces":     {noUserNamespaces + `wrap="./lower 0"`, "", "user.max_user_namespaces", false},
-		"the same without root":  {noUserNamespaces + `mount -t tmpfs none /var/tmp; export XDG_RUNTIME_DIR=/var/tmp; chown 4242 /var/tmp; chmod 700 /var/tmp; wrap="./lower 4242"`, "", "user.max_user_namespaces", false},
-		"masked /proc":           {"mount --bind /dev/null /proc/meminfo", "", "systempaths=unconfined", false},
-		"read-only /run":         {"mount -t tmpfs -o ro none /run", "", "writable runtime folder", false},
-		"read-only cgroups":      {`for m in $(awk '$3 ~ /^cgroup/ {print $2}' /proc/mounts); do mount -o remount,bind,ro $m; done`, "--pids 9", "read-only", true},
-		"no idmapped mounts":     {"mount -t ramfs none . ; cd $PWD", "-w .", "--user", true},
+		"no CAP_NET_ADMIN":       {`wrap="setpriv --bounding-set=-net_admin"`, "", "CAP_NET_ADMIN", false, nil},
+		"unprivileged container": {`wrap="setpriv --bounding-set=-net_admin,-sys_admin"`, "", "--cap-add SYS_ADMIN", false, nil},
+		"no user namespaces":     {asRoot, "", "user.max_user_namespaces", false, []string{raise, sudo, user}},
+		"the same without root":  {withoutRoot, "", "user.max_user_namespaces", false, []string{raise}},
+		"masked /proc":           {"mount --bind /dev/null /proc/meminfo", "", "systempaths=unconfined", false, []string{user}},
+		"read-only /run":         {"mount -t tmpfs -o ro none /run", "", "writable runtime folder", false, nil},
+		"read-only cgroups":      {remountCgroups("ro"), "--pids 9", "read-only", true, []string{remountCgroups("rw")}},
+		"no idmapped mounts":     {"mount -t ramfs none . ; cd $PWD", "-w .", "--user", true, []string{user}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t)
 			out := h.onOddHost(c.script, strings.Fields("run "+c.flags+" -- echo started")...).exits(125).says(c.remedy)
 			out.expect(out.stdout == "", "no start")
 			h.onOddHost(c.script, "doctor").exits(map[bool]int{true: 0, false: 1}[c.usable]).says(c.remedy)
+			for _, way := range c.ways {
+				script, flags := c.script+"\n"+way, c.flags
+				if strings.HasPrefix(way, "--") {
+					script, flags = c.script, c.flags+" "+way
+				}
+				h.onOddHost(script, strings.Fields("run "+flags+" -- echo started")...).prints("started")
+			}
 		})
 	}
 }
@@ -175,7 +195,8 @@ func TestManyMountsAndNamesDoNotStopARun(t *testing.T) {
 
 func TestDoctorOnAGoodHost(t *testing.T) {
 	eachCaller(t, func(h *host) {
-		h.postern("doctor").exits(0).says("ok       veth and nftables", "ok       sandbox and seccomp", "ok       resolver", "ok       --write")
+		h.postern("doctor").exits(0).says("ok       veth and nftables", "ok       sandbox and seccomp", "ok       resolver", "ok       --write",
+			"ok       binary grants")
 		h.postern("doctor", "--json").says(`"ok":true`)
 		if h.asked("invalid") {
 			h.Error("a name server was asked")

@@ -3,8 +3,10 @@
 package integration
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -90,6 +92,67 @@ func TestLoginKeepsItsOwnLimits(t *testing.T) {
 		under("pids.max", "70", func() { h.sh("--memory 1GiB", forks).fails().says("fork") })
 		h.sh("--memory 1GiB", hog+"; "+forks).prints("all started")
 	})
+}
+
+// inService makes a cgroup like a service's, and returns it with a script that enters it.
+func (h *host) inService() (dir, enter string) {
+	h.session()
+	for _, ancestor := range []string{"/sys/fs/cgroup", filepath.Dir(userSlice), userSlice} {
+		h.write(ancestor+"/cgroup.subtree_control", "+cpu +cpuset +io +memory +pids")
+	}
+	dir = userSlice + "/" + h.Name()
+	h.must(os.Mkdir(dir, 0o755))
+	h.Cleanup(func() { h.exec("find", dir, "-depth", "-type", "d", "-delete").exits(0) })
+	return dir, "echo $$ >" + dir + "/cgroup.procs\n"
+}
+
+func TestLoginKeepsTheLimitsOfOtherControllers(t *testing.T) {
+	h := newHost(t)
+	service, enter := h.inService()
+	disk := strings.TrimSpace(h.read("/sys/block/vda/dev"))
+	h.write(service+"/io.max", disk+" wbps=50000000")
+	h.write(service+"/cpuset.cpus", "0")
+	const script = `mkfifo ready; "$0" run --pids 10 -- sh -c 'echo; exec sleep 1000' >ready & read -r _ <ready
+		cat ` + userSlice + `/postern-*/postern-*/../cpuset.cpus ` + userSlice + `/postern-*/postern-*/../io.max; kill $!; wait`
+	h.exec("sh", "-c", enter+script, world.Postern).prints("0\n" + disk + " rbps=max wbps=50000000 riops=max wiops=max")
+	h.exec("find", userSlice, "-name", "postern-*").prints("")
+}
+
+func TestLoginBoundsTheSumOfItsRuns(t *testing.T) {
+	h := newHost(t)
+	h.underSudo()
+	limit := h.session() + "/pids.max"
+	defer h.write(limit, h.read(limit))
+	h.write(limit, "150")
+	first := h.start("--memory 1GiB", "sh", "-c", "for i in $(seq 80); do sleep 1000 & done; echo ready; wait")
+	h.sh("--memory 1GiB", forks).fails().says("fork")
+	first.signal(syscall.SIGTERM)
+	first.end()
+	h.sh("--memory 1GiB", forks).prints("all started")
+	h.exec("find", userSlice, "-name", "postern-*").prints("")
+}
+
+func TestLoginKeepsCommandsInADelegatedService(t *testing.T) {
+	h := newHost(t)
+	service, enter := h.inService()
+	recipe := regexp.MustCompile(`(?m)(^    .*\n)+`).FindString(h.read(h.checkout("docs/hosts.md")))
+	out := h.exec("sh", "-ec", enter+recipe+`"$0" run --pids 10 --cpus 1 --memory 64MiB -- cat /proc/self/cgroup`, world.Postern)
+	out.exits(0).says(fmt.Sprintf("0::%s/postern-", strings.TrimPrefix(service, "/sys/fs/cgroup")))
+}
+
+func TestKernelWithoutTCPDiagRefusesBinaryGrants(t *testing.T) {
+	h := newHost(t)
+	h.session() // Only the guest's modules may be unloaded.
+	flags := h.onlyFor("/usr/bin/curl")
+	block := h.write("/etc/modprobe.d/postern-test.conf", "install tcp_diag /bin/false\n")
+	h.exec("modprobe", "-r", "tcp_diag").exits(0)
+	h.curl(flags, "web.example").refused("HOST_UNSUPPORTED").says("modprobe -a inet_diag tcp_diag")
+	h.curl("-a web.example", "web.example").exits(0)
+	h.postern("doctor").exits(0).says("warning  binary grants", "CONFIG_INET_DIAG")
+
+	h.must(os.Remove(block))
+	h.exec("modprobe", "-a", "inet_diag", "tcp_diag").exits(0)
+	h.curl(flags, "web.example").exits(0)
 }
 
 func TestLoginWithoutDelegationIsToldTheRemedy(t *testing.T) {

@@ -68,6 +68,7 @@ func (e examiner) trials() []trial {
 		{"--cpus", false, with("cpus", "1")},
 		{"--pids", false, with("pids", "64")},
 		{"icmp grants", false, with("allow", "icmp://a.invalid")},
+		{"binary grants", false, e.binaryGrants},
 	}
 }
 
@@ -88,7 +89,11 @@ func network(whole bool) error {
 }
 
 func (e examiner) run(args []string, flags ...policy.Flag) (runner.Result, error) {
-	admitted, report := policy.Admit(policy.Input{Flags: append(flags, e...)})
+	return e.runWith(nil, args, flags...)
+}
+
+func (e examiner) runWith(file *policy.Source, args []string, flags ...policy.Flag) (runner.Result, error) {
+	admitted, report := policy.Admit(policy.Input{File: file, Flags: append(flags, e...)})
 	if !report.Valid {
 		return runner.Result{}, report.Errors[0]
 	}
@@ -111,6 +116,21 @@ func (e examiner) resolver() error {
 		return policy.Problem{Message: "a look-up inside did not reach postern's resolver", Hint: "check that /etc/nsswitch.conf lets hosts use dns"}
 	}
 	return nil
+}
+
+// binaryGrants connects from a program that the grant does not name. So nothing
+// is dialled, and the denial shows whether the connection's owner was found.
+func (e examiner) binaryGrants() error {
+	const grant = `network: {grants: [{host: 192.0.2.1, ports: [9], binary: /usr/bin/true}]}`
+	result, err := e.runWith(&policy.Source{Name: "doctor", Dir: "/", Data: []byte(grant)},
+		[]string{"bash", "-c", ": </dev/tcp/192.0.2.1/9"}, policy.Flag{Name: "timeout", Value: "10s"})
+	if err == nil && (len(result.Network.Denied) == 0 || result.Network.Denied[0].Binary == "") {
+		return policy.Problem{
+			Message: "postern cannot find the program behind a connection, so grants with a binary deny everything",
+			Hint:    "it needs a kernel with CONFIG_INET_DIAG, and to read the command's files in /proc",
+		}
+	}
+	return err
 }
 
 func (e examiner) writable() error {
