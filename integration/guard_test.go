@@ -44,6 +44,20 @@ func TestGuardSeesIPv4InsideIPv6(t *testing.T) {
 	h.python("-a "+lab.Private4+":7", connect, "::ffff:"+lab.Private4, lab.EchoPort).prints("connected")
 }
 
+func TestSpecialRangesAreGuarded(t *testing.T) {
+	h := newHost(t)
+	const reserved, translated = "240.0.0.7", "64:ff9b:1::cb00:7114" // The second holds lab.Other4.
+	for _, address := range []string{reserved, translated} {
+		h.exec("ip", "-n", lab.Internet, "route", "add", "local", address, "dev", "lo").exits(0)
+		defer h.exec("ip", "-n", lab.Internet, "route", "del", "local", address, "dev", "lo")
+	}
+	h.python("--unrestricted", connect, reserved, lab.EchoPort).denied(reserved, "guarded-address").prints("refused")
+	h.python("-a 240.0.0.0/4:7", connect, reserved, lab.EchoPort).prints("connected")
+	const translator = "-a [64:ff9b:1::/96]:7"
+	h.python(translator+" --deny "+lab.Other4, connect, translated, lab.EchoPort).denied(translated, "deny-rule").prints("refused")
+	h.python(translator, connect, translated, lab.EchoPort).prints("connected")
+}
+
 func TestGuardedAddressesAreRemovedFromAnswers(t *testing.T) {
 	h := newHost(t)
 	for _, address := range []string{lab.Other4, lab.Private4, lab.ForbiddenLinkLocal, lab.Host4, "127.0.0.1", "0.0.0.0", "224.0.0.1"} {
