@@ -71,7 +71,7 @@ func peekAnswer(parser dnsmessage.Parser, message []byte) (dnsmessage.Resource, 
 	for ; ok && names > 0; names-- {
 		data, rest, ok = appendName(data, rest, message)
 	}
-	raw.Data = append(data, rest...)
+	raw.Data = slices.Concat(data, rest)
 	return dnsmessage.Resource{Header: header, Body: &raw}, ok
 }
 

@@ -65,7 +65,8 @@ func TestListMatchesItsSource(t *testing.T) {
 
 func TestBelow(t *testing.T) {
 	for domain, want := range map[string]bool{"amazonaws.com": true, "amazonaw.com": false, "example.com": false, "zz.zz": false} {
-		if suffix, got := Below(domain); got != want || got && !(Is(suffix) && strings.HasSuffix(suffix, "."+domain)) {
+		suffix, got := Below(domain)
+		if fits := Is(suffix) && strings.HasSuffix(suffix, "."+domain); got != want || fits != want {
 			t.Errorf("%s: got %q, %v", domain, suffix, got)
 		}
 	}
