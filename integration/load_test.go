@@ -12,12 +12,18 @@ import (
 )
 
 // ownAndNeighbour reads from one address and is refused by another. Then it prints the
-// sandbox's counters of discarded IPv6 packets, unless they are zero: a lost SYN-ACK
-// stalls a connect for a second. Resent SYNs are not counted, as a busy machine causes them too.
+// sandbox's three counts of discarded IPv6 packets, as a lost SYN-ACK stalls a connect
+// for a second. Resent SYNs are not counted, since a busy machine causes them too.
 const ownAndNeighbour = `cat </dev/tcp/$1/$3 && ! cat </dev/tcp/$2/$3 &&
-	! grep -E '^Ip6In(AddrErrors|NoRoutes|Discards)\s+[1-9]' /proc/net/snmp6`
+	grep -E '^Ip6In(AddrErrors|NoRoutes|Discards)' /proc/net/snmp6 | cut -f2 | tr -d '\n'`
 
 func TestTwoHundredRunsAtOnceKeepTheirOwnGrants(t *testing.T) {
+	t.Run("with cgroups", func(t *testing.T) { twoHundredRuns(t, "--pids 16") })
+	// Joining a cgroup delays the command, which hides a link that is ready too late.
+	t.Run("without", func(t *testing.T) { twoHundredRuns(t, "") })
+}
+
+func twoHundredRuns(t *testing.T, limits string) {
 	const runs = 200
 	h := newHost(t)
 	h.run("", "true").exits(0)
@@ -41,9 +47,9 @@ func TestTwoHundredRunsAtOnceKeepTheirOwnGrants(t *testing.T) {
 	for n := range runs {
 		ended.Go(func() {
 			own, neighbours := address(n), address(n+1)
-			flags := fmt.Sprintf("-a [%s]:%d --pids 16 --name %s-%d", own, port, id, n)
+			flags := fmt.Sprintf("-a [%s]:%d %s --name %s-%d", own, port, limits, id, n)
 			r := h.run(flags, "bash", "-c", ownAndNeighbour, "bash", own, neighbours, fmt.Sprint(port))
-			r.denied(neighbours, "not-granted").prints(own)
+			r.denied(neighbours, "not-granted").prints(own + "\n000")
 		})
 	}
 	ended.Wait()

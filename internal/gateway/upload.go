@@ -21,7 +21,8 @@ type cutCause struct{ reason, hint string }
 const awaitTheAnswer = "have the command wait for the server's answer before it closes the connection or exits"
 
 func serverStalled() cutCause {
-	return cutCause{fmt.Sprintf("the server took nothing for %d s after the client had gone", int(stallTime.Seconds())), awaitTheAnswer}
+	reason := fmt.Sprintf("the server took nothing for %.0f s after the client had gone", stallTime.Seconds())
+	return cutCause{reason, awaitTheAnswer}
 }
 
 func serverBroke() cutCause {
