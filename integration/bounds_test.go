@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"strings"
 	"sync/atomic"
@@ -39,7 +40,7 @@ while sys.argv[2] == "SOCK_STREAM" and socket.socket().connect_ex((sys.argv[1], 
     time.sleep(0.01)`
 
 func TestOpenFlowsAreBounded(t *testing.T) {
-	for kind, bound := range map[string]string{"SOCK_STREAM": "4096", "SOCK_DGRAM": "256"} {
+	for kind, bound := range map[string]string{"SOCK_STREAM": "4096", "SOCK_DGRAM": "1024"} {
 		t.Run(kind, func(t *testing.T) {
 			h := newHost(t)
 			run := h.start("-a "+lab.Other4+":7 -a udp://"+lab.Other4+":7", pythonArgv(hoard, lab.Other4, kind)...)
@@ -50,6 +51,32 @@ func TestOpenFlowsAreBounded(t *testing.T) {
 			run.wait().denied(lab.Other4, "limit").prints("a").expect(held == bound, "%s flows, got %s", bound, held)
 		})
 	}
+}
+
+func TestClosedConnectionsFreeTheirPlaces(t *testing.T) {
+	eachCaller(t, func(h *host) {
+		halfClosed := make(chan net.Conn, 1)
+		// Neither server ever closes. One answers the half-closed client when the other hears "end".
+		waits := h.serve(func(c net.Conn) {
+			halfClosed <- c
+			<-h.Context().Done()
+		})
+		holds := h.serve(func(c net.Conn) {
+			if text, _ := io.ReadAll(c); string(text) == "end" {
+				fmt.Fprint(<-halfClosed, "answer")
+			}
+			<-h.Context().Done()
+		})
+		// This limit leaves postern 96 places.
+		h.exec(append([]string{"prlimit", "--nofile=256"}, runArgv("-a other.example:*", pythonArgv(`
+def dial(port): return socket.create_connection(("other.example", port))
+waiting = dial(sys.argv[1])
+waiting.shutdown(socket.SHUT_WR)
+for _ in range(300):
+    dial(sys.argv[2]).close()
+dial(sys.argv[2]).send(b"end")
+print(waiting.recv(6).decode())`, waits, holds))...)...).prints("answer")
+	})
 }
 
 // dials gives a script the function dial, which starts many connects at once.

@@ -96,7 +96,7 @@ func TestSearchDomains(t *testing.T) {
 				r.prints("hello from "+c.site).expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
 			}
 			r := h.run("--read . -a web.example", append(client, "other.example")...)
-			r.fails().expect(!h.asked("other.example") && !h.asked("web.example."), "no server to hear another name")
+			r.fails().expect(!h.asked("other.example") && !h.asked("postern"), "no server to hear another name")
 			r.expect(slices.Equal(r.deniedHosts(), []string{"other.example"}), "one denial, got %+v", r.Network.Denied)
 		})
 	}

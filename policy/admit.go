@@ -83,6 +83,10 @@ func Admit(in Input) (*Policy, Report) {
 	report.Valid = true
 	p := d.policy
 	p.Env, p.Network = d.variables(), d.network(ceilings)
+	for _, source := range in.Ceilings {
+		source.Data = slices.Clone(source.Data)
+		p.Network.sources = append(p.Network.sources, source)
+	}
 	return &p, report
 }
 

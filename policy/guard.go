@@ -51,7 +51,7 @@ var guards = sync.OnceValue(func() []guard {
 	add(private, "private", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10",
 		"fc00::/7", "fec0::/10", "64:ff9b:1::/48")
 	// The internet does not route these, so whatever answers there is internal.
-	add(private, "special-purpose", "192.0.0.0/24", "192.88.99.2/32", "240.0.0.0/4",
+	add(private, "special-purpose", "192.0.0.0/24", "192.88.99.2/32", "198.18.0.0/15", "240.0.0.0/4",
 		"100::/63", "2001:2::/48", "5f00::/16",
 		"34.118.224.0/20") // GKE's default range for Services
 	return table

@@ -14,6 +14,8 @@ type Network struct {
 	// ceilings are kept for what admission cannot know: where a name will
 	// lead, and which addresses are the host's own.
 	ceilings []*Network
+	// sources are what the ceilings were read from.
+	sources  []Source
 	standIns netip.Prefix
 }
 
@@ -22,6 +24,9 @@ func (n *Network) Grants() []Entry { return slices.Clip(n.grants.entries) }
 
 // Deny returns the deny entries, those of the ceilings included. Do not change them.
 func (n *Network) Deny() []Entry { return slices.Clip(n.deny.entries) }
+
+// Ceilings returns those that n was admitted under. Do not change them.
+func (n *Network) Ceilings() []Source { return slices.Clip(n.sources) }
 
 // Unrestricted reports whether every public destination is allowed, unless it
 // is denied.

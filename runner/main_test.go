@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/postern/postern/internal/registry"
 	"github.com/postern/postern/policy"
 )
 
@@ -194,4 +195,28 @@ func TestPrepareCompletesOrRefusesTheCall(t *testing.T) {
 	if result.Status != Refused || !slices.Equal(result.Errors, want) {
 		t.Errorf("%+v", result)
 	}
+}
+
+func TestThePolicysCeilingsBindAnUpdate(t *testing.T) {
+	ceiling := policy.Source{Name: "ceiling", Data: []byte("network: {grants: ['*.a.example'], deny: [no.a.example]}")}
+	admitted, _ := policy.Admit(policy.Input{Ceilings: []policy.Source{ceiling}})
+	ctx, cancel := context.WithCancel(t.Context())
+	Run(ctx, Call{Name: "bounded", Args: []string{"sleep", "600"}, Policy: admitted, OnEvent: func(event Event) {
+		if event.Type != "started" {
+			return
+		}
+		defer cancel()
+		known, _ := registry.Open()
+		for grant, want := range map[string]bool{"b.example": false, "x.a.example": true} {
+			file := policy.Source{Data: []byte("network: {grants: " + grant + "}")}
+			response, err := known.Ask("bounded", registry.Request{Op: registry.Update, Policy: &file})
+			if err != nil || response.Report.Valid != want {
+				t.Errorf("%s: %v, %+v", grant, err, response.Report)
+			}
+		}
+		response, _ := known.Ask("bounded", registry.Request{Op: registry.Inspect})
+		if inForce := string(response.Run.Policy); !strings.Contains(inForce, "x.a.example") || !strings.Contains(inForce, "no.a.example") {
+			t.Errorf("in force: %s", inForce)
+		}
+	}})
 }

@@ -14,10 +14,13 @@ import (
 
 	"github.com/postern/postern/internal/pid1"
 	"github.com/postern/postern/internal/printable"
+	"github.com/postern/postern/internal/privilege"
 	"github.com/postern/postern/policy"
 )
 
-const privilegeHint = "postern needs root with CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_SETUID and CAP_SETGID, or else user namespaces that may mount"
+// privilegeHint is for a process that has its capabilities. problemsOf names any that it lacks instead.
+const privilegeHint = "a security profile may forbid this: in a container, use a seccomp profile that allows pivot_root, " +
+	"and no AppArmor profile"
 
 // problems lets one step refuse for several reasons at once.
 type problems []policy.Problem
@@ -50,6 +53,8 @@ func problemsOf(err error) []policy.Problem {
 	for n, problem := range all {
 		if hint := shortageHint(problem.Message); hint != "" {
 			all[n].Code, all[n].Hint = "HOST_UNSUPPORTED", hint
+		} else if problem.Code == "HOST_UNSUPPORTED" {
+			all[n].Hint = cmp.Or(privilege.Remedy(problem.Message), problem.Hint)
 		}
 	}
 	return all

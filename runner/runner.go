@@ -24,7 +24,7 @@ type Call struct {
 	Args []string
 	// Policy comes from [policy.Admit].
 	Policy *policy.Policy
-	// Ceilings are those that Policy was admitted under. They bound live updates.
+	// Ceilings bound live updates, besides those that Policy was admitted under.
 	Ceilings []policy.Source
 	// Name is the run's id. It is random if empty.
 	Name string

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"bytes"
 	"reflect"
 	"slices"
 	"time"
@@ -21,7 +22,7 @@ func (r *run) update(file policy.Source) policy.Report {
 	}
 	r.live.mu.Lock()
 	defer r.live.mu.Unlock()
-	next, report := policy.Admit(policy.Input{File: &file, Ceilings: r.Ceilings})
+	next, report := policy.Admit(policy.Input{File: &file, Ceilings: r.ceilings()})
 	if !report.Valid {
 		return report
 	}
@@ -31,6 +32,17 @@ func (r *run) update(file policy.Source) policy.Report {
 		})
 	}
 	return r.enforce(next.Network, report)
+}
+
+// ceilings returns the policy's own, and any more that the call gives.
+func (r *run) ceilings() []policy.Source {
+	all := r.Policy.Network.Ceilings()
+	for _, extra := range r.Ceilings {
+		if !slices.ContainsFunc(all, func(own policy.Source) bool { return bytes.Equal(own.Data, extra.Data) }) {
+			all = append(all, extra)
+		}
+	}
+	return all
 }
 
 // reload puts the installation's current policy in force. Unless always is set,

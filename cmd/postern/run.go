@@ -35,7 +35,7 @@ func (f *runFlags) resolveCommand(_ context.Context, call *runner.Call) (admissi
 	if f.agentRun != "" || f.actor != "" {
 		err = policy.Problem{Code: "SYNTAX", Message: "--agent-run and --actor are for a call of an --installation"}
 	}
-	call.Ceilings, call.Protect = admitted.input.Ceilings, f.files()
+	call.Protect = f.files()
 	if err == nil {
 		call.UpstreamProxy, err = f.upstreamProxy()
 	}

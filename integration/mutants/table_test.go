@@ -38,9 +38,28 @@ var mutants = []mutant{
 	{"binary grants", "TestBinaryGrant", "policy/network.go", "if r.Runs != nil && r.Runs(e.Binary) {", "if true {"},
 	{"a verdict is for one SYN", "internal/gateway TestAVerdictDoesNotPassToThePortsNextOwner", "internal/gateway/connect.go",
 		" && f.syn.Sequence() == syn.Sequence()", ""},
-	{"the bound on flows", "TestOpenFlowsAreBounded", "internal/gateway/flow.go", "full := len(g.flows) >= g.flowLimit", "full := false"},
 	{"ceilings", "TestUpdateChangesALiveRunInsideItsCeiling", "policy/ceiling.go", `gap != "" && !e.packaged {`, "false {"},
+	{"a policy's ceilings bind an update", "runner TestThePolicysCeilingsBindAnUpdate", "runner/update.go", "all := r.Policy.Network.Ceilings()", "var all []policy.Source"},
 	{"an update resets what it revokes", "internal/gateway TestUpdateResetsWhatIsRevoked", "internal/gateway/gateway.go", "\t\tf.review()\n", "\t\t_ = f\n"},
+	{"the early IPv6 local route", "internal/boundary TestIPv6WorksBeforeTheKernelAddsItsLocalRoutes", "netns/link.go", "if own.Addr().Is4() {", "if true {"},
+	{"names in cleartext HTTP/2", "TestCleartextHTTP2NamesAreChecked", "internal/sniff/http2.go", "return scanHeaderBlock(block)", "return nil, Complete"},
+	{"a CONNECT target's own port", "TestProxyGrantedByNameReachesGrantedTargets", "internal/gateway/namecheck.go", "sniff.TunnelPort(f.greeting.seen)", "0"},
+	{"room for a burst of datagrams", "TestBurstsOfDatagramsArrive", "internal/gateway/exchange.go", "enlargeBuffers(fd)", ""},
+	{"the host's order of families", "TestAddressFamiliesAreInTheHostsOrder", "netns/link.go", "preferred := hostPreference()", "preferred := preference{uniqueLocal: true}"},
+	{"the guard on special ranges", "TestSpecialRangesAreGuarded", "policy/guard.go", `add(private, "special-purpose"`, `add(public, "special-purpose"`},
+	{"deny entries behind a local NAT64", "policy TestDenyCoversTheAddressBehindALocalTranslator", "policy/nat64.go", "if localNAT64().Contains(t.addr) {", "if false {"},
+	{"the guard behind a local NAT64", "policy TestWhatReachesEachGuardedRange", "policy/guard.go", "if g.prefix.Addr().Is4() {", "if false {"},
+	{"the public suffix warning", "policy TestWildcardOverAPublicSuffixGetsAWarning", "policy/warn.go", "publicSuffixIn(e.Name); found {", "publicSuffixIn(e.Name); found && false {"},
+	{"the host's search order", "TestNamesResolveAsOnTheHost", "internal/hostdns/search.go", `if strings.Count(name, ".") < c.Ndots {`, "if false {"},
+	{"a guarded completion ends the search", "TestEveryClientSearchesInTheHostsOrder", "internal/gateway/search.go", "return g.listed.has(withMarker(l.Name))", "return false"},
+	{"the host's order of servers", "internal/hostdns TestSlowServerKeepsItsPlace", "internal/hostdns/servers.go", "if s.isSuspect() {", "if true {"},
+	{"the bound on flows", "TestOpenFlowsAreBounded", "internal/gateway/admit.go", "return len(g.flows) >= g.flowLimit", "return false"},
+	{"one dial for each SYN", "internal/gateway TestLateCopyOfASYNStartsNoDial", "internal/gateway/connect.go", "\tg.answers.add(f.syn, false)\n", ""},
+	{"silent dials give way", "TestSilentDestinationTakesNoOthersPlace", "internal/gateway/admit.go", "p.count[f.dst] > own {", "false {"},
+	{"keep-alive reaches the server", "TestKeepAliveFindsADeadServer", "internal/gateway/idle.go", "f.mute(silent && ", "f.mute(false && silent && "},
+	{"a closed client frees its place", "TestClosedConnectionsFreeTheirPlaces", "internal/owner/diag.go", "return found && inode == 0", "return false && found && inode == 0"},
+	{"a cut upload is reported", "TestCutUploadIsReported", "internal/gateway/upload.go", "\t\tf.warnOfCut(cause)\n", ""},
+	{"only delivered bytes count", "TestLastBytesToADeadServerAreNotCounted", "internal/gateway/upload.go", "if f.meter != nil {", "if false {"},
 
 	// The process.
 	{"seccomp", "TestProbeGetsThroughNowhere", "internal/pid1/pid1.c", "prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &c->filter) == 0", "1"},
@@ -66,6 +85,7 @@ var mutants = []mutant{
 	{"death with the runner", "TestNothingIsLeftAfterKill9", "internal/pid1/pid1.c", "if (n <= 0)\n\t\t\t_exit(125);", "if (n <= 0)\n\t\t\tpause();"},
 	{"the sweep", "TestNothingIsLeftAfterKill9", "runner/run.go", "r.background.Go(r.registry.Sweep)", ""},
 	{"masking", "TestSecretsAreMaskedEverywhere", "runner/streams.go", "r.secrets.Mask(dst)", "output.NewSecrets(nil).Mask(dst)"},
+	{"names of missing capabilities", "TestARefusalNamesTheCapabilityThatIsMissing", "internal/privilege/privilege.go", "missing = append(missing, needed.name)", ""},
 
 	// The files.
 	{"read-only system folders", "TestSystemFoldersAreReadOnly", "internal/rootfs/source.go", "if !step.Writable {", "if !step.Writable && step.Kind != fs.System {"},
@@ -85,6 +105,14 @@ var mutants = []mutant{
 	{"an upgrade restricts", "internal/authority TestUpgradeKeepsAllButTheTrust", "internal/authority/change.go", "= next, ref, Restricted", "= next, ref, i.NetworkAccess"},
 	{"a call cannot widen", "internal/authority TestACallCanOnlyNarrow", "internal/authority/narrow.go", `!isLimit && flag.Name != "deny" {`, "!isLimit && false {"},
 	{"the package's digest", "internal/authority TestFilesAreCheckedBeforeEachCall", "internal/authority/packages.go", "if !matches() {", "if false {"},
+
+	// Imports.
+	{"E2B's blocked ranges", "internal/importer TestTranslations", "internal/importer/e2b.go", "return contains(b, e.Prefix)", "return false"},
+	{"E2B's names stay public", "internal/importer TestE2BNeverWidens", "internal/importer/e2b.go", "if exactName != nil {", "if false {"},
+	{"OpenShell's blocked addresses", "internal/importer TestTranslations", "internal/importer/openshell.go",
+		"case blocked, openShellBlocks(e.Prefix.String()):", "case blocked && false:"},
+	{"OpenShell's blocked ports", "internal/importer TestTranslations", "internal/importer/openshell_blocked.go",
+		`strings.Contains(host, "*") ||`, "true ||"},
 }
 
 const checkout = "../.."

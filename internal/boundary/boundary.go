@@ -38,6 +38,8 @@ type Boundary struct {
 	spaces *namespaces
 	host   func() *gateway.Host
 	finder atomic.Pointer[owner.Finder]
+	// proxied says that names get stand-in addresses.
+	proxied bool
 
 	// mu is held from Open until the build has ended, so whoever takes it sees
 	// the fields below complete. It also puts updates in one order.
@@ -62,7 +64,7 @@ func Open(config Config) (*Boundary, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Boundary{spaces: spaces, host: sync.OnceValue(gateway.ReadHost)}
+	b := &Boundary{spaces: spaces, host: sync.OnceValue(gateway.ReadHost), proxied: config.Proxy != nil}
 	b.mu.Lock()
 	go func() {
 		defer b.mu.Unlock()
@@ -92,15 +94,21 @@ func (b *Boundary) build(config Config) (err error) {
 		Sockets: served, Loopback: loopback, Host: b.host(),
 		Learn: func(name string, addrs []netip.Addr) error { return b.wall.Learn(name, addrs, b.own.contains) },
 		Own:   b.own.contains,
-		Owner: b.findOwner,
+		Owner: b.findOwner, Closed: b.socketClosed,
 	})
 	return err
 }
 
 func (b *Boundary) compile(network *policy.Network) (*firewall.Ruleset, error) {
+	if err := owner.Check(network); err != nil {
+		return nil, err
+	}
 	own, err := b.own.current()
 	if err != nil {
 		return nil, err
+	}
+	if b.proxied {
+		network = network.WithStandIns(gateway.StandInRange())
 	}
 	return firewall.Compile(network, own), nil
 }
@@ -110,6 +118,11 @@ func (b *Boundary) findOwner(src, dst netip.AddrPort) (string, func(string) bool
 		return finder.Find(src, dst)
 	}
 	return "", nil
+}
+
+func (b *Boundary) socketClosed(src, dst netip.AddrPort) bool {
+	finder := b.finder.Load()
+	return finder != nil && finder.Closed(src, dst)
 }
 
 // Namespaces returns paths that are valid until Close. user is empty for root.

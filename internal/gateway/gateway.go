@@ -25,12 +25,11 @@ import (
 
 // The gateway runs outside the command's limits, so it has its own.
 const (
-	maxFlows     = 4096 // Open or being dialled.
-	maxExchanges = 256  // UDP flows and pings together.
-	maxLearned   = 1 << 16
-	maxLookups   = 1024 // Queries from the sandbox that wait for an answer.
-	maxDNSConns  = 64
-	maxSearches  = 64 // For owners, beside the loop.
+	maxFlows    = 4096 // Open or being dialled.
+	maxLearned  = 1 << 16
+	maxLookups  = 1024 // Queries from the sandbox that wait for an answer.
+	maxDNSConns = 64
+	maxSearches = 64 // For owners, beside the loop.
 )
 
 // Host is the host's resolver configuration.

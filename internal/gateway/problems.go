@@ -63,22 +63,14 @@ func canPing() bool {
 func (g *Gateway) initialWarnings() []policy.Problem {
 	network := g.config.Network
 	named := func(e policy.Entry) bool { return e.Name != "" }
-	switch {
-	case !network.Unrestricted() && !slices.ContainsFunc(network.Grants(), named):
-	case g.proxy != nil:
-		return []policy.Problem{{
-			Code:    codeNotEnforced,
-			Message: "the upstream proxy resolves names, so the guard on private addresses and deny entries for addresses cannot see what a name resolves to",
-			Hint:    "have the proxy refuse those addresses",
-		}}
-	case len(g.config.Host.Servers) == 0:
-		return []policy.Problem{{
-			Code:    codeUnsupported,
-			Message: "there is no upstream DNS server: the host's /etc/resolv.conf is missing or names none, so only names in /etc/hosts resolve",
-			Hint:    "add a nameserver line to /etc/resolv.conf, or use --upstream-proxy",
-		}}
+	if g.proxy == nil || !network.Unrestricted() && !slices.ContainsFunc(network.Grants(), named) {
+		return nil
 	}
-	return nil
+	return []policy.Problem{{
+		Code:    codeNotEnforced,
+		Message: "the upstream proxy resolves names, so the guard on private addresses and deny entries for addresses cannot see what a name resolves to",
+		Hint:    "have the proxy refuse those addresses",
+	}}
 }
 
 // Warnings returns what has gone wrong on the host's side since [New], such as

@@ -181,7 +181,6 @@ func TestAddressesThatCannotBeOpenedAreNotGiven(t *testing.T) {
 
 func TestNoUpstream(t *testing.T) {
 	r := newRig(t, "grants: [web.test]", func(c *Config) { c.Host.Servers = nil })
-	equal(t, len(r.initialWarnings()), 1)
 	equal(t, r.lookup("web.test", dns.TypeA), "SERVFAIL")
 	equal(t, len(r.Warnings()), 1)
 	equal(t, newRig(t, "grants: [web.test]").initialWarnings(), nil)
