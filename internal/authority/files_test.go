@@ -4,10 +4,12 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/postern/postern/internal/account"
+	"github.com/postern/postern/internal/document"
 	"github.com/postern/postern/policy"
 )
 
@@ -53,4 +55,11 @@ func TestALiveRunKeepsItsFiles(t *testing.T) {
 	if _, err := mounted.Stat("a/b/c/d/e/f/g/h/i/j/k/l/m/n/o/p/data"); err != nil {
 		t.Error(err)
 	}
+}
+
+// A manifest of 8 MiB can be six times that as JSON, and the entry for adding it again has it twice.
+func TestTheLargestAuditEntryFits(t *testing.T) {
+	f := newFixture(t)
+	text := strings.Repeat("<", document.MaxSize)
+	must(0, f.change(&act{before: text, after: text}, func(tx) error { return nil }))
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,26 +16,21 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/flock"
+	"github.com/postern/postern/policy"
 )
 
 const withState = eligible + "state: {path: /state/s, maxSize: 64MiB}\n"
 
-func (f fixture) reloads(c *Session, want ...string) {
+// reloads checks a reload's errors. Unless it wants Unavailable, it tries again as a
+// run does, since a busy machine can make a reload give up.
+func (f fixture) reloads(c *Session, want ...string) *policy.Policy {
 	f.Helper()
-	_, report := c.Reload()
-	f.refused(Refusal(report.Errors).orNil(), want...)
-}
-
-// reloadsInTheEnd tries again as a run does, since a busy machine can make a reload give up.
-func (f fixture) reloadsInTheEnd(c *Session) (grantsAddition bool) {
-	f.Helper()
-	for range 30 {
-		if admitted, report := c.Reload(); report.Valid {
-			return allows(admitted, "a.db.example", "203.0.113.1")
-		}
+	admitted, report := c.Reload()
+	for tries := 0; tries < 15 && !report.Valid && report.Errors[0].Code == Unavailable && !slices.Contains(want, Unavailable); tries++ {
+		admitted, report = c.Reload()
 	}
-	f.Fatal("no reload succeeds")
-	return false
+	f.refused(Refusal(report.Errors).orNil(), want...)
+	return admitted
 }
 
 func TestEveryWaitOfACallCanBeCancelled(t *testing.T) {
@@ -83,7 +79,7 @@ func TestAReloadNeedsNoLockUntilTheStoreChanges(t *testing.T) {
 	live := must(f.start())
 	defer live.Close()
 	held := must(flock.Open(f.path, 0, unix.LOCK_EX))
-	if admitted, _ := live.Reload(); admitted != live.Policy {
+	if f.reloads(live) != live.Policy {
 		t.Error("an unchanged store was read again")
 	}
 	held.Release()
@@ -95,7 +91,7 @@ func TestAReloadNeedsNoLockUntilTheStoreChanges(t *testing.T) {
 	held = must(flock.Open(f.path, 0, unix.LOCK_EX))
 	f.reloads(live, Unavailable)
 	held.Release()
-	if !f.reloadsInTheEnd(live) {
+	if !allows(f.reloads(live), "a.db.example", "203.0.113.1") {
 		t.Error("the change was missed")
 	}
 }
@@ -113,7 +109,7 @@ func TestAReloadTellsAFailureFromARefusal(t *testing.T) {
 		f.reloads(live, Unavailable)
 	}
 	must(0, os.WriteFile(f.path, whole, 0o600))
-	f.reloadsInTheEnd(live)
+	f.reloads(live)
 	must(0, f.sql("DELETE FROM installations"))
 	f.reloads(live, "NOT_FOUND")
 	must(0, f.sql("PRAGMA user_version = 99"))
@@ -130,7 +126,7 @@ func TestAReloadSeesChangesInAWriteAheadLog(t *testing.T) {
 	live := must(f.start())
 	defer live.Close()
 	must(0, f.set(Change{Additions: source("network: {grants: a.db.example}")}))
-	if !f.reloadsInTheEnd(live) {
+	if !allows(f.reloads(live), "a.db.example", "203.0.113.1") {
 		t.Error("the change was missed")
 	}
 }
@@ -145,7 +141,7 @@ func TestReloadsAndSavesAtOnce(t *testing.T) {
 		all.Go(func() {
 			for range 5 {
 				must(0, live.SaveState([]byte("state")))
-				f.reloadsInTheEnd(live)
+				f.reloads(live)
 			}
 		})
 	}
@@ -165,4 +161,23 @@ func TestStatesOfEverySizeComeBack(t *testing.T) {
 		must(0, session.SaveState(saved))
 		session.Close()
 	}
+}
+
+func TestReadersDoNotStarveAChange(t *testing.T) {
+	f := newFixture(t)
+	reader := must(flock.Open(f.path, 0, unix.LOCK_SH))
+	changed := make(chan error)
+	go func() { changed <- errorOf(f.AddWorkspace("root", "new", []string{admin}, nil)) }()
+	// Readers pass until the change has begun to wait, and then no more do.
+	var err error
+	for deadline := time.Now().Add(10 * time.Second); err == nil && time.Now().Before(deadline); {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		err = f.transact(ctx, reading, func(tx) error { return nil })
+		cancel()
+	}
+	if !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("readers still pass the waiting change: %v", err)
+	}
+	reader.Release()
+	must(0, <-changed)
 }
