@@ -23,7 +23,8 @@ func (h *host) startWithAddition() *live {
 }
 
 func (h *host) revocation() []string {
-	return []string{world.Postern, "installation", "set", tool, "--actor", "admin", "--json", "--additions", h.write("none.yaml", "")}
+	none := h.write("none.yaml", "")
+	return []string{world.Postern, "installation", "set", tool, "--actor", "admin", "--json", "--additions", none}
 }
 
 func (l *live) reaches(hosts ...string) {
@@ -93,7 +94,8 @@ func TestARunKeepsItsNetworkWhileTheStoreCannotBeRead(t *testing.T) {
 	store := h.useStore()
 	run := h.startWithAddition()
 	h.must(os.Rename(store, store+".away"))
-	const askToReload = `s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); s.send(b'{"op": "update"}'); print(s.makefile().read())`
+	const askToReload = `s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1])
+s.send(b'{"op": "update"}'); print(s.makefile().read())`
 	h.exec(pythonArgv(askToReload, "/run/postern/runs/"+run.id+"/control")...).says("STORE_UNAVAILABLE")
 	run.reaches("other.example", "web.example")
 	if h.exists(store) {

@@ -151,5 +151,6 @@ func TestAStoresWriteAheadLogIsHidden(t *testing.T) {
 	h.write(store+"-wal", "log")
 	h.write(store+"-shm", "index")
 	h.write(store+".other", "beside")
-	h.sh("-r "+strings.TrimSuffix(store, "store.db"), fmt.Sprintf("cat %[1]s-wal %[1]s-shm %[1]s.other || true", store)).prints("beside")
+	script := fmt.Sprintf("cat %[1]s-wal %[1]s-shm %[1]s.other || true", store)
+	h.sh("-r "+strings.TrimSuffix(store, "store.db"), script).prints("beside")
 }

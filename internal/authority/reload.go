@@ -53,7 +53,8 @@ func (c *Session) Reload() (*policy.Policy, policy.Report) {
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("the store %s: it is locked by another process, or its disk does not answer", c.store.path)
 	}
-	return nil, policy.Report{Errors: refuse(Unavailable, "the run keeps its network, and tries again each second", "%v", err)}
+	const hint = "the run keeps its network, and tries again each second"
+	return nil, policy.Report{Errors: refuse(Unavailable, hint, "%v", err)}
 }
 
 // refresh brings c.admitted up to the time asked. Its caller holds c.reloading.

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"io"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -26,7 +27,10 @@ const withState = eligible + "state: {path: /state/s, maxSize: 64MiB}\n"
 func (f fixture) reloads(c *Session, want ...string) *policy.Policy {
 	f.Helper()
 	admitted, report := c.Reload()
-	for tries := 0; tries < 15 && !report.Valid && report.Errors[0].Code == Unavailable && !slices.Contains(want, Unavailable); tries++ {
+	for range 15 {
+		if report.Valid || report.Errors[0].Code != Unavailable || slices.Contains(want, Unavailable) {
+			break
+		}
 		admitted, report = c.Reload()
 	}
 	f.refused(Refusal(report.Errors).orNil(), want...)
@@ -50,7 +54,7 @@ func TestEveryWaitOfACallCanBeCancelled(t *testing.T) {
 			return must(flock.Open(f.path, 0, unix.LOCK_SH)).Release
 		},
 		"SQLite's lock": func(f fixture, _ *Request) func() {
-			db := must(sql.Open("sqlite3", "file:"+strings.NewReplacer("?", "%3f", "#", "%23").Replace(f.path)+"?_txlock=exclusive"))
+			db := must(sql.Open("sqlite3", "file:"+url.PathEscape(f.path)+"?_txlock=exclusive"))
 			begun := must(db.Begin())
 			return func() { must(0, errors.Join(begun.Rollback(), db.Close())) }
 		},
