@@ -22,7 +22,7 @@ func (f *runFlags) runInstallation(args []string) error {
 	// A resolver that was blocked can return after the run has.
 	var started atomic.Pointer[authority.Session]
 	report, result := f.execute(args, func(ctx context.Context, call *runner.Call) (admission, []policy.Problem) {
-		session, err := f.open().StartContext(ctx, f.request())
+		session, err := f.open().Start(ctx, f.request())
 		if refused, ok := errors.AsType[authority.Refusal](err); ok {
 			return admission{}, refused
 		} else if err != nil {

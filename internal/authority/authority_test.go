@@ -72,7 +72,7 @@ func (f fixture) set(c Change) error {
 }
 
 func (f fixture) start(flags ...policy.Flag) (*Session, error) {
-	return f.StartContext(f.Context(), Request{Actor: "controller", Invoker: account.Account{UID: os.Geteuid()}, Installation: id, Run: "r1", Flags: flags, Stdin: strings.NewReader("")})
+	return f.Start(f.Context(), Request{Actor: "controller", Invoker: account.Account{UID: os.Geteuid()}, Installation: id, Run: "r1", Flags: flags, Stdin: strings.NewReader("")})
 }
 
 // refused checks for exactly these errors, each as "CODE" or "CODE path".
@@ -255,7 +255,7 @@ func TestFreezing(t *testing.T) {
 		f.refused(f.set(Change{NetworkAccess: Restricted, Additions: source("")}))
 		thaw()
 	}
-	f.refused(errorOf(f.StartContext(f.Context(), Request{Installation: id, AgentRun: "job"})), "NOT_FOUND")
+	f.refused(errorOf(f.Start(f.Context(), Request{Installation: id, AgentRun: "job"})), "NOT_FOUND")
 	f.refused(errorOf(f.Remove(id, Change{Actor: admin})))
 }
 
@@ -280,7 +280,7 @@ func TestInputIsChecked(t *testing.T) {
 	f := newFixture(t)
 	f.install(eligible+"input: {type: object, required: [q], properties: {q: {type: string, maxLength: 3}, tree: {$ref: '#'}}}", Change{})
 	start := func(input string) (*Session, error) {
-		return f.StartContext(f.Context(), Request{Installation: id, Run: "r", Stdin: strings.NewReader(input)})
+		return f.Start(f.Context(), Request{Installation: id, Run: "r", Stdin: strings.NewReader(input)})
 	}
 	for _, input := range []string{"", "q: a", "{}", `{"q": "long"}`, `{"q": 1, "q": "a"}`, `{"q": "a"} {}`, `{"q": "a"}` + strings.Repeat(" ", 8<<20)} {
 		f.refused(errorOf(start(input)), "INVALID_INPUT")

@@ -46,7 +46,7 @@ func TestEveryWaitOfACallCanBeCancelled(t *testing.T) {
 		},
 		"turn": func(f fixture, r *Request) func() {
 			defer func() { r.Stdin = strings.NewReader("{}") }()
-			return must(f.StartContext(f.Context(), *r)).Close
+			return must(f.Start(f.Context(), *r)).Close
 		},
 		"lock": func(f fixture, _ *Request) func() { return must(flock.Open(f.path, 0, unix.LOCK_EX)).Release },
 		"lock, to audit a refusal": func(f fixture, r *Request) func() {
@@ -66,12 +66,12 @@ func TestEveryWaitOfACallCanBeCancelled(t *testing.T) {
 			unblock := block(f, &request)
 			ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 			defer cancel()
-			if _, err := f.StartContext(ctx, request); !errors.Is(err, context.DeadlineExceeded) {
+			if _, err := f.Start(ctx, request); !errors.Is(err, context.DeadlineExceeded) {
 				t.Error(err)
 			}
 			unblock()
 			// These would wait for ever, or be refused, if it still held anything.
-			must(f.StartContext(t.Context(), Request{Installation: id, Run: "r", Stdin: strings.NewReader("{}")})).Close()
+			must(f.Start(t.Context(), Request{Installation: id, Run: "r", Stdin: strings.NewReader("{}")})).Close()
 			must(f.Remove(id, Change{Actor: admin}))
 		})
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/internal/blocking"
@@ -57,15 +58,10 @@ type Session struct {
 	admitted  admission
 }
 
-// Start is StartContext with no way to cancel it.
-func (s *Store) Start(request Request) (*Session, error) {
-	return s.StartContext(context.Background(), request)
-}
-
-// StartContext resolves a call. It waits for the call's input and its turn at the state,
+// Start resolves a call. It waits for the call's input and its turn at the state,
 // if the package has those. Only a refusal writes to the store, and none creates it.
 // Once ctx ends, it returns ctx's error and holds nothing. ctx has no effect on the session.
-func (s *Store) StartContext(ctx context.Context, request Request) (*Session, error) {
+func (s *Store) Start(ctx context.Context, request Request) (*Session, error) {
 	session := &Session{store: s, request: request, Stdin: request.Stdin, reloading: make(chan struct{}, 1)}
 	err := session.prepare(ctx)
 	if err == nil {
@@ -88,8 +84,13 @@ func (s *Store) StartContext(ctx context.Context, request Request) (*Session, er
 	return nil, refusal
 }
 
-// Refused puts in the audit that the call's command never started.
-func (c *Session) Refused(why Refusal) error { return c.record(context.Background(), why) }
+// Refused puts in the audit that the call's command never started. It gives up
+// on a store that stays locked, as the call's result is waiting.
+func (c *Session) Refused(why Refusal) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	return c.record(ctx, why)
+}
 
 func (c *Session) record(ctx context.Context, why Refusal) error {
 	workspace, _, _ := strings.Cut(c.request.Installation, "/")
