@@ -114,6 +114,20 @@ func TestKeepAliveOutlastsAShortOutage(t *testing.T) {
 	run.wait()
 }
 
+// Outside, keep-alive does not apply while data waits to be acknowledged.
+func TestKeepAliveDoesNotEndAConnectionThatIsResending(t *testing.T) {
+	h := newHost(t)
+	run := h.start("-a other.example:7", pythonArgv(keptAlive, 3)...)
+	time.Sleep(4 * time.Second) // postern has seen the client's probes.
+	restore := h.dropInInternet("tcp dport 7 ip length > 52", "tcp dport 7 ip6 length > 32")
+	time.AfterFunc(8*time.Second, restore)
+	if got := run.ask(""); got != "1" {
+		t.Errorf("got %q, want the echo", got)
+	}
+	run.signal(syscall.SIGTERM)
+	run.wait()
+}
+
 func TestReplyJustBeforeClose(t *testing.T) {
 	h := newHost(t)
 	port := h.serve(func(c net.Conn) { fmt.Fprint(c, strings.Repeat("x", 100_000)) })

@@ -149,10 +149,24 @@ func TestEveryWaitBeforeTheStartCanBeEnded(t *testing.T) {
 				if strings.Contains(flags, "--result result") {
 					parseResult(r.outcome, h.read("result")).refused("CANCELLED")
 				}
+				if strings.Contains(flags, "--installation") {
+					h.postern("audit", "--json").says(map[bool]string{true: "was stopped", false: "SIGTERM"}[signal == 0])
+				}
 				r.expect(h.postern("ps", "--all").cell("STATUS", id) == "refused" && !h.exists("/run/postern/runs/"+id), "the call among the ended")
 			}
 		})
 	}
+}
+
+func TestACallThatIsRefusedItsNameIsStillReported(t *testing.T) {
+	h := newHost(t)
+	h.useStore()
+	h.install("")
+	h.must(os.Symlink(h.folder(), h.path("link")))
+	taken := h.idle("")
+	r := h.run("--result link/result --installation "+tool+" --name "+taken.id, "true").refused("NAME_IN_USE")
+	parseResult(r.outcome, h.read("link/result")).refused("NAME_IN_USE")
+	h.postern("audit", "--json").says("NAME_IN_USE")
 }
 
 func TestAWaitingCallGoesOnWhenItsWaitEnds(t *testing.T) {

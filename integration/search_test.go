@@ -60,6 +60,16 @@ func TestEveryClientSearchesInTheHostsOrder(t *testing.T) {
 	}
 }
 
+func TestADenyEntryCoversTheNameThatASearchCompletes(t *testing.T) {
+	h := newHost(t)
+	h.searchIn("search svc.example\noptions ndots:5")
+	h.records("api.dev.svc.example A " + lab.Other4)
+	for _, grant := range []string{"-a api.dev", "--unrestricted"} {
+		h.curl(grant+" --deny api.dev.svc.example:80", "http://api.dev").denied("api.dev.svc.example", "deny-rule").fails()
+		h.curl(grant+" --deny api.dev.svc.example:80", "https://api.dev").prints("hello from api.dev")
+	}
+}
+
 func TestSearchThroughAnUpstreamProxy(t *testing.T) {
 	log := behindProxy(t)
 	h := newHost(t)

@@ -127,7 +127,8 @@ func TestProxyGrantedByNameReachesGrantedTargets(t *testing.T) {
 	h.curl("-a proxy.example:8888 -a web.example", fetch...).prints("hello from web.example")
 	h.curl("-a "+proxyAddress+":8888 -a proxy.example:8888 --deny web.example:443", fetch...).
 		denied("web.example", "deny-rule").fails()
-	h.exec(runArgv("-a proxy.example:8888 -a web.example:8888", append([]string{"curl"}, fetch...))...).
+	h.curl("-a proxy.example:8888 -a web.example:8888", fetch...).prints("hello from web.example")
+	h.exec(runArgv("-a proxy.example:8888 -a web.example:80", append([]string{"curl"}, fetch...))...).
 		fails().says("denied web.example:443")
 }
 

@@ -23,7 +23,7 @@ const (
 	// with its grace period, instead of being killed with the sandbox.
 	execWait = 250 * time.Millisecond
 	// blockedStepWait is how long an interrupted start waits for its current step.
-	blockedStepWait = time.Second
+	blockedStepWait = 500 * time.Millisecond
 	// shortestStartLimit keeps a short timeout from refusing runs on a busy host.
 	shortestStartLimit = 30 * time.Second
 )

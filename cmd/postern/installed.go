@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/internal/authority"
@@ -21,8 +23,10 @@ func (f *runFlags) runInstallation(args []string) error {
 	f.name = cmp.Or(f.name, registry.NewID())
 	// A resolver that was blocked can return after the run has.
 	var started atomic.Pointer[authority.Session]
+	var audited atomic.Bool
 	report, result := f.execute(args, func(ctx context.Context, call *runner.Call) (admission, []policy.Problem) {
 		session, err := f.open().Start(ctx, f.request())
+		audited.Store(err != nil && ctx.Err() == nil)
 		if refused, ok := errors.AsType[authority.Refusal](err); ok {
 			return admission{}, refused
 		} else if err != nil {
@@ -33,14 +37,26 @@ func (f *runFlags) runInstallation(args []string) error {
 		return admission{policy: session.Policy}, nil
 	})
 	if session := started.Load(); session != nil {
-		if result.Status == runner.Refused && !wasCancelled(result) {
-			if err := session.Refused(result.Errors); err != nil {
-				result.Errors = append(result.Errors, problemOf(err))
-			}
-		}
 		session.Close()
 	}
+	if result.Status == runner.Refused && !audited.Load() {
+		if err := f.auditRefusal(result); err != nil {
+			result.Errors = append(result.Errors, problemOf(fmt.Errorf("the audit does not have this call: %w", err)))
+		}
+	}
 	return report.conclude(result)
+}
+
+// auditRefusal gives up on a store that stays locked, as the result is waiting.
+// That lock may be what a cancelled call was waiting for.
+func (f *runFlags) auditRefusal(result runner.Result) error {
+	limit := 30 * time.Second
+	if wasCancelled(result) {
+		limit = time.Second
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return f.open().Refused(ctx, f.request(), result.Errors)
 }
 
 func (f *runFlags) request() authority.Request {

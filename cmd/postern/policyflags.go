@@ -138,6 +138,16 @@ func (p *policyFlags) admit() (a admission, err error) {
 	return a, nil
 }
 
+// admitIfReadable has only the policy, and only if reading that consumes nothing.
+// It tells where earlier runs may have written.
+func (p *policyFlags) admitIfReadable() admission {
+	if p.file != "" && len(filesBehind(p.file)) == 0 {
+		return admission{}
+	}
+	a, _ := (&policyFlags{file: p.file, flags: p.flags}).admit() // the call is refused already
+	return admission{policy: a.policy}
+}
+
 // files returns the policy and ceiling files that are in the file system.
 func (p *policyFlags) files() []string {
 	return filesBehind(append([]string{p.file}, p.ceilings...)...)

@@ -89,10 +89,10 @@ func (r *reporter) open(admitted admission) (problems []policy.Problem) {
 // cancelled, one of them may be what it was waiting for.
 func (r *reporter) openLate(cancelled bool) []policy.Problem {
 	opened := make(chan []policy.Problem, 1)
-	go func() { opened <- r.open(admission{}) }()
+	go func() { opened <- r.open(r.flags.admitIfReadable()) }()
 	var giveUp <-chan time.Time
 	if cancelled {
-		giveUp = time.After(time.Second)
+		giveUp = time.After(500 * time.Millisecond)
 	}
 	select {
 	case problems := <-opened:
@@ -180,9 +180,6 @@ func isOwnAddress(addr netip.Addr) bool {
 
 // conclude delivers the result everywhere, and returns the exit status.
 func (r *reporter) conclude(result runner.Result) error {
-	if result.Status == runner.Refused {
-		result.Errors = append(result.Errors, r.openLate(wasCancelled(result))...)
-	}
 	r.mu.Lock()
 	unsaid, ended, eventErr := result.Warnings[r.warned:], r.ended, r.eventErr
 	r.mu.Unlock()

@@ -49,7 +49,7 @@ func writeEscaped(out *bufio.Writer, text string) {
 		}
 		quoted.Reset()
 		_ = encoder.Encode(text[:size]) // a string always can be
-		escapeControls(out, quoted.Bytes()[len(`"`) : quoted.Len()-len("\"\n")])
+		escapeControls(out, quoted.Bytes()[len(`"`):quoted.Len()-len("\"\n")])
 		text = text[size:]
 	}
 }

@@ -51,6 +51,9 @@ func (f *runFlags) execute(args []string, resolve resolver) (*reporter, runner.R
 	report := f.newReporter()
 	prepare := func(ctx context.Context, call runner.Call) (runner.Call, error) {
 		admitted, problems := resolve(ctx, &call)
+		if ctx.Err() != nil {
+			return call, ctx.Err()
+		}
 		var refusals []error
 		for _, problem := range slices.Concat(problems, report.open(admitted)) {
 			refusals = append(refusals, problem)
@@ -74,6 +77,9 @@ func (f *runFlags) execute(args []string, resolve resolver) (*reporter, runner.R
 		Signals: signals, JobControl: true, OnEvent: report.event,
 	})
 	go exitOnSignal(signals)
+	if result.Status == runner.Refused {
+		result.Errors = append(result.Errors, report.openLate(wasCancelled(result))...)
+	}
 	return report, result
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )
 
@@ -84,7 +85,8 @@ command is not executable and 127 if it is not found.`,
 	})
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		found := scanFlags(all)
-		return found.newReporter().conclude(runner.Refusal(found.name, usageProblem(cmd, err)))
+		report := found.newReporter()
+		return report.conclude(runner.Refusal(found.name, append([]policy.Problem{usageProblem(cmd, err)}, report.open(admission{})...)...))
 	})
 	return cmd
 }

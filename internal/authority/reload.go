@@ -49,7 +49,7 @@ func (c *Session) Reload() (*policy.Policy, policy.Report) {
 		return current.policy, current.report
 	case errors.Is(err, errNewer):
 		// This will not pass, and the run would never learn of a revocation.
-		return nil, policy.Report{Errors: refuse("HOST_UNSUPPORTED", "", "%v", err)}
+		return nil, policy.Report{Errors: refuse("INVALID_VALUE", "", "%v", err)}
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("the store %s: it is locked by another process, or its disk does not answer", c.store.path)
 	}

@@ -117,7 +117,7 @@ func TestAReloadTellsAFailureFromARefusal(t *testing.T) {
 	must(0, f.sql("DELETE FROM installations"))
 	f.reloads(live, "NOT_FOUND")
 	must(0, f.sql("PRAGMA user_version = 99"))
-	f.reloads(live, "HOST_UNSUPPORTED")
+	f.reloads(live, "INVALID_VALUE")
 }
 
 func TestAReloadSeesChangesInAWriteAheadLog(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/internal/blocking"
@@ -70,7 +69,7 @@ func (s *Store) Start(ctx context.Context, request Request) (*Session, error) {
 	session.Close()
 	refusal, refused := errors.AsType[Refusal](err)
 	if refused && ctx.Err() == nil {
-		err = session.record(ctx, refusal)
+		err = s.Refused(ctx, request, refusal)
 	}
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), err)
@@ -84,18 +83,11 @@ func (s *Store) Start(ctx context.Context, request Request) (*Session, error) {
 	return nil, refusal
 }
 
-// Refused puts in the audit that the call's command never started. It gives up
-// on a store that stays locked, as the call's result is waiting.
-func (c *Session) Refused(why Refusal) error {
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
-	defer cancel()
-	return c.record(ctx, why)
-}
-
-func (c *Session) record(ctx context.Context, why Refusal) error {
-	workspace, _, _ := strings.Cut(c.request.Installation, "/")
-	a := &act{actor: c.request.Actor, action: "run", subject: c.request.Installation, workspaces: []string{workspace}}
-	return c.store.orEmpty(ctx, writing, func(t tx) error { return t.record(a, why) })
+// Refused puts in the audit that a call's command never started.
+func (s *Store) Refused(ctx context.Context, request Request, why Refusal) error {
+	workspace, _, _ := strings.Cut(request.Installation, "/")
+	a := &act{actor: request.Actor, action: "run", subject: request.Installation, workspaces: []string{workspace}}
+	return s.orEmpty(ctx, writing, func(t tx) error { return t.record(a, why) })
 }
 
 func (c *Session) prepare(ctx context.Context) error {

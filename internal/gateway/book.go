@@ -24,6 +24,33 @@ type addressBook struct {
 	// opened holds the rules under which the ruleset last heard of a binding.
 	opened   map[binding]*rules
 	standIns map[string]netip.Addr
+	// completions has the full name that the resolver's search made of a binding's.
+	completions map[binding]string
+}
+
+func (b *addressBook) completion(addr netip.Addr, name string) string {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return b.completions[binding{addr, name}]
+}
+
+// complete notes that name got its addresses as full, so that deny entries for full can apply.
+func (b *addressBook) complete(name, full string, addrs []netip.Addr) error {
+	if full == "" || full == name {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.completions == nil {
+		b.completions = map[binding]string{}
+	}
+	for _, addr := range addrs {
+		if _, known := b.completions[binding{addr, name}]; !known && len(b.completions) >= maxLearned {
+			return errBookFull
+		}
+		b.completions[binding{addr, name}] = full
+	}
+	return nil
 }
 
 func (b *addressBook) of(addr netip.Addr) []string {

@@ -75,7 +75,8 @@ func (f *flow) followKeepAlive() {
 	if k.mirrored {
 		server, err := unix.GetsockoptTCPInfo(f.server.fd, unix.SOL_TCP, unix.TCP_INFO)
 		// The latest probe may be on its way. Bytes for the client need its acknowledgements.
-		silent := err == nil && (server.Probes >= 2 || server.Retransmits >= 3)
+		// While data is unacknowledged there are no probes, and as outside, only its timeout counts.
+		silent := err == nil && server.Probes >= 2
 		f.mute(silent && queued(f.client.fd, unix.SIOCOUTQ) == 0)
 		return
 	}

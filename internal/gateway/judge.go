@@ -81,7 +81,14 @@ func (g *Gateway) decide(network *policy.Network, a *attempt, name string) rulin
 	default:
 		request.Addr, request.Own = addr, a.own
 	}
-	return ruling{Verdict: network.Decide(request), host: name}
+	verdict := network.Decide(request)
+	request.Name = g.names.completion(a.dst.Addr(), name)
+	if verdict.Allowed && request.Name != "" {
+		if full := network.Decide(request); full.Reason == policy.DenyRule {
+			return ruling{Verdict: full, host: request.Name}
+		}
+	}
+	return ruling{Verdict: verdict, host: name}
 }
 
 // judge rules on an attempt by its address, and by the names that the address
@@ -155,6 +162,11 @@ func (g *Gateway) judgeTarget(network *policy.Network, a *attempt, host string) 
 	r.Verdict, r.port = network.Decide(request), a.tunnelPort
 	if !r.Allowed && r.Reason != policy.DenyRule && r.Reason != policy.BinaryNotGranted {
 		r.Reason = policy.NameMismatch
+		// A policy may also grant the target for the proxy's port, as for a plain request.
+		request.Port = a.dst.Port()
+		if verdict := network.Decide(request); verdict.Allowed && request.Name != "" {
+			r.Verdict = verdict
+		}
 	}
 	return r, true
 }

@@ -148,7 +148,7 @@ func (g *Gateway) proxyAddrs(yield func(netip.Addr) bool) {
 	name, _ := policy.NormalizeName(g.proxy.host)
 	for _, kind := range []dnsmessage.Type{dnsmessage.TypeA, dnsmessage.TypeAAAA} {
 		question := hostdns.Question{Name: cmp.Or(name, g.proxy.host), Type: kind}
-		answer, _ := g.search(g.rules.Load().Network, question, g.upstream)
+		_, answer, _ := g.search(g.rules.Load().Network, question, g.upstream)
 		for _, record := range answer.Records {
 			if addr, ok := hostdns.Address(record); ok && !yield(addr) {
 				return

@@ -126,9 +126,12 @@ func (g *Gateway) resolveGranted(current *rules, l lookup, from source) (hostdns
 	if g.proxy != nil {
 		return g.resolveForProxy(current, l, from)
 	}
-	ask := from
+	ask, full := from, ""
 	if g.needsSearch(current.Network, l) {
-		ask = func(q hostdns.Question) (hostdns.Answer, error) { return g.search(current.Network, q, from) }
+		ask = func(q hostdns.Question) (answer hostdns.Answer, err error) {
+			full, answer, err = g.search(current.Network, q, from)
+			return answer, err
+		}
 	}
 	answer, err := ask(q)
 	if err != nil || !isAddressType(q.Type) {
@@ -140,6 +143,9 @@ func (g *Gateway) resolveGranted(current *rules, l lookup, from source) (hostdns
 			g.listed.add(withMarker(q.Name))
 		}
 		return kept.answer, g.listRemoved(current.Network, q, kept, ask)
+	}
+	if err := g.names.complete(q.Name, full, kept.addrs); err != nil {
+		return hostdns.Answer{}, err
 	}
 	return kept.answer, g.names.learn(current, q.Name, kept.addrs, g.config.Learn)
 }

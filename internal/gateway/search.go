@@ -35,12 +35,13 @@ func (g *Gateway) needsSearch(network *policy.Network, l lookup) bool {
 func withMarker(name string) string { return name + "." + hostdns.SearchMarker }
 
 // search looks a granted name up as a program on the host would, with the search list.
-func (g *Gateway) search(network *policy.Network, q hostdns.Question, from source) (hostdns.Answer, error) {
-	name, answer, err := firstExisting(g.candidates(network, q.Name), q.Type, from)
+// It returns the name that gave the answer.
+func (g *Gateway) search(network *policy.Network, q hostdns.Question, from source) (name string, answer hostdns.Answer, err error) {
+	name, answer, err = firstExisting(g.candidates(network, q.Name), q.Type, from)
 	if name != q.Name {
 		answer.Canonical = cmp.Or(answer.Canonical, name)
 	}
-	return answer, err
+	return name, answer, err
 }
 
 // candidates returns what the host tries for name, less what is denied.

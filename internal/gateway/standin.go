@@ -50,7 +50,7 @@ func (g *Gateway) resolveForProxy(current *rules, l lookup, from source) (hostdn
 	addr, err := g.names.standIn(cmp.Or(full, l.Name))
 	if err == nil && full != "" {
 		// The proxy is given an address's first name.
-		err = g.names.enter(nil, full, []netip.Addr{addr})
+		err = cmp.Or(g.names.enter(nil, full, []netip.Addr{addr}), g.names.complete(l.Name, full, []netip.Addr{addr}))
 	}
 	if err == nil {
 		err = g.names.learn(current, l.Name, []netip.Addr{addr}, g.config.Learn)
