@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/fdpass"
+	"github.com/postern/postern/internal/sys/fdpass"
 )
 
 // This file stops a program and all its children at each system call, through a

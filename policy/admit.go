@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/document"
+	"github.com/postern/postern/internal/text/document"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/postern/postern/internal/document"
+	"github.com/postern/postern/internal/text/document"
 )
 
 // maxBoxes bounds the work of [Network.Spans]. Many ports on a wide range cut

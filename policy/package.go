@@ -3,7 +3,7 @@ package policy
 import (
 	"strings"
 
-	"github.com/postern/postern/internal/document"
+	"github.com/postern/postern/internal/text/document"
 )
 
 // readPackage reads the policy in a manifest, and then the additions to it.

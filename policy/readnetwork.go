@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/document"
+	"github.com/postern/postern/internal/text/document"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/postern/postern/internal/document"
+	"github.com/postern/postern/internal/text/document"
 )
 
 func (r *reader) readFilesystem(n *document.Node) {

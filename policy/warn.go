@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/postern/postern/internal/publicsuffix"
+	"github.com/postern/postern/internal/text/publicsuffix"
 )
 
 // warn points out grants that are valid but do not do what they seem to.

@@ -9,7 +9,7 @@ import (
 	"github.com/opencontainers/runc/libcontainer/configs"
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/boundary"
+	"github.com/postern/postern/internal/network/boundary"
 )
 
 // containerConfig is libcontainer's part: the namespaces, /proc, the terminals,

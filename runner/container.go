@@ -17,11 +17,11 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/boundary"
-	"github.com/postern/postern/internal/fdpass"
-	"github.com/postern/postern/internal/pid1"
-	"github.com/postern/postern/internal/rootfs"
-	"github.com/postern/postern/internal/timeline"
+	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/internal/sandbox/pid1"
+	"github.com/postern/postern/internal/sandbox/rootfs"
+	"github.com/postern/postern/internal/sys/fdpass"
+	"github.com/postern/postern/internal/sys/timeline"
 )
 
 // container is the sandbox's namespaces, as held by its PID 1.

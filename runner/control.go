@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/postern/postern/internal/account"
-	"github.com/postern/postern/internal/registry"
+	"github.com/postern/postern/internal/runs/registry"
+	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/output"
+	"github.com/postern/postern/internal/sandbox/output"
 	"github.com/postern/postern/policy"
 )
 

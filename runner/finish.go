@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/registry"
-	"github.com/postern/postern/internal/timeline"
+	"github.com/postern/postern/internal/runs/registry"
+	"github.com/postern/postern/internal/sys/timeline"
 	"github.com/postern/postern/policy"
 )
 

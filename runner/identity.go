@@ -7,7 +7,7 @@ import (
 
 	"github.com/opencontainers/runc/libcontainer/configs"
 
-	"github.com/postern/postern/internal/account"
+	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
 )
 

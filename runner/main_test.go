@@ -16,7 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/postern/postern/internal/registry"
+	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/policy"
 )
 

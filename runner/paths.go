@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/fs"
-	"github.com/postern/postern/internal/rootfs"
+	"github.com/postern/postern/internal/sandbox/rootfs"
 	"github.com/postern/postern/policy"
 )
 

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/pid1"
-	"github.com/postern/postern/internal/printable"
-	"github.com/postern/postern/internal/privilege"
+	"github.com/postern/postern/internal/sandbox/pid1"
+	"github.com/postern/postern/internal/sandbox/privilege"
+	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
 

@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/postern/postern/internal/ledger"
-	"github.com/postern/postern/internal/registry"
+	"github.com/postern/postern/internal/network/ledger"
+	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/policy"
 )
 

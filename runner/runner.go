@@ -13,8 +13,8 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/postern/postern/internal/boundary"
-	"github.com/postern/postern/internal/timeline"
+	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/internal/sys/timeline"
 	"github.com/postern/postern/policy"
 )
 

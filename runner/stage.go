@@ -12,9 +12,9 @@ import (
 	"github.com/opencontainers/runc/libcontainer"
 	_ "github.com/opencontainers/runc/libcontainer/nsenter" // enters the namespaces, before Go starts
 
-	"github.com/postern/postern/internal/pid1"
-	"github.com/postern/postern/internal/rootfs"
-	"github.com/postern/postern/internal/timeline"
+	"github.com/postern/postern/internal/sandbox/pid1"
+	"github.com/postern/postern/internal/sandbox/rootfs"
+	"github.com/postern/postern/internal/sys/timeline"
 )
 
 // stage is the work of the process that libcontainer starts in the new

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/pid1"
-	"github.com/postern/postern/internal/stdio"
-	"github.com/postern/postern/internal/timeline"
+	"github.com/postern/postern/internal/sandbox/pid1"
+	"github.com/postern/postern/internal/sandbox/stdio"
+	"github.com/postern/postern/internal/sys/timeline"
 	"github.com/postern/postern/policy"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/account"
+	"github.com/postern/postern/internal/sys/account"
 )
 
 // State is one file that is carried from run to run. Inside, it lives in a

@@ -4,8 +4,8 @@ import (
 	"io"
 	"sync/atomic"
 
-	"github.com/postern/postern/internal/output"
-	"github.com/postern/postern/internal/stdio"
+	"github.com/postern/postern/internal/sandbox/output"
+	"github.com/postern/postern/internal/sandbox/stdio"
 )
 
 // capturedOutput bounds each captured stream when the policy does not.

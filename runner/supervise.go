@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/pid1"
+	"github.com/postern/postern/internal/sandbox/pid1"
 )
 
 const (

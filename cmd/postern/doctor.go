@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/doctor"
-	"github.com/postern/postern/internal/printable"
+	"github.com/postern/postern/internal/service/doctor"
+	"github.com/postern/postern/internal/text/printable"
 )
 
 func doctorCommand() *cobra.Command {

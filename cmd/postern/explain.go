@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/advice"
+	"github.com/postern/postern/internal/authoring/advice"
+	"github.com/postern/postern/internal/authoring/explain"
 	"github.com/postern/postern/internal/authority"
-	"github.com/postern/postern/internal/boundary"
-	"github.com/postern/postern/internal/explain"
+	"github.com/postern/postern/internal/network/boundary"
 )
 
 type explainFlags struct {

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/fs"
-	"github.com/postern/postern/internal/account"
-	"github.com/postern/postern/internal/document"
-	"github.com/postern/postern/internal/rootfs"
+	"github.com/postern/postern/internal/sandbox/rootfs"
+	"github.com/postern/postern/internal/sys/account"
+	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/policy"
 )
 

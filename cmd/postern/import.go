@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/account"
-	"github.com/postern/postern/internal/importer"
+	"github.com/postern/postern/internal/authoring/importer"
+	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/registry"
+	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/runner"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
 )
 

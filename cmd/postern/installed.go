@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/internal/authority"
-	"github.com/postern/postern/internal/manifest"
-	"github.com/postern/postern/internal/registry"
+	"github.com/postern/postern/internal/authority/manifest"
+	"github.com/postern/postern/internal/runs/registry"
+	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )

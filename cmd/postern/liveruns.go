@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/authority"
-	"github.com/postern/postern/internal/blocking"
-	"github.com/postern/postern/internal/registry"
+	"github.com/postern/postern/internal/runs/registry"
+	"github.com/postern/postern/internal/sys/blocking"
 	"github.com/postern/postern/policy"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/timeline"
+	"github.com/postern/postern/internal/sys/timeline"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )

@@ -7,10 +7,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/firewall"
-	"github.com/postern/postern/internal/boundary"
-	"github.com/postern/postern/internal/printable"
-	"github.com/postern/postern/internal/registry"
-	"github.com/postern/postern/internal/schema"
+	"github.com/postern/postern/internal/authoring/schema"
+	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/internal/runs/registry"
+	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
 

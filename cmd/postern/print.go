@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/printable"
+	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
 

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/postern/postern/fs"
-	"github.com/postern/postern/internal/account"
-	"github.com/postern/postern/internal/advice"
-	"github.com/postern/postern/internal/boundary"
+	"github.com/postern/postern/internal/authoring/advice"
+	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )

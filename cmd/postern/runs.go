@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/printable"
-	"github.com/postern/postern/internal/registry"
+	"github.com/postern/postern/internal/runs/registry"
+	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
 

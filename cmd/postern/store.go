@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/postern/postern/internal/account"
 	"github.com/postern/postern/internal/authority"
-	"github.com/postern/postern/internal/printable"
+	"github.com/postern/postern/internal/sys/account"
+	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
 

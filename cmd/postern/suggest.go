@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/suggest"
+	"github.com/postern/postern/internal/authoring/suggest"
 	"github.com/postern/postern/policy"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/postern/postern/internal/account"
+	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
 )
 

@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/postern/postern/internal/blocking"
-	"github.com/postern/postern/internal/bundle"
+	"github.com/postern/postern/internal/authority/bundle"
+	"github.com/postern/postern/internal/sys/blocking"
 )
 
 // A package's files are unpacked once, and runs mount that folder:

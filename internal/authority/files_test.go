@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/postern/postern/internal/account"
-	"github.com/postern/postern/internal/document"
+	"github.com/postern/postern/internal/sys/account"
+	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/policy"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/flock"
+	"github.com/postern/postern/internal/sys/flock"
 )
 
 // A live run freezes its installation by holding a lock on a file, not by a row:

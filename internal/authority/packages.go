@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/postern/postern/internal/manifest"
+	"github.com/postern/postern/internal/authority/manifest"
 	"github.com/postern/postern/policy"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/postern/postern/internal/blocking"
+	"github.com/postern/postern/internal/sys/blocking"
 	"github.com/postern/postern/policy"
 )
 

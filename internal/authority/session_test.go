@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/flock"
+	"github.com/postern/postern/internal/sys/flock"
 	"github.com/postern/postern/policy"
 )
 

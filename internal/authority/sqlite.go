@@ -16,8 +16,8 @@ import (
 	"github.com/ncruces/go-sqlite3/driver"
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/blocking"
-	"github.com/postern/postern/internal/flock"
+	"github.com/postern/postern/internal/sys/blocking"
+	"github.com/postern/postern/internal/sys/flock"
 )
 
 // This file opens the store's file, locks it, and runs a transaction on it.

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/postern/postern/internal/account"
-	"github.com/postern/postern/internal/blocking"
-	"github.com/postern/postern/internal/flock"
-	"github.com/postern/postern/internal/manifest"
+	"github.com/postern/postern/internal/authority/manifest"
+	"github.com/postern/postern/internal/sys/account"
+	"github.com/postern/postern/internal/sys/blocking"
+	"github.com/postern/postern/internal/sys/flock"
 	"github.com/postern/postern/policy"
 )
 

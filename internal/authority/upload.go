@@ -6,9 +6,9 @@ import (
 	"os"
 	"slices"
 
-	"github.com/postern/postern/internal/account"
-	"github.com/postern/postern/internal/bundle"
-	"github.com/postern/postern/internal/manifest"
+	"github.com/postern/postern/internal/authority/bundle"
+	"github.com/postern/postern/internal/authority/manifest"
+	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
 )
 

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/postern/postern/internal/document"
-	"github.com/postern/postern/internal/manifest"
+	"github.com/postern/postern/internal/authority/manifest"
+	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/policy"
 )
 

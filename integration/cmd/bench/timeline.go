@@ -11,7 +11,7 @@ import (
 	"github.com/postern/postern/integration/internal/lab"
 )
 
-// marksFile is where package internal/timeline writes.
+// marksFile is where package internal/sys/timeline writes.
 const marksFile = "/run/postern-timeline"
 
 // timeline gives the median time from each mark of a start to the next.

@@ -1,0 +1,178 @@
+// Package importer translates other sandboxes' settings into a policy.
+//
+// A translation may allow less than its source, and then says so, but never
+// more. Each entry goes through policy.Admit as it is read, so that a problem
+// can point into the source, and the whole does so again before it is returned.
+package importer
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/text/document"
+	"github.com/postern/postern/policy"
+)
+
+// Format is one kind of source.
+type Format struct {
+	Name string
+	// HasPaths says whether [Options] matter.
+	HasPaths bool
+
+	read func(*converter, *document.Node)
+	// unwrap, if set, cuts the document out of the file and keeps its line numbers.
+	unwrap func([]byte) ([]byte, []document.Problem)
+}
+
+// Formats lists what can be imported.
+func Formats() []Format {
+	return []Format{
+		{Name: "occ", read: (*converter).occ},
+		{Name: "openshell", HasPaths: true, read: (*converter).openShell},
+		{Name: "factor-q", HasPaths: true, read: (*converter).factorQ, unwrap: frontMatter},
+		{Name: "e2b", read: (*converter).e2b},
+		{Name: "srt", HasPaths: true, read: (*converter).srt},
+	}
+}
+
+// Options says what the source's paths refer to. Each is absolute or empty.
+type Options struct {
+	// Workdir is the folder that the caller binds to the source's workspace.
+	Workdir string
+	// Dir is where relative paths start when there is no Workdir.
+	Dir string
+	// Home is used to compare paths that start with ~ to the others.
+	Home string
+}
+
+// Result has an empty Policy unless it is valid.
+type Result struct {
+	policy.Report
+	Policy string `json:"policy"`
+}
+
+// Import translates source. It looks at the host's files only to see which
+// paths exist and where their links lead.
+func (f Format) Import(source policy.Source, options Options) Result {
+	c := converter{Options: options, seen: map[string]bool{}}
+	data := source.Data
+	if f.unwrap != nil && len(data) <= document.MaxSize {
+		data, c.Problems = f.unwrap(data)
+	}
+	var root *document.Node
+	if c.Problems == nil {
+		root, c.Problems = document.Parse(data)
+	}
+	if root != nil && root.Kind == document.Null {
+		c.Fail(root, document.Required, "the file holds no settings", "")
+	} else if root != nil {
+		f.read(&c, root)
+	}
+	var text string
+	if len(c.Problems) == 0 {
+		text = c.render(f.Name)
+		_, report := policy.Admit(policy.Input{File: &policy.Source{Data: []byte(text)}})
+		for _, p := range report.Errors {
+			c.Fail(root, p.Code, "the translated policy is refused: "+p.Message, p.Hint)
+		}
+	}
+	result := Result{Report: policy.Report{
+		Valid:  len(c.Problems) == 0,
+		Errors: locate(source.Name, c.Problems), Warnings: locate(source.Name, c.warnings.Problems),
+	}}
+	if result.Valid {
+		result.Policy = text
+	}
+	return result
+}
+
+// locate sorts problems, and drops the repeats that come from one node making many entries.
+func locate(file string, problems []document.Problem) []policy.Problem {
+	slices.SortStableFunc(problems, func(a, b document.Problem) int {
+		return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Column, b.Column), cmp.Compare(a.Message, b.Message))
+	})
+	located := []policy.Problem{}
+	for _, p := range slices.Compact(problems) {
+		place := policy.Place{Path: p.Pointer, File: file, Line: p.Line, Column: p.Column}
+		located = append(located, policy.Problem{Place: place, Code: p.Code, Message: p.Message, Hint: p.Hint})
+	}
+	return located
+}
+
+// converter is a policy while it is being translated.
+type converter struct {
+	document.Walker
+	Options
+	warnings document.Walker
+	seen     map[string]bool
+	// text and paths are counted against the limits, and tooLarge says that one was passed.
+	text, paths int
+	tooLarge    bool
+
+	unrestricted      bool
+	grants, deny      []string // each already YAML
+	read, write, hide []location
+	workdir, timeout  string
+	env               []string
+}
+
+func (c *converter) warn(n *document.Node, message, hint string) {
+	if c.charge(n, message+hint) {
+		c.warnings.Fail(n, "NOT_ENFORCED", message, hint)
+	}
+}
+
+// fields returns a map's known fields and its others. SDKs spell one field both
+// allowOut and allow_out, so neither case nor underscores count.
+func (c *converter) fields(n *document.Node, known ...string) (map[string]*document.Node, []*document.Node) {
+	found := map[string]*document.Node{}
+	var others []*document.Node
+	plain := func(key string) string { return strings.ToLower(strings.ReplaceAll(strings.TrimSpace(key), "_", "")) }
+	for _, child := range c.members(n) {
+		key := plain(child.Key)
+		switch i := slices.IndexFunc(known, func(name string) bool { return plain(name) == key }); {
+		case i < 0:
+			others = append(others, child)
+		case found[known[i]] != nil:
+			c.Fail(child, document.Syntax, known[i]+" is given twice", "merge the two into one")
+		case child.Kind != document.Null:
+			found[known[i]] = child
+		}
+	}
+	return found, others
+}
+
+func (c *converter) members(n *document.Node) []*document.Node {
+	if n == nil || n.Kind == document.Null {
+		return nil
+	}
+	if n.Kind != document.Map {
+		c.Fail(n, document.InvalidValue, "expected fields", "check that --from names this file's format")
+		return nil
+	}
+	return n.Children
+}
+
+// unknown reports fields that may be restrictions, and whether there are any.
+func (c *converter) unknown(fields []*document.Node, outcome string) bool {
+	for _, n := range fields {
+		if c.tooLarge {
+			break
+		}
+		c.warn(n, "the field "+document.Quote(n.Key)+" is unknown and may be a restriction: "+outcome,
+			"if the command can do without it, remove it and import again")
+	}
+	return len(fields) > 0
+}
+
+// given reports whether a field asks for anything.
+func given(n *document.Node) bool {
+	switch {
+	case n == nil:
+		return false
+	case n.Kind == document.List, n.Kind == document.Map:
+		return len(n.Children) > 0
+	}
+	return n.Text != "" && !strings.EqualFold(n.Text, "false")
+}

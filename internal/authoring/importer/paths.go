@@ -1,0 +1,134 @@
+package importer
+
+import (
+	"cmp"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/text/document"
+)
+
+const globCharacters = "*?[{"
+
+// location is a path from the source.
+type location struct {
+	node *document.Node
+	// name is absolute or starts with ~, so the policy can be saved anywhere.
+	name string
+	// real is where name leads on this host, for comparing.
+	real   string
+	exists bool
+	// glob says that the source gave a pattern, and name is the folder that holds its matches.
+	glob bool
+}
+
+func (c *converter) location(n *document.Node, text string) (location, bool) {
+	l := location{node: n}
+	c.paths++
+	if c.exceeds(n, c.paths, mostPaths, "paths") {
+		return l, false
+	}
+	if text = strings.TrimSuffix(text, "/**"); text == "" {
+		text = "/"
+	}
+	if i := strings.IndexAny(text, globCharacters); i >= 0 {
+		text, l.glob = path.Dir(text[:i]+"x"), true
+	}
+	// The folder is joined on later, as its own name is no pattern.
+	return c.anchor(l, text)
+}
+
+func (c *converter) anchor(l location, text string) (location, bool) {
+	if base := cmp.Or(c.Workdir, c.Dir); base != "" && !path.IsAbs(text) && !strings.HasPrefix(text, "~") {
+		text = base + "/" + text
+	}
+	admitted, report := admitFlag("read", text)
+	if admitted == nil {
+		c.Fail(l.node, report.Errors[0].Code, report.Errors[0].Message, report.Errors[0].Hint)
+		return l, false
+	}
+	l.name = admitted.Filesystem.Read[0].Name
+	l.real = l.name
+	if rest, ok := strings.CutPrefix(l.name, "~"); ok && c.Home != "" {
+		l.real = c.Home + rest
+	}
+	_, err := os.Stat(l.real)
+	l.real, l.exists = follow(l.real), err == nil
+	if strings.TrimSpace(l.name) != l.name {
+		l.name += "/" // or the policy's reader would trim it
+	}
+	return l, true
+}
+
+// follow resolves the links in as much of name as exists.
+func follow(name string) string {
+	const longest = 4096 // PATH_MAX
+	for end := len(name); end > 0 && end < longest; end = strings.LastIndexByte(name[:end], '/') {
+		if resolved, err := filepath.EvalSymlinks(name[:end]); err == nil {
+			return path.Join(resolved, name[end:])
+		}
+	}
+	return path.Clean(name)
+}
+
+func (c *converter) locations(list *document.Node) []location {
+	var all []location
+	for _, n := range document.Items(list) {
+		if text, ok := c.Text(n); ok {
+			if l, ok := c.location(n, text); ok {
+				all = append(all, l)
+			}
+		}
+	}
+	return all
+}
+
+// grantable drops the paths that a run could not be given.
+func (c *converter) grantable(all []location) []location {
+	return slices.DeleteFunc(all, func(l location) bool {
+		switch {
+		case l.glob:
+			c.warn(l.node, document.Quote(l.node.Text)+" is left out: postern grants paths, not patterns", "name the files or folders that it matches")
+		case fresh(l.real), within(l.real, "/sys"):
+			c.warn(l.node, document.Quote(l.name)+" is left out: the sandbox does not share the host's", "name the files or folders that the command needs")
+		default:
+			return false
+		}
+		return true
+	})
+}
+
+// fresh reports whether the sandbox always has its own name, which a policy cannot refer to.
+func fresh(name string) bool {
+	return name == "/" || name == "/dev" || within(name, "/proc") || within(name, "/dev/pts")
+}
+
+// addReads adds paths of a format whose grants add up. Inside a writable path
+// they say nothing there, but here they would take the writing away.
+func (c *converter) addReads(all []location) {
+	for _, l := range all {
+		if !l.inside(c.write) {
+			c.addRead(l)
+		}
+	}
+}
+
+func (c *converter) addRead(l location) {
+	c.read = append(c.read, l)
+	if !l.exists {
+		c.warn(l.node, document.Quote(l.name)+" does not exist here, and a run is refused while a read-only path is missing",
+			"create it, or remove it from filesystem.read")
+	}
+}
+
+func (l location) inside(folders []location) bool {
+	return slices.ContainsFunc(folders, func(f location) bool { return within(l.real, f.real) })
+}
+
+func within(name, folder string) bool {
+	rest, ok := strings.CutPrefix(name, folder)
+	return ok && (rest == "" || rest[0] == '/' || folder == "/")
+}

@@ -1,0 +1,86 @@
+package suggest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/postern/postern/internal/text/document"
+	"github.com/postern/postern/policy"
+)
+
+// MaxResultSize leaves room for the output that `run --json` captures.
+const MaxResultSize = 256 << 20
+
+// Run is the part of a result that a suggestion rests on.
+type Run struct {
+	Version int    `json:"version"`
+	Status  string `json:"status"`
+	Network *struct {
+		Allowed []attempt `json:"allowed"`
+		Denied  []attempt `json:"denied"`
+		Omitted int       `json:"omitted"`
+	} `json:"network"`
+
+	file string
+}
+
+// attempt is an entry of either list. The command chose its text.
+type attempt struct {
+	Host     string          `json:"host"`
+	Address  string          `json:"address"`
+	Port     uint16          `json:"port"`
+	Protocol policy.Protocol `json:"protocol"`
+	Reason   policy.Reason   `json:"reason"` // empty if it was allowed
+	Binary   string          `json:"binary"`
+	Grant    string          `json:"grant"`
+}
+
+// Read returns the results in a file, which may hold several in a row. Its
+// error is a [policy.Problem].
+func Read(source policy.Source) ([]Run, error) {
+	refuse := func(code, why string) ([]Run, error) {
+		return nil, policy.Problem{
+			Place: policy.Place{File: source.Name}, Code: code, Message: "not the result of a run: " + why,
+			Hint: "give a file from `postern run --result FILE`, or the output of `postern run --json`",
+		}
+	}
+	if len(source.Data) > MaxResultSize {
+		return refuse(document.TooLarge, "it is larger than 256 MiB")
+	}
+	text, _ := decode(source.Data)
+	var runs []Run
+	for decoder := json.NewDecoder(strings.NewReader(text)); ; {
+		run := Run{file: source.Name}
+		err := decoder.Decode(&run)
+		mistyped, isMistyped := errors.AsType[*json.UnmarshalTypeError](err)
+		switch {
+		case errors.Is(err, io.EOF) && len(runs) > 0:
+			return runs, nil
+		case errors.Is(err, io.EOF):
+			return refuse(document.Syntax, "it is empty, as it is until the run ends")
+		case isMistyped && mistyped.Field != "":
+			return refuse(document.InvalidValue, fmt.Sprintf("%s cannot be a JSON %s", mistyped.Field, mistyped.Value))
+		case err != nil && !isMistyped:
+			return refuse(document.Syntax, "it is not JSON: "+err.Error())
+		case run.Status == "" || run.Network == nil:
+			return refuse(document.Required, `it lacks "status" or "network"`)
+		case run.Version != 1:
+			return refuse(document.InvalidValue, fmt.Sprintf("its version is %d, and this postern reads 1", run.Version))
+		}
+		runs = append(runs, run)
+	}
+}
+
+// gaps says why the run may not show all that its job needs.
+func (r Run) gaps() (warnings []string) {
+	if r.Status != "exited" {
+		warnings = append(warnings, fmt.Sprintf("%s: the run's status is %s, so the job may need more", r.file, document.Quote(r.Status)))
+	}
+	if n := r.Network.Omitted; n > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s: %d entries were omitted from the result; learn again under this policy to see them", r.file, n))
+	}
+	return warnings
+}

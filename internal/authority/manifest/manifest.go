@@ -1,0 +1,193 @@
+// Package manifest reads a package's manifest, and checks a call's input against it.
+package manifest
+
+import (
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/postern/postern/internal/text/document"
+	"github.com/postern/postern/policy"
+)
+
+// Folder is where a package's files are seen inside.
+const Folder = "/package"
+
+const (
+	usualStateSize   = 1 << 20
+	largestStateSize = 64 << 20
+)
+
+// Manifest is what a package says about itself. Saying grants nothing.
+type Manifest struct {
+	Name    string   `json:"name"`
+	Command []string `json:"command"`
+	// Files is a folder at or below the manifest's own, or empty.
+	Files    string   `json:"-"`
+	Eligible bool     `json:"workspaceAdminMayAllowUnrestricted"`
+	Auth     []string `json:"auth"`
+	Settings []string `json:"settings"`
+	Input    any      `json:"input,omitempty"`
+	State    *State   `json:"state,omitempty"`
+	Policy   any      `json:"policy,omitempty"`
+
+	schema *jsonschema.Resolved
+}
+
+// State is the one file that an installation keeps between calls.
+type State struct {
+	Path    string `json:"path"`
+	MaxSize int64  `json:"maxSize"`
+}
+
+type reader struct {
+	document.Walker
+	variables map[string]bool
+}
+
+// Read returns a manifest, or all its problems but those of its policy, which
+// are for [policy.Admit] to find.
+func Read(source policy.Source) (*Manifest, []policy.Problem) {
+	r := reader{variables: map[string]bool{}}
+	var root *document.Node
+	var m *Manifest
+	if root, r.Problems = document.Parse(source.Data); root != nil {
+		m = r.read(root)
+	}
+	var problems []policy.Problem
+	for _, p := range r.Problems {
+		at := policy.Place{Path: p.Pointer, File: source.Name, Line: p.Line, Column: p.Column}
+		problems = append(problems, policy.Problem{Place: at, Code: p.Code, Message: p.Message, Hint: p.Hint})
+	}
+	if problems != nil {
+		return nil, problems
+	}
+	return m, nil
+}
+
+func (r *reader) read(root *document.Node) *Manifest {
+	const eligible = "workspaceAdminMayAllowUnrestricted"
+	fields := r.Fields(root, "version", "name", "command", "files", eligible, "auth", "settings", "input", "state", "policy")
+	for n, p := range r.Problems {
+		if strings.EqualFold(p.Pointer, "/reviewed") {
+			r.Problems[n].Hint = "a package cannot call itself reviewed: whoever registers it passes --reviewed"
+		}
+	}
+	r.Choice(fields["version"], "1")
+	m := &Manifest{
+		Command:  r.command(root, fields["command"]),
+		Eligible: r.Choice(fields[eligible], "true", "false") == "true",
+		Auth:     r.names(fields["auth"]), Settings: r.names(fields["settings"]),
+		State: r.state(fields["state"]), Policy: fields["policy"].Value(),
+	}
+	if fields["name"] == nil {
+		r.Missing(root, "name", "")
+	} else if name, ok := r.Text(fields["name"]); ok {
+		if m.Name = name; !ValidName(name) {
+			r.invalid(fields["name"], NameRule, "%s cannot be a package's name", document.Quote(name))
+		}
+	}
+	if files, ok := r.Text(fields["files"]); ok {
+		// Whoever registers a package may be able to read much more than its author.
+		if m.Files = path.Clean(files); !filepath.IsLocal(files) {
+			r.invalid(fields["files"], "write it like ./dist", "%s is not inside the manifest's folder", document.Quote(files))
+		}
+	}
+	if input := fields["input"]; input != nil {
+		var err error
+		m.Input = input.Value()
+		if m.schema, err = resolve(m.Input); err != nil {
+			r.invalid(input, "", "this is not a usable JSON Schema: %v", err)
+		}
+	}
+	return m
+}
+
+func (r *reader) invalid(n *document.Node, hint, format string, args ...any) {
+	r.Fail(n, document.InvalidValue, fmt.Sprintf(format, args...), hint)
+}
+
+// NameRule describes the names of packages, workspaces, agents and agent-runs.
+const NameRule = "use up to 64 lower-case letters, digits and ._- and begin with a letter or digit"
+
+// ValidName reports whether name follows NameRule.
+func ValidName(name string) bool {
+	return name != "" && len(name) <= 64 && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789._-") == "" && !strings.ContainsAny(name[:1], "._-")
+}
+
+// command keeps its arguments exactly, empty ones and spaces included.
+func (r *reader) command(root, n *document.Node) (args []string) {
+	const hint = "write a list like [/usr/bin/node, /package/main.js]"
+	if n == nil {
+		r.Missing(root, "command", hint)
+		return nil
+	}
+	items := n.Children
+	if n.Kind != document.List {
+		if items = []*document.Node{n}; strings.Contains(n.Text, " ") {
+			r.invalid(n, hint, "a command is a list of arguments, never shell text")
+		}
+	} else if len(items) == 0 {
+		r.Fail(n, "MIN_ITEMS", "the command is empty", hint)
+	}
+	for i, item := range items {
+		scalar := item.Kind == document.String || item.Kind == document.Number || item.Kind == document.Bool
+		if !scalar || strings.ContainsRune(item.Text, 0) || i == 0 && item.Text == "" {
+			r.invalid(item, "put it in quotes", "this cannot be an argument")
+		}
+		args = append(args, item.Text)
+	}
+	return args
+}
+
+func (r *reader) names(n *document.Node) []string {
+	names := []string{}
+	for _, item := range document.Items(n) {
+		name, ok := r.Text(item)
+		if !ok {
+			continue
+		}
+		if _, report := policy.Admit(policy.Input{Flags: []policy.Flag{{Name: "secret", Value: name}}}); !report.Valid {
+			r.invalid(item, report.Errors[0].Hint, "%s", report.Errors[0].Message)
+		} else if r.variables[name] {
+			r.invalid(item, "", "%s is declared twice", name)
+		}
+		r.variables[name], names = true, append(names, name)
+	}
+	return names
+}
+
+func (r *reader) state(n *document.Node) *State {
+	if n == nil {
+		return nil
+	}
+	const hint = "write it like /state/cookies.json"
+	fields, state := r.Fields(n, "path", "maxSize"), &State{MaxSize: usualStateSize}
+	if size, ok := r.Size(fields["maxSize"]); ok {
+		if state.MaxSize = size; size > largestStateSize {
+			r.invalid(fields["maxSize"], "", "a state file can be at most 64MiB")
+		}
+	}
+	if fields["path"] == nil {
+		r.Missing(n, "path", hint)
+	} else if name, ok := r.Text(fields["path"]); ok {
+		if state.Path = name; !inOwnFolder(name) {
+			r.invalid(fields["path"], hint, "%s is not an absolute path in a folder of its own", document.Quote(name))
+		}
+	}
+	return state
+}
+
+// inOwnFolder rules out the folders that any host's sandbox may have already.
+func inOwnFolder(name string) bool {
+	if !path.IsAbs(name) || name != path.Clean(name) || path.Dir(name) == "/" || strings.ContainsRune(name, 0) {
+		return false
+	}
+	top, _, _ := strings.Cut(name[1:], "/")
+	taken := "usr etc opt bin sbin lib lib32 lib64 libx32 proc dev sys tmp var run home root " + Folder[1:]
+	return !slices.Contains(strings.Fields(taken), top)
+}

@@ -1,0 +1,243 @@
+// Package boundary is the network side of one run: it joins the namespaces, the
+// ruleset and the gateway, with or without root.
+package boundary
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/postern/postern/firewall"
+	"github.com/postern/postern/internal/network/gateway"
+	"github.com/postern/postern/internal/network/ledger"
+	"github.com/postern/postern/internal/network/owner"
+	"github.com/postern/postern/netns"
+	"github.com/postern/postern/policy"
+)
+
+var errClosed = errors.New("the run has ended")
+
+// Config is what a boundary enforces, and where it records the outcome.
+type Config struct {
+	Network *policy.Network
+	// Proxy is an HTTP CONNECT proxy to dial through, or nil.
+	Proxy  *url.URL
+	Ledger *ledger.Ledger
+}
+
+// Snapshot is a live boundary's ruleset, learned addresses and counters.
+type Snapshot = firewall.Snapshot
+
+// Boundary is safe for concurrent use.
+type Boundary struct {
+	spaces *namespaces
+	host   func() *gateway.Host
+	finder atomic.Pointer[owner.Finder]
+	// proxied says that names get stand-in addresses.
+	proxied bool
+
+	// mu is held from Open until the build has ended, so whoever takes it sees
+	// the fields below complete. It also puts updates in one order.
+	mu       sync.Mutex
+	err      error // why the boundary does not serve: the build failed, or errClosed
+	warnings []policy.Problem
+	sockets  sockets
+	own      *ownAddresses
+	ruleset  *firewall.Ruleset
+	wall     *firewall.Firewall
+	gateway  *gateway.Gateway
+}
+
+// Open returns as soon as the namespaces exist, so that the container can start
+// while the rest is built. The command must not start before [Boundary.Ready].
+func Open(config Config) (*Boundary, error) {
+	create := createHere
+	if os.Geteuid() != 0 {
+		create = createInHelper
+	}
+	spaces, err := create(loopbackPorts(config.Network))
+	if err != nil {
+		return nil, err
+	}
+	b := &Boundary{spaces: spaces, host: sync.OnceValue(gateway.ReadHost), proxied: config.Proxy != nil}
+	b.mu.Lock()
+	go func() {
+		defer b.mu.Unlock()
+		b.err = b.build(config)
+	}()
+	return b, nil
+}
+
+// build leaves whatever it has opened for Close, also after an error.
+func (b *Boundary) build(config Config) (err error) {
+	if b.sockets, err = b.spaces.furnish(); err != nil {
+		return err
+	}
+	if b.own, err = watchOwnAddresses(); err != nil {
+		return err
+	}
+	if b.ruleset, err = b.compile(config.Network); err != nil {
+		return err
+	}
+	if b.wall, err = firewall.Apply(b.sockets.nftables, b.ruleset); err != nil {
+		return explain(err, loadingRules)
+	}
+	served, loopback := gateway.SocketsFrom(b.sockets.gateway), b.sockets.loopback
+	b.sockets.gateway, b.sockets.loopback = nil, nil // the gateway's from here on
+	b.gateway, b.warnings, err = gateway.New(gateway.Config{
+		Network: config.Network, Proxy: config.Proxy, Ledger: config.Ledger,
+		Sockets: served, Loopback: loopback, Host: b.host(),
+		Learn: func(name string, addrs []netip.Addr) error { return b.wall.Learn(name, addrs, b.own.contains) },
+		Own:   b.own.contains,
+		Owner: b.findOwner, Closed: b.socketClosed,
+	})
+	return err
+}
+
+func (b *Boundary) compile(network *policy.Network) (*firewall.Ruleset, error) {
+	if err := owner.Check(network); err != nil {
+		return nil, err
+	}
+	own, err := b.own.current()
+	if err != nil {
+		return nil, err
+	}
+	if b.proxied {
+		network = network.WithStandIns(gateway.StandInRange())
+	}
+	return firewall.Compile(network, own), nil
+}
+
+func (b *Boundary) findOwner(src, dst netip.AddrPort) (string, func(string) bool) {
+	if finder := b.finder.Load(); finder != nil {
+		return finder.Find(src, dst)
+	}
+	return "", nil
+}
+
+func (b *Boundary) socketClosed(src, dst netip.AddrPort) bool {
+	finder := b.finder.Load()
+	return finder != nil && finder.Closed(src, dst)
+}
+
+// Namespaces returns paths that are valid until Close. user is empty for root.
+func (b *Boundary) Namespaces() (user, sandbox string) {
+	return pathOf(b.spaces.user), pathOf(b.spaces.Sandbox)
+}
+
+// GatewayNamespace is like Namespaces, but only for after Ready.
+func (b *Boundary) GatewayNamespace() string { return pathOf(b.spaces.Gateway) }
+
+func pathOf(f *os.File) string {
+	if f == nil {
+		return ""
+	}
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.Fd())
+}
+
+// ResolvConf returns the sandbox's /etc/resolv.conf. It does not wait for the build.
+func (b *Boundary) ResolvConf() []byte {
+	resolver, _ := netns.GatewayAddrs()
+	return b.host().ResolvConf(resolver)
+}
+
+// Ready waits until the ruleset is in force and the gateway serves, and returns warnings.
+func (b *Boundary) Ready() ([]policy.Problem, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.warnings, b.err
+}
+
+// Attach names the sandbox's PID 1 by its pid on the host. Until then no
+// connection has a known owner, and grants with a binary deny.
+func (b *Boundary) Attach(pid int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.err == nil && b.sockets.diag != nil {
+		b.finder.Store(owner.New(b.sockets.diag, pid))
+		b.sockets.diag = nil // the finder's from here on
+	}
+}
+
+// Update replaces the policy and resets the connections that it no longer
+// allows. After an error the old one is still in force.
+func (b *Boundary) Update(network *policy.Network) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.err != nil {
+		return b.err
+	}
+	if err := b.gateway.Check(network); err != nil {
+		return err
+	}
+	ruleset, err := b.compile(network)
+	if err != nil {
+		return err
+	}
+	// The ruleset goes first, so that a name which only the new policy grants is
+	// never answered before it can be learned. In between, both policies bind.
+	if err := b.wall.Update(ruleset); err != nil {
+		return err
+	}
+	if err := b.gateway.Update(network); err != nil {
+		return errors.Join(err, b.wall.Update(b.ruleset))
+	}
+	b.ruleset = ruleset
+	return nil
+}
+
+// Inspect returns the ruleset as it is now.
+func (b *Boundary) Inspect() (Snapshot, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.err != nil {
+		return Snapshot{}, b.err
+	}
+	return b.wall.Inspect()
+}
+
+// Drain is called once the command has ended. It lets uploads finish while they
+// make progress, and settles the ledger.
+func (b *Boundary) Drain(ctx context.Context) {
+	if _, err := b.Ready(); err == nil {
+		b.gateway.Drain(ctx)
+	}
+}
+
+// Warnings returns what has gone wrong on the host's side since Ready, such as
+// a silent DNS server. It can be called after Close.
+func (b *Boundary) Warnings() []policy.Problem {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.gateway == nil {
+		return nil
+	}
+	return b.gateway.Warnings()
+}
+
+// Close is safe at any stage, and more than once.
+func (b *Boundary) Close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if errors.Is(b.err, errClosed) {
+		return
+	}
+	b.err = errClosed
+	// The gateway stops first, as it calls into everything else.
+	if b.gateway != nil {
+		b.gateway.Close()
+	}
+	if finder := b.finder.Swap(nil); finder != nil {
+		finder.Close()
+	}
+	if b.own != nil {
+		b.own.close()
+	}
+	b.sockets.close()
+	b.spaces.close()
+}
