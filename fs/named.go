@@ -7,6 +7,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -59,12 +60,12 @@ func (p *planner) addNamed() {
 		case e.access == hide && !p.tree.shows(e.real):
 		case e.closed != nil:
 			// The command may be able to open up the folder that is in the way.
-			p.refuse(e.at, "PATH_NOT_FOUND", "hide "+e.real+" instead", "%s cannot be reached to hide it: %v", e.name, e.closed)
+			p.refuse(e.at, code.PathNotFound, "hide "+e.real+" instead", "%s cannot be reached to hide it: %v", e.name, e.closed)
 		case over.Kind == Named && (over.Writable || e.access != write):
 			p.add(e)
 		default:
 			k, _ := plantedLink(e.resolved, writable)
-			p.refuse(e.at, "INVALID_VALUE", "if that is intended, name "+e.real+" itself",
+			p.refuse(e.at, code.InvalidValue, "if that is intended, name "+e.real+" itself",
 				"%s leads to %s through the link %s, which an earlier command could have made", e.name, e.real, k.at)
 		}
 	}
@@ -88,13 +89,13 @@ func (p *planner) entries(paths []policy.Path, wanted access) []entry {
 		case wanted == hide && errors.Is(err, iofs.ErrPermission):
 			all = append(all, entry{r, name, named.At, wanted, err})
 		case err != nil:
-			p.refuse(named.At, "PATH_NOT_FOUND", "", "%s cannot be opened: %v", name, err)
+			p.refuse(named.At, code.PathNotFound, "", "%s cannot be opened: %v", name, err)
 		case r.missing && wanted == read:
-			p.refuse(named.At, "PATH_NOT_FOUND", "create it, or leave it out", "%s does not exist", name)
+			p.refuse(named.At, code.PathNotFound, "create it, or leave it out", "%s does not exist", name)
 		case reserved(r.real) != "":
-			p.refuse(named.At, "INVALID_VALUE", "name the files or folders that the command needs", "%s cannot be named: %s", name, reserved(r.real))
+			p.refuse(named.At, code.InvalidValue, "name the files or folders that the command needs", "%s cannot be named: %s", name, reserved(r.real))
 		case wanted == write && within(r.real, "/sys"):
-			p.refuse(named.At, "INVALID_VALUE", "use --read", "%s cannot be writable: it holds the host's settings and limits", name)
+			p.refuse(named.At, code.InvalidValue, "use --read", "%s cannot be writable: it holds the host's settings and limits", name)
 		default:
 			all = append(all, entry{r, name, named.At, wanted, nil})
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -115,7 +116,7 @@ func (p *planner) addExtra() {
 		_, taken := p.tree[step.Path]
 		linked := slices.ContainsFunc(p.links, func(k link) bool { return within(step.Path, k.at) })
 		if taken || linked || !path.IsAbs(step.Path) || step.Path != path.Clean(step.Path) || reserved(step.Path) != "" || p.tree.shows(step.Path) {
-			p.refuse(step.At, "INVALID_VALUE", "choose a folder of its own, such as /data", "nothing can be shown at %s", step.Path)
+			p.refuse(step.At, code.InvalidValue, "choose a folder of its own, such as /data", "nothing can be shown at %s", step.Path)
 			continue
 		}
 		p.tree[step.Path] = step
@@ -127,7 +128,7 @@ func (p *planner) addExtra() {
 func (p *planner) find(name string) (_ resolved, found bool) {
 	r, err := resolve(p.host, name)
 	if err != nil && !errors.Is(err, iofs.ErrPermission) && !errors.Is(err, syscall.ENOTDIR) && !errors.Is(err, syscall.ELOOP) {
-		p.refuse(policy.Place{}, "PATH_NOT_FOUND", "", "%s cannot be looked up, to keep the command from it: %v", name, err)
+		p.refuse(policy.Place{}, code.PathNotFound, "", "%s cannot be looked up, to keep the command from it: %v", name, err)
 	}
 	return r, err == nil && !r.missing
 }
@@ -159,7 +160,7 @@ func (p *planner) conceal() {
 		}
 		for _, step := range p.tree.sorted() {
 			if step.Kind == Named && step.Source == step.Path && within(step.Path, r.real) {
-				p.refuse(step.At, "INVALID_VALUE", "", "%s belongs to postern itself, and is never visible inside", step.Path)
+				p.refuse(step.At, code.InvalidValue, "", "%s belongs to postern itself, and is never visible inside", step.Path)
 			}
 		}
 		p.held = append(p.held, r.links...)
@@ -237,9 +238,9 @@ func (p *planner) workdir(layout *Layout) string {
 		}
 	}
 	if err != nil || r.missing {
-		p.refuse(named.At, "PATH_NOT_FOUND", "", "the working folder %s does not exist", name)
+		p.refuse(named.At, code.PathNotFound, "", "the working folder %s does not exist", name)
 	} else {
-		p.refuse(named.At, "PATH_NOT_FOUND", "add --read or --write for it", "the working folder %s is not visible inside the sandbox", name)
+		p.refuse(named.At, code.PathNotFound, "add --read or --write for it", "the working folder %s is not visible inside the sandbox", name)
 	}
 	return name
 }

@@ -5,22 +5,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 )
 
 const (
 	defaultScratch = 1 << 30
 	defaultGrace   = 2 * time.Second
-)
-
-// The codes that only a policy can give. Package document has the others.
-const (
-	invalidRange   = "INVALID_RANGE"
-	minItems       = "MIN_ITEMS"
-	duplicateID    = "DUPLICATE_ID"
-	outsideCeiling = "OUTSIDE_CEILING"
-	notEnforced    = "NOT_ENFORCED"
-	publicSuffix   = "PUBLIC_SUFFIX"
 )
 
 // Source is the content of a policy file or a ceiling, in YAML or JSON.
@@ -226,7 +217,7 @@ func (d *draft) readFlag(flag Flag, dir string) {
 	case "max-output":
 		r.readLimit("maxOutput", n)
 	default:
-		r.Fail(n, document.UnknownField, "unknown flag "+r.flag, "")
+		r.Fail(n, code.UnknownField, "unknown flag "+r.flag, "")
 	}
 }
 

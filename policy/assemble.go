@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/postern/postern/internal/text/document"
+	"github.com/postern/postern/internal/code"
 )
 
 // maxBoxes bounds the work of [Network.Spans]. Many ports on a wide range cut
@@ -24,7 +24,7 @@ func (d *draft) checkList(list []placed, filtered []Entry) {
 		p := tooManyEntries()
 		d.refuse(list[maxEntries].at, p.Code, p.Message, p.Hint)
 	} else if tooFragmented(addresses(filtered)) {
-		d.refuse(list[0].at, document.TooLarge,
+		d.refuse(list[0].at, code.TooLarge,
 			fmt.Sprintf("the addresses and ports of this list make more than %d separate ranges", maxBoxes),
 			"join single ports into ranges, or avoid address ranges that contain one another")
 	}

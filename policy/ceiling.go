@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/code"
 )
 
 // fit reads a ceiling and reports what in the draft lies outside it. It returns
@@ -21,13 +23,13 @@ func (d *draft) fit(source Source) *Network {
 
 	for _, at := range [...]*spot{d.unrestricted, d.learn} {
 		if at != nil && !ceiling.unrestricted {
-			d.refuse(*at, outsideCeiling, name+" does not allow unrestricted access",
+			d.refuse(*at, code.OutsideCeiling, name+" does not allow unrestricted access",
 				"grant single destinations, or have the ceiling's owner set access: unrestricted")
 		}
 	}
 	for _, e := range d.grants {
 		if gap := ceiling.gap(&e.Entry); gap != "" && !e.packaged {
-			d.refuse(e.at, outsideCeiling, fmt.Sprintf("%s is outside %s, which %s", e.Label(), name, gap),
+			d.refuse(e.at, code.OutsideCeiling, fmt.Sprintf("%s is outside %s, which %s", e.Label(), name, gap),
 				"narrow or remove the grant, or have the ceiling's owner add it")
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 )
 
@@ -49,7 +50,7 @@ func (r *reader) readNetwork(n *document.Node) {
 
 func tooManyEntries() *Problem {
 	return &Problem{
-		Code:    document.TooLarge,
+		Code:    code.TooLarge,
 		Message: fmt.Sprintf("the list has more than %d entries", maxEntries),
 		Hint:    "use wildcards or CIDR ranges",
 	}
@@ -123,7 +124,7 @@ func (r *reader) readID(n *document.Node) string {
 	if len(id) > maxIDLength || !isLower(rune(id[0])) || strings.ContainsFunc(id, stray) {
 		r.check(n, invalid("use up to 48 lower-case letters, digits and hyphens, starting with a letter", "%s is not an id", document.Quote(id)))
 	} else if first := r.ids[id]; first != nil {
-		r.Fail(n, duplicateID, fmt.Sprintf("the id %q is already used on line %d", id, first.Line), "give each entry its own id")
+		r.Fail(n, code.DuplicateID, fmt.Sprintf("the id %q is already used on line %d", id, first.Line), "give each entry its own id")
 	} else {
 		r.ids[id] = n
 	}
@@ -147,7 +148,7 @@ func (r *reader) readBinary(n *document.Node, protocol Protocol) string {
 func (r *reader) readPorts(n *document.Node) []PortRange {
 	items := document.Items(n)
 	if len(items) == 0 {
-		r.Fail(n, minItems, "the list of ports is empty", `name a port, write "*" for all, or leave the field out`)
+		r.Fail(n, code.MinItems, "the list of ports is empty", `name a port, write "*" for all, or leave the field out`)
 	}
 	var ranges []PortRange
 	for _, item := range items {
@@ -195,7 +196,7 @@ func (r *reader) checkPorts(entry, ports *document.Node, d *destination) bool {
 	if entry.Kind == document.Map {
 		r.Missing(entry, "ports", "UDP has no default ports")
 	} else {
-		r.Fail(entry, document.Required, "a UDP grant needs ports", "write it like udp://time.example:123")
+		r.Fail(entry, code.Required, "a UDP grant needs ports", "write it like udp://time.example:123")
 	}
 	return false
 }

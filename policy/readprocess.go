@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 )
 
@@ -142,7 +143,7 @@ func (r *reader) readSecret(n *document.Node) {
 func (d *draft) checkSecrets() {
 	for _, v := range d.env {
 		if v.text != v.name && d.listed[listing{"secrets", v.name}] {
-			d.refuse(v.at, document.InvalidValue, document.Quote(v.name)+" is a secret, so its value must come from postern's environment", "remove it from env")
+			d.refuse(v.at, code.InvalidValue, document.Quote(v.name)+" is a secret, so its value must come from postern's environment", "remove it from env")
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 )
 
@@ -19,7 +20,7 @@ type destination struct {
 
 // invalid returns a problem that has no place yet.
 func invalid(hint, format string, args ...any) *Problem {
-	return &Problem{Code: document.InvalidValue, Message: fmt.Sprintf(format, args...), Hint: hint}
+	return &Problem{Code: code.InvalidValue, Message: fmt.Sprintf(format, args...), Hint: hint}
 }
 
 // parse reads [SCHEME://]HOST[:PORTS].
@@ -182,7 +183,7 @@ func notPort(text string) *Problem {
 
 func reversed(from, to uint16) *Problem {
 	return &Problem{
-		Code:    invalidRange,
+		Code:    code.InvalidRange,
 		Message: fmt.Sprintf("the port range %d-%d ends before it starts", from, to),
 		Hint:    "put the lower port first",
 	}

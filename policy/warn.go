@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/publicsuffix"
 )
 
@@ -11,11 +12,11 @@ import (
 func (d *draft) warn() {
 	for _, e := range d.grants {
 		if message, hint := d.unenforced(e.Entry); message != "" {
-			d.report.Warnings = append(d.report.Warnings, Problem{e.at.place(), notEnforced, message, hint})
+			d.report.Warnings = append(d.report.Warnings, Problem{e.at.place(), code.NotEnforced, message, hint})
 		}
 		if suffix, found := publicSuffixIn(e.Name); found {
 			d.report.Warnings = append(d.report.Warnings, Problem{
-				e.at.place(), publicSuffix,
+				e.at.place(), code.PublicSuffix,
 				fmt.Sprintf("%s grants other people's sites: anyone can get a name under %s", e.Name, suffix),
 				"grant the names that the command needs, or a wildcard under a domain that you trust",
 			})

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/output"
 	"github.com/postern/postern/policy"
 )
@@ -38,7 +39,7 @@ func (r *run) readEnvironment() error {
 		if set {
 			r.env[name] = value
 		} else {
-			r.warn("UNSET_VARIABLE", r.sudoHint(name), "%s is not set, so it is not passed", name)
+			r.warn(code.UnsetVariable, r.sudoHint(name), "%s is not set, so it is not passed", name)
 		}
 	}
 	var refused problems
@@ -50,7 +51,7 @@ func (r *run) readEnvironment() error {
 		}
 		if value == "" {
 			refused = append(refused, policy.Problem{
-				Place: policy.Place{Path: "/secrets"}, Code: "REQUIRED",
+				Place: policy.Place{Path: "/secrets"}, Code: code.Required,
 				Message: fmt.Sprintf("the secret %s is not set, or is empty", name), Hint: r.sudoHint(name),
 			})
 		}

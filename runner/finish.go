@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/internal/sys/timeline"
 	"github.com/postern/postern/policy"
@@ -46,15 +47,15 @@ func (r *run) undoSteps() {
 func (r *run) unfinishedTeardown() policy.Problem {
 	switch {
 	case r.savingState.Load():
-		return policy.Problem{Code: "STATE_NOT_SAVED", Message: "the run was ended while it waited to save " + r.State.Path + ", so the earlier state may stay"}
+		return policy.Problem{Code: code.StateNotSaved, Message: "the run was ended while it waited to save " + r.State.Path + ", so the earlier state may stay"}
 	case r.container != nil && r.container.dying.Load():
 		return policy.Problem{
-			Code:    "CLEANUP",
+			Code:    code.Cleanup,
 			Message: "the kernel cannot kill some of the run's processes, as they are in an uninterruptible wait; they run no further, and end when that wait does",
 			Hint:    "look for a hung mount or device: ps shows them in state D",
 		}
 	}
-	return policy.Problem{Code: "CLEANUP", Message: "postern stopped waiting for its own clean-up, which is blocked in the kernel", Hint: "look for a hung mount"}
+	return policy.Problem{Code: code.Cleanup, Message: "postern stopped waiting for its own clean-up, which is blocked in the kernel", Hint: "look for a hung mount"}
 }
 
 // abandon gives the result of a start whose step is still blocked. It touches
@@ -78,10 +79,10 @@ func (r *run) publish(result Result) Result {
 	defer timeline.Mark("exit")
 	if entry := r.live.entry.Swap(nil); entry != nil {
 		if err := r.remember(entry, result); err != nil {
-			result.warn("CLEANUP", "", "postern ps --all will not show this run: %v", err)
+			result.warn(code.Cleanup, "", "postern ps --all will not show this run: %v", err)
 		}
 		if err := entry.Release(); err != nil {
-			result.warn("CLEANUP", "the next run tries again", "could not tidy up after the run: %v", err)
+			result.warn(code.Cleanup, "the next run tries again", "could not tidy up after the run: %v", err)
 		}
 	}
 	r.events.end(result)

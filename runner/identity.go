@@ -7,6 +7,7 @@ import (
 
 	"github.com/opencontainers/runc/libcontainer/configs"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
 )
@@ -43,7 +44,7 @@ func identify(user string) (identity, error) {
 	who := identity{Account: invoker, invoker: invoker}
 	if user != "" {
 		if who.Account, err = account.Lookup(user); err != nil {
-			return who, policy.Problem{Place: policy.Place{Path: "/user"}, Code: "INVALID_VALUE", Message: err.Error()}
+			return who, policy.Problem{Place: policy.Place{Path: "/user"}, Code: code.InvalidValue, Message: err.Error()}
 		}
 	}
 	switch {

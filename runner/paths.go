@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/fs"
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/rootfs"
 	"github.com/postern/postern/policy"
 )
@@ -40,7 +41,7 @@ func (r *run) planFiles() error {
 			source, err = filepath.EvalSymlinks(source)
 		}
 		if err != nil {
-			return policy.Problem{Code: "PATH_NOT_FOUND", Message: fmt.Sprintf("nothing to show at %s: %v", mount.Target, err)}
+			return policy.Problem{Code: code.PathNotFound, Message: fmt.Sprintf("nothing to show at %s: %v", mount.Target, err)}
 		}
 		request.Extra = append(request.Extra, fs.Step{Kind: fs.Named, Path: mount.Target, Source: source})
 	}
@@ -99,7 +100,7 @@ func (r *run) openPaths() error {
 		if err = errors.Join(err, r.giveAway(made)); errors.Is(err, unix.EPERM) {
 			return unsupported(fmt.Errorf("%s: %w", step.Source, err), privilegeHint)
 		} else if err != nil {
-			return policy.Problem{Place: step.At, Code: "PATH_NOT_FOUND", Message: fmt.Sprintf("%s cannot be created or opened: %v", step.Source, err)}
+			return policy.Problem{Place: step.At, Code: code.PathNotFound, Message: fmt.Sprintf("%s cannot be created or opened: %v", step.Source, err)}
 		}
 	}
 	return nil
@@ -137,10 +138,10 @@ func (r *run) remapTrees(userns *os.File) error {
 		const hint = "run the command as another user (sudo, or --user), or use a folder on ext4, XFS or Btrfs"
 		cause := fmt.Sprintf("a file system at or below %s does not support idmapped mounts (%v)", t.step.Source, err)
 		if t.step.Writable {
-			return policy.Problem{Place: t.step.At, Code: "HOST_UNSUPPORTED", Message: "root cannot be confined to a writable path here: " + cause, Hint: hint}
+			return policy.Problem{Place: t.step.At, Code: code.HostUnsupported, Message: "root cannot be confined to a writable path here: " + cause, Hint: hint}
 		}
 		if info, err := t.file.Stat(); err != nil || info.Mode()&0o004 == 0 || info.Mode()&os.ModeSocket != 0 {
-			r.warn("HOST_UNSUPPORTED", hint, "what only root may read stays unreadable: %s", cause)
+			r.warn(code.HostUnsupported, hint, "what only root may read stays unreadable: %s", cause)
 		}
 	}
 	return nil

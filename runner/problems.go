@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/pid1"
 	"github.com/postern/postern/internal/sandbox/privilege"
 	"github.com/postern/postern/internal/text/printable"
@@ -35,11 +36,11 @@ func (p problems) orNil() error {
 }
 
 func invalid(hint, format string, args ...any) policy.Problem {
-	return policy.Problem{Code: "INVALID_VALUE", Message: fmt.Sprintf(format, args...), Hint: hint}
+	return policy.Problem{Code: code.InvalidValue, Message: fmt.Sprintf(format, args...), Hint: hint}
 }
 
 func unsupported(err error, hint string) policy.Problem {
-	return policy.Problem{Code: "HOST_UNSUPPORTED", Message: err.Error(), Hint: hint}
+	return policy.Problem{Code: code.HostUnsupported, Message: err.Error(), Hint: hint}
 }
 
 func problemsOf(err error) []policy.Problem {
@@ -52,8 +53,8 @@ func problemsOf(err error) []policy.Problem {
 	// Any step can run short, whatever it would blame otherwise.
 	for n, problem := range all {
 		if hint := shortageHint(problem.Message); hint != "" {
-			all[n].Code, all[n].Hint = "HOST_UNSUPPORTED", hint
-		} else if problem.Code == "HOST_UNSUPPORTED" {
+			all[n].Code, all[n].Hint = code.HostUnsupported, hint
+		} else if problem.Code == code.HostUnsupported {
 			all[n].Hint = cmp.Or(privilege.Remedy(problem.Message), problem.Hint)
 		}
 	}
@@ -111,7 +112,7 @@ func (r *run) explainStart(err error) error {
 		return r.explainExec(failure.Errno)
 	case pid1.Workdir:
 		return policy.Problem{
-			Place: r.Policy.Filesystem.Workdir.At, Code: "PATH_NOT_FOUND", Hint: "choose another with --workdir",
+			Place: r.Policy.Filesystem.Workdir.At, Code: code.PathNotFound, Hint: "choose another with --workdir",
 			Message: fmt.Sprintf("%s cannot enter the working folder %s: %v", r.who.Name, r.layout.Workdir, err),
 		}
 	case pid1.Seccomp:
@@ -134,7 +135,7 @@ func (r *run) explainExec(errno unix.Errno) error {
 		return invalid("", "%s cannot be executed: %v", name, errno)
 	}
 	r.result.ExitCode = exitNotFound
-	problem := policy.Problem{Code: "PATH_NOT_FOUND", Message: name + ": command not found"}
+	problem := policy.Problem{Code: code.PathNotFound, Message: name + ": command not found"}
 	if onHost == "" {
 		return problem
 	}

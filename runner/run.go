@@ -15,6 +15,7 @@ import (
 	"github.com/opencontainers/runc/libcontainer"
 
 	"github.com/postern/postern/fs"
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/network/boundary"
 	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/runs/registry"
@@ -116,7 +117,7 @@ func (r *run) check() error {
 	case r.Policy == nil || r.Policy.Network == nil:
 		return invalid("get one from policy.Admit", "there is no admitted policy")
 	case len(r.Args) == 0 || r.Args[0] == "":
-		return policy.Problem{Code: "REQUIRED", Message: "there is no command to run", Hint: "postern run [flags] -- COMMAND [ARG...]"}
+		return policy.Problem{Code: code.Required, Message: "there is no command to run", Hint: "postern run [flags] -- COMMAND [ARG...]"}
 	case slices.ContainsFunc(r.Args, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
 		return invalid("", "an argument has a NUL byte in it")
 	}
@@ -145,7 +146,7 @@ func (r *run) claim() (err error) {
 	r.entry, err = r.registry.Claim(r.id)
 	if errors.Is(err, registry.ErrInUse) {
 		return policy.Problem{
-			Place: policy.Place{Flag: "--name"}, Code: "NAME_IN_USE",
+			Place: policy.Place{Flag: "--name"}, Code: code.NameInUse,
 			Message: fmt.Sprintf("a live run is already named %q", r.id),
 			Hint:    "choose another name, or end that run: postern stop " + r.id,
 		}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/pid1"
 	"github.com/postern/postern/internal/sandbox/stdio"
 	"github.com/postern/postern/internal/sys/timeline"
@@ -124,5 +125,5 @@ func (r *run) cancellation() policy.Problem {
 	if step := r.step.Load(); step != nil {
 		message += ", while postern was trying to " + *step
 	}
-	return policy.Problem{Code: "CANCELLED", Message: message}
+	return policy.Problem{Code: code.Cancelled, Message: message}
 }

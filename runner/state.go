@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sys/account"
 )
 
@@ -74,11 +75,11 @@ func (r *run) saveState() {
 	switch {
 	case errors.Is(err, os.ErrNotExist) && r.State.Data == nil:
 	case r.result.Signal != "" && !bytes.Equal(data, r.State.Data):
-		r.warn("STATE_NOT_SAVED", "", "the command was killed, perhaps while writing %s, so the earlier state stays", r.State.Path)
+		r.warn(code.StateNotSaved, "", "the command was killed, perhaps while writing %s, so the earlier state stays", r.State.Path)
 	case err != nil:
-		r.warn("STATE_NOT_SAVED", "", "%s was not saved, and the earlier state stays: %v", r.State.Path, err)
+		r.warn(code.StateNotSaved, "", "%s was not saved, and the earlier state stays: %v", r.State.Path, err)
 	case int64(len(data)) > r.State.MaxSize:
-		r.warn("STATE_TOO_LARGE", "", "%s is over its limit of %d bytes, so the earlier state stays", r.State.Path, r.State.MaxSize)
+		r.warn(code.StateTooLarge, "", "%s is over its limit of %d bytes, so the earlier state stays", r.State.Path, r.State.MaxSize)
 	case r.State.Data == nil || !bytes.Equal(data, r.State.Data):
 		r.savingState.Store(true)
 		defer r.savingState.Store(false)

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/pid1"
 )
 
@@ -198,7 +199,7 @@ func (s *supervisor) deliver() error {
 		giveUp()
 	}
 	if !s.await(delivered, lastOutputWait) || !complete {
-		s.warn("OUTPUT_LOST", "", "the end of the output was dropped, as nothing was reading it")
+		s.warn(code.OutputLost, "", "the end of the output was dropped, as nothing was reading it")
 		return nil
 	}
 	if err != nil {
@@ -230,6 +231,6 @@ func (s *supervisor) conclude(end pid1.Change) {
 	case stats.OOMKills > 0 && result.ExitCode != 0:
 		result.Status = OOM
 	case stats.OOMKills > 0:
-		s.warn("OUT_OF_MEMORY", "raise --memory", "the command succeeded, but %d of its processes were killed for lack of memory", stats.OOMKills)
+		s.warn(code.OutOfMemory, "raise --memory", "the command succeeded, but %d of its processes were killed for lack of memory", stats.OOMKills)
 	}
 }

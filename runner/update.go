@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -28,7 +29,7 @@ func (r *run) update(file policy.Source) policy.Report {
 	}
 	if r.changesMoreThanNetwork(next) {
 		report.Warnings = append(report.Warnings, policy.Problem{
-			Code: "NOT_ENFORCED", Message: "only network is replaced: the run keeps the paths, variables, user and limits that it started with",
+			Code: code.NotEnforced, Message: "only network is replaced: the run keeps the paths, variables, user and limits that it started with",
 		})
 	}
 	return r.enforce(next.Network, report)
@@ -54,7 +55,7 @@ func (r *run) reload(always bool) policy.Report {
 	r.live.reloading.Lock()
 	defer r.live.reloading.Unlock()
 	next, report := r.Reload() // This may wait for the store, so it must not hold r.live.mu.
-	if slices.ContainsFunc(report.Errors, func(p policy.Problem) bool { return p.Code == "STORE_UNAVAILABLE" }) {
+	if slices.ContainsFunc(report.Errors, func(p policy.Problem) bool { return p.Code == code.StoreUnavailable }) {
 		return report
 	}
 	if !report.Valid {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/fs"
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/rootfs"
 	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/internal/text/document"
@@ -161,7 +162,7 @@ func fileProblem(verb, name string, err error) policy.Problem {
 	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
 		err = pathErr.Err
 	}
-	return policy.Problem{Code: "PATH_NOT_FOUND", Message: fmt.Sprintf("cannot %s %s: %v", verb, name, err)}
+	return policy.Problem{Code: code.PathNotFound, Message: fmt.Sprintf("cannot %s %s: %v", verb, name, err)}
 }
 
 // sameFile reports whether two names are, or are about to be, one regular file.

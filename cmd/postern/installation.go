@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
 )
@@ -120,7 +121,7 @@ func (c *changeFlags) change(f *storeFlags) (change authority.Change, err error)
 			_, err = authority.ReadCredential(invoker, file)
 		}
 		if change.Auth[name] = "file:" + file; err != nil {
-			change.Problems = append(change.Problems, policy.Problem{Place: policy.Place{Path: "/auth/" + name, Flag: "--auth"}, Code: "PATH_NOT_FOUND", Message: err.Error()})
+			change.Problems = append(change.Problems, policy.Problem{Place: policy.Place{Path: "/auth/" + name, Flag: "--auth"}, Code: code.PathNotFound, Message: err.Error()})
 		}
 	}
 	change.Additions, err = f.optionalSource(c.additions)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/internal/sys/blocking"
 	"github.com/postern/postern/policy"
@@ -51,7 +52,7 @@ func outcomeOf(id string, report *policy.Report, err error) liveOutcome {
 		return liveOutcome{id, "failed", "pending", []policy.Problem{problemOf(err)}}
 	case report.Valid:
 		return liveOutcome{id, "applied", "updated", report.Errors}
-	case hasCode(report, authority.Unavailable), hasCode(report, "HOST_UNSUPPORTED"):
+	case hasCode(report, code.StoreUnavailable), hasCode(report, code.HostUnsupported):
 		// It could not read the store, or could not replace its rules.
 		return liveOutcome{id, "failed", "pending", report.Errors}
 	}
@@ -72,7 +73,7 @@ func askToReload(ctx context.Context, run authority.LiveRun) (*policy.Report, er
 	var unavailable *policy.Report
 	for ; ctx.Err() == nil && run.Alive(); time.Sleep(20 * time.Millisecond) {
 		switch response, err := blocking.Call(ctx, ask, nil); {
-		case err == nil && hasCode(response.Report, authority.Unavailable):
+		case err == nil && hasCode(response.Report, code.StoreUnavailable):
 			unavailable = response.Report
 		case err == nil, ctx.Err() == nil && !errors.Is(err, registry.ErrNoRun):
 			return response.Report, err
@@ -82,7 +83,7 @@ func askToReload(ctx context.Context, run authority.LiveRun) (*policy.Report, er
 		return unavailable, nil
 	}
 	return nil, policy.Problem{
-		Code: "HOST_UNSUPPORTED", Message: "it did not answer: it may be suspended, or use another runtime folder",
+		Code: code.HostUnsupported, Message: "it did not answer: it may be suspended, or use another runtime folder",
 		Hint: "it reads the store each second while it runs, and so takes the change by itself",
 	}
 }

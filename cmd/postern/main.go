@@ -11,6 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sys/timeline"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
@@ -114,7 +115,7 @@ type usageError struct{ error }
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 func usageProblem(cmd *cobra.Command, err error) policy.Problem {
-	return policy.Problem{Code: "SYNTAX", Message: oneLine(err.Error()), Hint: fmt.Sprintf("see %s --help", cmd.CommandPath())}
+	return policy.Problem{Code: code.Syntax, Message: oneLine(err.Error()), Hint: fmt.Sprintf("see %s --help", cmd.CommandPath())}
 }
 
 // takes checks for exactly the named arguments; a last one ending in "..." may repeat.

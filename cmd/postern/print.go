@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
@@ -89,7 +90,7 @@ func problemOf(err error) policy.Problem {
 	if problem, ok := errors.AsType[policy.Problem](err); ok {
 		return problem
 	}
-	return policy.Problem{Code: "HOST_UNSUPPORTED", Message: err.Error()}
+	return policy.Problem{Code: code.HostUnsupported, Message: err.Error()}
 }
 
 func refusal(problems ...policy.Problem) policy.Report {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/authoring/advice"
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/network/boundary"
 	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
@@ -66,7 +67,7 @@ func (r *reporter) open(admitted admission) (problems []policy.Problem) {
 			}
 			if slices.ContainsFunc(inUse, func(other string) bool { return sameFile(name, other) }) {
 				problems = append(problems, policy.Problem{
-					Place: policy.Place{Flag: flag}, Code: "INVALID_VALUE", Message: name + " is named twice, and writing it would lose what is in it",
+					Place: policy.Place{Flag: flag}, Code: code.InvalidValue, Message: name + " is named twice, and writing it would lose what is in it",
 				})
 				return nil
 			}
@@ -186,7 +187,7 @@ func (r *reporter) conclude(result runner.Result) error {
 	if result.Status == runner.Refused && !ended {
 		r.event(runner.Event{Type: "ended", Time: time.Now().UTC(), ID: result.ID, Status: result.Status, ExitCode: &result.ExitCode})
 	} else if r.events.Load() != nil && (eventErr != nil || !ended) {
-		lost := policy.Problem{Code: "OUTPUT_LOST", Message: "some events were not written, as nothing was reading them"}
+		lost := policy.Problem{Code: code.OutputLost, Message: "some events were not written, as nothing was reading them"}
 		if eventErr != nil {
 			lost.Message = fileProblem("write", r.flags.events, eventErr).Message
 		}

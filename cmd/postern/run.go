@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )
@@ -33,7 +34,7 @@ func (f *runFlags) resolveCommand(_ context.Context, call *runner.Call) (admissi
 		return admitted, admitted.report.Errors
 	}
 	if f.agentRun != "" || f.actor != "" {
-		err = policy.Problem{Code: "SYNTAX", Message: "--agent-run and --actor are for a call of an --installation"}
+		err = policy.Problem{Code: code.Syntax, Message: "--agent-run and --actor are for a call of an --installation"}
 	}
 	call.Protect = f.files()
 	if err == nil {
@@ -84,7 +85,7 @@ func (f *runFlags) execute(args []string, resolve resolver) (*reporter, runner.R
 }
 
 func wasCancelled(result runner.Result) bool {
-	return slices.ContainsFunc(result.Errors, func(p policy.Problem) bool { return p.Code == "CANCELLED" })
+	return slices.ContainsFunc(result.Errors, func(p policy.Problem) bool { return p.Code == code.Cancelled })
 }
 
 func (f *runFlags) upstreamProxy() (*url.URL, error) {
@@ -95,7 +96,7 @@ func (f *runFlags) upstreamProxy() (*url.URL, error) {
 	if err != nil || proxy.Scheme != "http" || proxy.Hostname() == "" || !slices.Contains([]string{"", "/"}, proxy.Path) || proxy.RawQuery != "" {
 		// The message leaves the URL out, as it may hold a password.
 		return nil, policy.Problem{
-			Place: policy.Place{Flag: "--upstream-proxy"}, Code: "INVALID_VALUE",
+			Place: policy.Place{Flag: "--upstream-proxy"}, Code: code.InvalidValue,
 			Message: "this is not the URL of an HTTP proxy", Hint: "write http://[USER:PASSWORD@]HOST[:PORT], and percent-encode the password",
 		}
 	}

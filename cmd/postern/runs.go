@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
@@ -100,7 +101,7 @@ func endedRuns(known *registry.Registry, id string) []registry.Run {
 
 func noRun(id, kind string, asJSON bool) error {
 	return printReport(refusal(policy.Problem{
-		Code: "NOT_FOUND", Message: fmt.Sprintf("there is no %s named %q", kind, id),
+		Code: code.NotFound, Message: fmt.Sprintf("there is no %s named %q", kind, id),
 		Hint: "`postern ps --all` lists yours; use sudo for those that were started with it",
 	}), nil, asJSON)
 }

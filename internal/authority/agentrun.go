@@ -4,6 +4,8 @@ import (
 	"database/sql"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/code"
 )
 
 // AgentRun is a stretch of an agent's work, during which the installations that
@@ -88,7 +90,7 @@ func (t tx) frozenBy(id string) ([]string, error) {
 func (t tx) checkNotFrozen(id string) error {
 	holders, err := t.frozenBy(id)
 	if len(holders) > 0 {
-		return refuse("FROZEN", "wait for that to end, or end it with `postern agent-run end` or `postern stop`",
+		return refuse(code.Frozen, "wait for that to end, or end it with `postern agent-run end` or `postern stop`",
 			"%s is frozen by %s", id, strings.Join(holders, ", "))
 	}
 	return err

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/authority/bundle"
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sys/blocking"
 )
 
@@ -43,7 +44,7 @@ func (s *Store) unpacked(ctx context.Context, p Package) (string, error) {
 }
 
 func (p Package) damaged() Refusal {
-	return refuse("DIGEST_MISMATCH", "restore the store from a backup", "the stored package no longer matches %s", p.Ref)
+	return refuse(code.DigestMismatch, "restore the store from a backup", "the stored package no longer matches %s", p.Ref)
 }
 
 func (p Package) isIn(dir string) (bool, error) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -112,7 +113,7 @@ func (s *Store) Upgrade(id, ref string, c Change) (v View, err error) {
 			return err
 		}
 		if next.Name != i.pkg.Name {
-			return refuse("INVALID_VALUE", "install it by itself", "%s is not a version of %s", ref, i.pkg.Name)
+			return refuse(code.InvalidValue, "install it by itself", "%s is not a version of %s", ref, i.pkg.Name)
 		}
 		i.pkg, i.Ref, i.NetworkAccess = next, ref, Restricted
 		i.Auth, i.Settings = declared(i.Auth, next.Auth), declared(i.Settings, next.Settings)
@@ -155,7 +156,7 @@ func (t tx) current(a *act, id string, c Change) (Installation, error) {
 		return i, err
 	}
 	if findErr == nil && c.ExpectVersion != nil && *c.ExpectVersion != i.Version {
-		return i, refuse("VERSION_CONFLICT", "read it again, and decide anew", "%s is at version %d, not %d", id, i.Version, *c.ExpectVersion)
+		return i, refuse(code.VersionConflict, "read it again, and decide anew", "%s is at version %d, not %d", id, i.Version, *c.ExpectVersion)
 	}
 	return i, findErr
 }
@@ -170,7 +171,7 @@ func (t tx) apply(a *act, i Installation, c Change) (View, error) {
 	refusal := Refusal(slices.Concat(c.Problems, report.Errors))
 	if i.NetworkAccess != Restricted && i.NetworkAccess != Unrestricted {
 		refusal = append(refusal, policy.Problem{
-			Place: policy.Place{Path: "/networkAccess"}, Code: "INVALID_VALUE", Message: "the network access is restricted or unrestricted",
+			Place: policy.Place{Path: "/networkAccess"}, Code: code.InvalidValue, Message: "the network access is restricted or unrestricted",
 		})
 	}
 	if len(refusal) > 0 {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -86,7 +87,7 @@ func (i Installation) admit(additions *policy.Source, narrowing ...policy.Flag) 
 		if !i.pkg.Reviewed {
 			why = "it is a custom tool, registered without --reviewed"
 		}
-		report.Errors = append(report.Errors, policy.Problem{Place: access, Code: "NOT_ELIGIBLE", Message: i.pkg.Name + " cannot be unrestricted: " + why})
+		report.Errors = append(report.Errors, policy.Problem{Place: access, Code: code.NotEligible, Message: i.pkg.Name + " cannot be unrestricted: " + why})
 	}
 	if report.Errors = append(report.Errors, i.checkBindings()...); len(report.Errors) > 0 {
 		admitted, report.Valid = nil, false
@@ -111,8 +112,8 @@ func (i Installation) checkBindings() (problems []policy.Problem) {
 			}
 		}
 	}
-	check("auth", i.Auth, i.pkg.Auth, "AUTH_MISMATCH", "AUTH_MISMATCH", "--auth NAME=file:PATH")
-	check("settings", i.Settings, i.pkg.Settings, "REQUIRED", "UNKNOWN_FIELD", "--setting NAME=VALUE")
+	check("auth", i.Auth, i.pkg.Auth, code.AuthMismatch, code.AuthMismatch, "--auth NAME=file:PATH")
+	check("settings", i.Settings, i.pkg.Settings, code.Required, code.UnknownField, "--setting NAME=VALUE")
 	return problems
 }
 

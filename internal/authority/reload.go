@@ -6,13 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sys/blocking"
 	"github.com/postern/postern/policy"
 )
-
-// Unavailable is the code of a reload that could not read the store, and so
-// says nothing about the installation.
-const Unavailable = "STORE_UNAVAILABLE"
 
 // reloadPatience bounds a reload, as the end of a run waits for one that was asked for.
 const reloadPatience = 2 * time.Second
@@ -49,12 +46,12 @@ func (c *Session) Reload() (*policy.Policy, policy.Report) {
 		return current.policy, current.report
 	case errors.Is(err, errNewer):
 		// This will not pass, and the run would never learn of a revocation.
-		return nil, policy.Report{Errors: refuse("INVALID_VALUE", "", "%v", err)}
+		return nil, policy.Report{Errors: refuse(code.InvalidValue, "", "%v", err)}
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("the store %s: it is locked by another process, or its disk does not answer", c.store.path)
 	}
 	const hint = "the run keeps its network, and tries again each second"
-	return nil, policy.Report{Errors: refuse(Unavailable, hint, "%v", err)}
+	return nil, policy.Report{Errors: refuse(code.StoreUnavailable, hint, "%v", err)}
 }
 
 // refresh brings c.admitted up to the time asked. Its caller holds c.reloading.

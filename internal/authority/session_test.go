@@ -16,19 +16,20 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sys/flock"
 	"github.com/postern/postern/policy"
 )
 
 const withState = eligible + "state: {path: /state/s, maxSize: 64MiB}\n"
 
-// reloads checks a reload's errors. Unless it wants Unavailable, it tries again as a
+// reloads checks a reload's errors. Unless it wants code.StoreUnavailable, it tries again as a
 // run does, since a busy machine can make a reload give up.
 func (f fixture) reloads(c *Session, want ...string) *policy.Policy {
 	f.Helper()
 	admitted, report := c.Reload()
 	for range 15 {
-		if report.Valid || report.Errors[0].Code != Unavailable || slices.Contains(want, Unavailable) {
+		if report.Valid || report.Errors[0].Code != code.StoreUnavailable || slices.Contains(want, code.StoreUnavailable) {
 			break
 		}
 		admitted, report = c.Reload()
@@ -93,7 +94,7 @@ func TestAReloadNeedsNoLockUntilTheStoreChanges(t *testing.T) {
 	must(0, f.set(Change{Additions: source("network: {grants: a.db.example}")}))
 	must(0, os.Chtimes(f.path, before, before))
 	held = must(flock.Open(f.path, 0, unix.LOCK_EX))
-	f.reloads(live, Unavailable)
+	f.reloads(live, code.StoreUnavailable)
 	held.Release()
 	if !allows(f.reloads(live), "a.db.example", "203.0.113.1") {
 		t.Error("the change was missed")
@@ -107,10 +108,10 @@ func TestAReloadTellsAFailureFromARefusal(t *testing.T) {
 	defer live.Close()
 	whole := must(os.ReadFile(f.path))
 	must(0, os.Remove(f.path))
-	f.reloads(live, Unavailable)
+	f.reloads(live, code.StoreUnavailable)
 	for _, damaged := range [][]byte{{}, []byte("no database"), whole[:5000]} {
 		must(0, os.WriteFile(f.path, damaged, 0o600))
-		f.reloads(live, Unavailable)
+		f.reloads(live, code.StoreUnavailable)
 	}
 	must(0, os.WriteFile(f.path, whole, 0o600))
 	f.reloads(live)

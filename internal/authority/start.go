@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/postern/postern/internal/authority/manifest"
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/internal/sys/blocking"
 	"github.com/postern/postern/internal/sys/flock"
@@ -76,7 +77,7 @@ func (s *Store) Start(ctx context.Context, request Request) (*Session, error) {
 	}
 	// The audit has the details, which would show the call what its admin chose.
 	for n, problem := range refusal {
-		if problem.Code == "OUTSIDE_CEILING" {
+		if problem.Code == code.OutsideCeiling {
 			refusal[n].Message, refusal[n].Hint = "the installation no longer fits its workspace's ceiling", "its admin finds the cause with `postern installation show`"
 		}
 	}
@@ -114,7 +115,7 @@ func (c *Session) prepare(ctx context.Context) error {
 		file := strings.TrimPrefix(i.Auth[name], "file:")
 		value, err := blocking.Call(ctx, func() (string, error) { return ReadCredential(c.request.Invoker, file) }, nil)
 		if err != nil {
-			return Refusal{{Place: policy.Place{Path: "/auth/" + name}, Code: "PATH_NOT_FOUND", Message: "cannot read the credential " + name + ": " + err.Error()}}
+			return Refusal{{Place: policy.Place{Path: "/auth/" + name}, Code: code.PathNotFound, Message: "cannot read the credential " + name + ": " + err.Error()}}
 		}
 		c.Environ, c.CredentialFiles = append(c.Environ, name+"="+value), append(c.CredentialFiles, file)
 	}
@@ -170,7 +171,7 @@ func (c *Session) mark(t tx, i Installation) (err error) {
 			return err
 		}
 		if !slices.Contains(run.Installations, i.ID) {
-			return refuse("NOT_FOUND", "", "the agent-run %s was not started with %s", name, i.ID)
+			return refuse(code.NotFound, "", "the agent-run %s was not started with %s", name, i.ID)
 		}
 	}
 	if i.pkg.State != nil {

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -132,7 +133,7 @@ func list[T any](s *Store, load func(tx, string) (T, error), query string, args 
 // notFound turns a missing row into a refusal.
 func notFound(err error, kind, name string) error {
 	if errors.Is(err, sql.ErrNoRows) {
-		return refuse("NOT_FOUND", fmt.Sprintf("`postern %s list` shows those that there are", kind), "there is no %s %q", kind, name)
+		return refuse(code.NotFound, fmt.Sprintf("`postern %s list` shows those that there are", kind), "there is no %s %q", kind, name)
 	}
 	return err
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern/postern/internal/authority/bundle"
 	"github.com/postern/postern/internal/authority/manifest"
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
 )
@@ -44,7 +45,7 @@ func ReadPackage(source policy.Source, reader account.Account) *Upload {
 }
 
 func (u *Upload) unreadable(cause error) Refusal {
-	refusal := refuse("PATH_NOT_FOUND", "", "cannot read the package's files: %v", cause)
+	refusal := refuse(code.PathNotFound, "", "cannot read the package's files: %v", cause)
 	refusal[0].Place = policy.Place{Path: "/files", File: u.pkg.source.Name}
 	return refusal
 }

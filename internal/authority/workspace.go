@@ -6,6 +6,7 @@ import (
 	"unicode"
 
 	"github.com/postern/postern/internal/authority/manifest"
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/policy"
 )
@@ -53,7 +54,7 @@ func (w *Workspace) setCeiling(data []byte) {
 func (t tx) administer(name, actor string) (Workspace, error) {
 	w, err := t.workspace(name)
 	if err == nil && !slices.Contains(w.Admins, actor) {
-		return w, refuse("NOT_ADMIN", "", "%q is not an admin of the workspace %s", actor, name)
+		return w, refuse(code.NotAdmin, "", "%q is not an admin of the workspace %s", actor, name)
 	}
 	return w, err
 }
@@ -117,11 +118,11 @@ func (t tx) changeWorkspace(a *act, w Workspace, admins []string, ceiling *polic
 		w.Admins = slices.Compact(slices.Sorted(slices.Values(admins)))
 	}
 	if len(w.Admins) == 0 {
-		refusal = refuse("REQUIRED", "name one with --admin", "a workspace needs an admin")
+		refusal = refuse(code.Required, "name one with --admin", "a workspace needs an admin")
 	}
 	for _, admin := range w.Admins {
 		if admin == "" || len(admin) > 256 || admin != strings.TrimSpace(admin) || strings.ContainsFunc(admin, unicode.IsControl) {
-			refusal = append(refusal, refuse("INVALID_VALUE", "", "%s cannot be an admin's name", document.Quote(admin))...)
+			refusal = append(refusal, refuse(code.InvalidValue, "", "%s cannot be an admin's name", document.Quote(admin))...)
 		}
 	}
 	if ceiling != nil {
@@ -151,7 +152,7 @@ func (t tx) changeWorkspace(a *act, w Workspace, admins []string, ceiling *polic
 
 func checkName(kind, name string) error {
 	if !manifest.ValidName(name) {
-		return refuse("INVALID_VALUE", manifest.NameRule, "%s is not a valid %s name", document.Quote(name), kind)
+		return refuse(code.InvalidValue, manifest.NameRule, "%s is not a valid %s name", document.Quote(name), kind)
 	}
 	return nil
 }
@@ -160,7 +161,7 @@ func checkName(kind, name string) error {
 func (t tx) checkAbsent(kind, name, query string) error {
 	found, err := t.column(query, name)
 	if len(found) > 0 {
-		return refuse("NAME_IN_USE", "", "the %s %s exists already", kind, name)
+		return refuse(code.NameInUse, "", "the %s %s exists already", kind, name)
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 )
 
@@ -77,7 +78,7 @@ func (c *converter) e2bTimeout(n *document.Node, unit string) {
 	case err == nil && admitted != nil:
 		c.timeout = admitted.Limits.Timeout.String()
 	default:
-		c.Fail(n, document.InvalidValue, "the timeout is not a positive number", "")
+		c.Fail(n, code.InvalidValue, "the timeout is not a positive number", "")
 	}
 }
 
@@ -85,7 +86,7 @@ func (c *converter) e2bDeny(n *document.Node, allowed []netip.Prefix) {
 	text, ok := c.Text(n)
 	p, isAddress := prefixOf(text)
 	if ok && !isAddress {
-		c.Fail(n, document.InvalidValue, document.Quote(text)+" is not an address or a CIDR range", "denyOut takes no names")
+		c.Fail(n, code.InvalidValue, document.Quote(text)+" is not an address or a CIDR range", "denyOut takes no names")
 	} else if key := "denyOut " + p.String(); ok && c.unrestricted && !c.seen[key] {
 		c.seen[key] = true
 		without(p, allowed, func(rest netip.Prefix) bool {

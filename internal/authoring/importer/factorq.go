@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"strings"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 )
 
@@ -22,7 +23,7 @@ func frontMatter(data []byte) ([]byte, []document.Problem) {
 		end += len(line)
 	}
 	return nil, []document.Problem{{
-		Position: document.Position{Line: 1, Column: 1}, Code: document.Syntax,
+		Position: document.Position{Line: 1, Column: 1}, Code: code.Syntax,
 		Message: "the file does not start with front matter", Hint: "put the settings between two lines of ---, in a UTF-8 file",
 	}}
 }
@@ -48,7 +49,7 @@ func (c *converter) factorQ(root *document.Node) {
 	for _, n := range document.Items(f["env"]) {
 		name, ok := c.Text(n)
 		if admitted, _ := admitFlag("secret", name); ok && (admitted == nil || strings.Contains(name, "=")) {
-			c.Fail(n, document.InvalidValue, "expected the name of one variable", "use letters, digits and underscores")
+			c.Fail(n, code.InvalidValue, "expected the name of one variable", "use letters, digits and underscores")
 		} else if ok {
 			c.add(n, &c.env, "variables", scalar(name))
 		}
@@ -73,10 +74,10 @@ func (c *converter) agentPaths(list *document.Node) []location {
 		case !ok:
 			continue
 		case strings.Contains(rest, "${"), bound && rest != "" && rest[0] != '/':
-			c.Fail(n, document.InvalidValue, "the only variable is ${workspace}, as the first part of a path", "write the path in full")
+			c.Fail(n, code.InvalidValue, "the only variable is ${workspace}, as the first part of a path", "write the path in full")
 			continue
 		case bound && c.Workdir == "":
-			c.Fail(n, document.Required, "${workspace} is not bound", "import with --workdir PATH")
+			c.Fail(n, code.Required, "${workspace} is not bound", "import with --workdir PATH")
 			continue
 		case bound:
 			text = "." + rest

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/policy"
 )
@@ -65,7 +66,7 @@ func (f Format) Import(source policy.Source, options Options) Result {
 		root, c.Problems = document.Parse(data)
 	}
 	if root != nil && root.Kind == document.Null {
-		c.Fail(root, document.Required, "the file holds no settings", "")
+		c.Fail(root, code.Required, "the file holds no settings", "")
 	} else if root != nil {
 		f.read(&c, root)
 	}
@@ -119,7 +120,7 @@ type converter struct {
 
 func (c *converter) warn(n *document.Node, message, hint string) {
 	if c.charge(n, message+hint) {
-		c.warnings.Fail(n, "NOT_ENFORCED", message, hint)
+		c.warnings.Fail(n, code.NotEnforced, message, hint)
 	}
 }
 
@@ -135,7 +136,7 @@ func (c *converter) fields(n *document.Node, known ...string) (map[string]*docum
 		case i < 0:
 			others = append(others, child)
 		case found[known[i]] != nil:
-			c.Fail(child, document.Syntax, known[i]+" is given twice", "merge the two into one")
+			c.Fail(child, code.Syntax, known[i]+" is given twice", "merge the two into one")
 		case child.Kind != document.Null:
 			found[known[i]] = child
 		}
@@ -148,7 +149,7 @@ func (c *converter) members(n *document.Node) []*document.Node {
 		return nil
 	}
 	if n.Kind != document.Map {
-		c.Fail(n, document.InvalidValue, "expected fields", "check that --from names this file's format")
+		c.Fail(n, code.InvalidValue, "expected fields", "check that --from names this file's format")
 		return nil
 	}
 	return n.Children

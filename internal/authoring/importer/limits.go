@@ -3,6 +3,7 @@ package importer
 import (
 	"fmt"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 )
 
@@ -21,7 +22,7 @@ const (
 func (c *converter) exceeds(n *document.Node, count, limit int, what string) bool {
 	if count > limit && !c.tooLarge {
 		c.tooLarge = true
-		c.Fail(n, document.TooLarge, fmt.Sprintf("the source has more than %d %s", limit, what),
+		c.Fail(n, code.TooLarge, fmt.Sprintf("the source has more than %d %s", limit, what),
 			"remove what the command does not need")
 	}
 	return c.tooLarge

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/policy"
 )
@@ -110,7 +111,7 @@ func (c *converter) host(n *document.Node, text string) (string, bool) {
 		return bracket(p), true
 	}
 	if strings.ContainsAny(text, ":/") {
-		c.Fail(n, document.InvalidValue, "expected a host name or an address, with no scheme or path", "write it like example.com")
+		c.Fail(n, code.InvalidValue, "expected a host name or an address, with no scheme or path", "write it like example.com")
 		return "", false
 	}
 	return text, true
@@ -119,7 +120,7 @@ func (c *converter) host(n *document.Node, text string) (string, bool) {
 func (c *converter) port(n *document.Node, text string) (int, bool) {
 	port, err := strconv.ParseUint(text, 10, 16)
 	if err != nil || port == 0 {
-		c.Fail(n, document.InvalidValue, document.Quote(text)+" is not a port", "ports go from 1 to 65535")
+		c.Fail(n, code.InvalidValue, document.Quote(text)+" is not a port", "ports go from 1 to 65535")
 		return 0, false
 	}
 	return int(port), true
@@ -154,7 +155,7 @@ func anyDepth(host string) string {
 func (c *converter) foreignWildcard(n *document.Node, host string) bool {
 	foreign := strings.HasPrefix(host, "**")
 	if foreign {
-		c.Fail(n, document.InvalidValue, "this format has no ** wildcard", `write it like "*.d.example"`)
+		c.Fail(n, code.InvalidValue, "this format has no ** wildcard", `write it like "*.d.example"`)
 	}
 	return foreign
 }

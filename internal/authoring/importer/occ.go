@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 )
 
@@ -25,7 +26,7 @@ func (c *converter) occ(root *document.Node) {
 		f := c.required(n, "id", "binary", "host", "ports")
 		id, ok := c.Text(f["id"])
 		if ok && c.checkField(f["id"], "id", id) && ids[id] {
-			c.Fail(f["id"], "DUPLICATE_ID", fmt.Sprintf("the id %q is already used", id), "give each entry its own id")
+			c.Fail(f["id"], code.DuplicateID, fmt.Sprintf("the id %q is already used", id), "give each entry its own id")
 		}
 		ids[id] = true
 		binary, ok := c.Text(f["binary"])
@@ -62,9 +63,9 @@ func (c *converter) required(n *document.Node, names ...string) map[string]*docu
 func (c *converter) occPorts(list *document.Node) string {
 	items := document.Items(list)
 	if list != nil && len(items) == 0 {
-		c.Fail(list, "MIN_ITEMS", "the list of ports is empty", `give a range like {"from": 443, "to": 443}`)
+		c.Fail(list, code.MinItems, "the list of ports is empty", `give a range like {"from": 443, "to": 443}`)
 	} else if len(items) > mostOCCRanges {
-		c.Fail(list, document.TooLarge, fmt.Sprintf("a grant has at most %d port ranges", mostOCCRanges), "split it in two")
+		c.Fail(list, code.TooLarge, fmt.Sprintf("a grant has at most %d port ranges", mostOCCRanges), "split it in two")
 	}
 	var ranges []string
 	for _, n := range items {
@@ -77,7 +78,7 @@ func (c *converter) occPorts(list *document.Node) string {
 		}
 		text := fmt.Sprintf("%d-%d", ends[0], ends[1])
 		if ends[1] != 0 && ends[0] > ends[1] {
-			c.Fail(f["to"], "INVALID_RANGE", "the port range "+text+" ends before it starts", "put the lower port first")
+			c.Fail(f["to"], code.InvalidRange, "the port range "+text+" ends before it starts", "put the lower port first")
 		}
 		ranges = append(ranges, text)
 	}

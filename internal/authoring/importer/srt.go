@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 )
 
@@ -55,7 +56,7 @@ func (c *converter) srtNetwork(section *document.Node) {
 		if p, isAddress := prefixOf(text); isAddress {
 			c.forbid(n, p.String())
 		} else if ok {
-			c.Fail(n, document.InvalidValue, document.Quote(text)+" is not an address or a CIDR range", "")
+			c.Fail(n, code.InvalidValue, document.Quote(text)+" is not an address or a CIDR range", "")
 		}
 	}
 	for _, name := range proxies {
@@ -81,7 +82,7 @@ func (c *converter) srtDestination(n *document.Node) (host, port string, ok bool
 		return "", "", false
 	}
 	if strings.Contains(host, "/") {
-		c.Fail(n, document.InvalidValue, "expected a host, with no scheme, path or prefix length", "write it like example.com:443")
+		c.Fail(n, code.InvalidValue, "expected a host, with no scheme, path or prefix length", "write it like example.com:443")
 		return "", "", false
 	}
 	_, isAddress := prefixOf(host)

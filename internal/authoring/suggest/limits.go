@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/postern/postern/internal/text/document"
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -51,7 +51,7 @@ func checkSize(attempts int, base *policy.Network, ceilings []policy.Source) err
 		return nil
 	}
 	problem := policy.Problem{
-		Code:    document.TooLarge,
+		Code:    code.TooLarge,
 		Message: fmt.Sprintf("the results have %d different entries, and the limit is %d", attempts, limit),
 		Hint:    "give fewer results at a time, and extend the policy with --policy",
 	}

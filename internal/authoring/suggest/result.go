@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/policy"
 )
@@ -48,7 +49,7 @@ func Read(source policy.Source) ([]Run, error) {
 		}
 	}
 	if len(source.Data) > MaxResultSize {
-		return refuse(document.TooLarge, "it is larger than 256 MiB")
+		return refuse(code.TooLarge, "it is larger than 256 MiB")
 	}
 	text, _ := decode(source.Data)
 	var runs []Run
@@ -60,15 +61,15 @@ func Read(source policy.Source) ([]Run, error) {
 		case errors.Is(err, io.EOF) && len(runs) > 0:
 			return runs, nil
 		case errors.Is(err, io.EOF):
-			return refuse(document.Syntax, "it is empty, as it is until the run ends")
+			return refuse(code.Syntax, "it is empty, as it is until the run ends")
 		case isMistyped && mistyped.Field != "":
-			return refuse(document.InvalidValue, fmt.Sprintf("%s cannot be a JSON %s", mistyped.Field, mistyped.Value))
+			return refuse(code.InvalidValue, fmt.Sprintf("%s cannot be a JSON %s", mistyped.Field, mistyped.Value))
 		case err != nil && !isMistyped:
-			return refuse(document.Syntax, "it is not JSON: "+err.Error())
+			return refuse(code.Syntax, "it is not JSON: "+err.Error())
 		case run.Status == "" || run.Network == nil:
-			return refuse(document.Required, `it lacks "status" or "network"`)
+			return refuse(code.Required, `it lacks "status" or "network"`)
 		case run.Version != 1:
-			return refuse(document.InvalidValue, fmt.Sprintf("its version is %d, and this postern reads 1", run.Version))
+			return refuse(code.InvalidValue, fmt.Sprintf("its version is %d, and this postern reads 1", run.Version))
 		}
 		runs = append(runs, run)
 	}

@@ -6,6 +6,7 @@ package suggest
 import (
 	"net/netip"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -90,7 +91,7 @@ func (s *Suggestion) write(in Input) error {
 		}
 	}
 	return policy.Problem{
-		Place: policy.Place{File: old.Name}, Code: "INVALID_VALUE",
+		Place: policy.Place{File: old.Name}, Code: code.InvalidValue,
 		Message: "the grants cannot be added without changing what the policy means or passing its limits",
 		Hint:    "run suggest without --policy, and copy the grants over",
 	}

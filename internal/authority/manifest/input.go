@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/policy"
 )
@@ -63,7 +64,7 @@ func (m *Manifest) CheckInput(input []byte) []policy.Problem {
 		return nil
 	}
 	refuse := func(format string, args ...any) []policy.Problem {
-		return []policy.Problem{{Code: "INVALID_INPUT", Message: "the input " + fmt.Sprintf(format, args...)}}
+		return []policy.Problem{{Code: code.InvalidInput, Message: "the input " + fmt.Sprintf(format, args...)}}
 	}
 	if len(input) > MaxInput {
 		return refuse("is over 8 MiB")

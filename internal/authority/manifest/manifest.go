@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/policy"
 )
@@ -108,7 +109,7 @@ func (r *reader) read(root *document.Node) *Manifest {
 }
 
 func (r *reader) invalid(n *document.Node, hint, format string, args ...any) {
-	r.Fail(n, document.InvalidValue, fmt.Sprintf(format, args...), hint)
+	r.Fail(n, code.InvalidValue, fmt.Sprintf(format, args...), hint)
 }
 
 // NameRule describes the names of packages, workspaces, agents and agent-runs.
@@ -132,7 +133,7 @@ func (r *reader) command(root, n *document.Node) (args []string) {
 			r.invalid(n, hint, "a command is a list of arguments, never shell text")
 		}
 	} else if len(items) == 0 {
-		r.Fail(n, "MIN_ITEMS", "the command is empty", hint)
+		r.Fail(n, code.MinItems, "the command is empty", hint)
 	}
 	for i, item := range items {
 		scalar := item.Kind == document.String || item.Kind == document.Number || item.Kind == document.Bool

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/privilege"
 	"github.com/postern/postern/policy"
 )
@@ -39,7 +40,7 @@ func explain(err error, at stage) error {
 	if cause == "" {
 		return err
 	}
-	return policy.Problem{Code: "HOST_UNSUPPORTED", Message: cause + " (" + err.Error() + ")", Hint: hint}
+	return policy.Problem{Code: code.HostUnsupported, Message: cause + " (" + err.Error() + ")", Hint: hint}
 }
 
 func readSysctl(name string) string {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/code"
 )
 
 // silentPort returns the port of a listener whose queue is full, so that it drops SYNs.
@@ -114,7 +116,7 @@ func TestResetClientFreesItsPlaceThoughTheServerReadsNothing(t *testing.T) {
 	r.await(func(f *flow) bool { return f.client.held.size > 0 })
 	_, _ = client.SetLinger(0), client.Close()
 	r.wantIdle()
-	equal(t, r.Warnings()[0].Code, codeUploadCut)
+	equal(t, r.Warnings()[0].Code, code.UploadCut)
 }
 
 func TestIdlePipesAreClosed(t *testing.T) {

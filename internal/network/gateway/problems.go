@@ -6,14 +6,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
 const (
-	codeUnsupported = "HOST_UNSUPPORTED"
-	codeNotEnforced = "NOT_ENFORCED"
-	codeUploadCut   = "UPLOAD_CUT"
-
 	maxWarnings = 8 // For each code.
 )
 
@@ -35,7 +32,7 @@ func (g *Gateway) Check(network *policy.Network) error {
 			}
 		}
 		if cause != "" {
-			return policy.Problem{Code: codeUnsupported, Message: fmt.Sprintf("cannot grant %s: %s", grant, cause), Hint: hint}
+			return policy.Problem{Code: code.HostUnsupported, Message: fmt.Sprintf("cannot grant %s: %s", grant, cause), Hint: hint}
 		}
 	}
 	return nil
@@ -67,7 +64,7 @@ func (g *Gateway) initialWarnings() []policy.Problem {
 		return nil
 	}
 	return []policy.Problem{{
-		Code:    codeNotEnforced,
+		Code:    code.NotEnforced,
 		Message: "the upstream proxy resolves names, so the guard on private addresses and deny entries for addresses cannot see what a name resolves to",
 		Hint:    "have the proxy refuse those addresses",
 	}}
@@ -88,7 +85,7 @@ func (g *Gateway) warnOfDescriptors() {
 
 func (g *Gateway) warn(message, hint string) {
 	if g.ctx.Err() == nil {
-		g.addWarning(policy.Problem{Code: codeUnsupported, Message: message, Hint: hint})
+		g.addWarning(policy.Problem{Code: code.HostUnsupported, Message: message, Hint: hint})
 	}
 }
 

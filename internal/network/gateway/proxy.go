@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/network/hostdns"
 	"github.com/postern/postern/policy"
 )
@@ -42,7 +43,7 @@ func newProxy(u *url.URL) (*proxy, error) {
 	if u.Scheme != "http" || u.Hostname() == "" || err != nil || port == 0 {
 		// The URL is not repeated, as a mistyped one has its password anywhere.
 		return nil, policy.Problem{
-			Place: policy.Place{Flag: "--upstream-proxy"}, Code: "INVALID_VALUE",
+			Place: policy.Place{Flag: "--upstream-proxy"}, Code: code.InvalidValue,
 			Message: "the upstream proxy is not an http:// URL with a host and a valid port",
 			Hint:    "write it as http://[USER:PASSWORD@]HOST:PORT",
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -33,7 +34,7 @@ func TestProxy(t *testing.T) {
 	r := newRig(t, "grants: [web.test, edge.test, 203.0.113.20]", func(c *Config) {
 		c.Proxy = must(url.Parse("http://me:sesame@" + listener.Addr().String()))
 	})
-	equal(t, r.initialWarnings()[0].Code, codeNotEnforced)
+	equal(t, r.initialWarnings()[0].Code, code.NotEnforced)
 	equal(t, r.lookup("web.test", dns.TypeA), "198.18.0.1")
 	equal(t, r.lookup("web.test", dns.TypeAAAA), "NOERROR")
 	for _, host := range []string{"web.test", "203.0.113.20"} {
@@ -50,7 +51,7 @@ func TestProxy(t *testing.T) {
 		t.Errorf("want the status and no password in %q", message)
 	}
 	problem, _ := errors.AsType[policy.Problem](r.Check(networkOf(t, `grants: ["udp://web.test:7"]`)))
-	equal(t, problem.Code, codeUnsupported)
+	equal(t, problem.Code, code.HostUnsupported)
 }
 
 func TestBadProxyKeepsItsPassword(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/policy"
 )
@@ -198,7 +199,7 @@ func TestLocalhost(t *testing.T) {
 	equal(t, r.allowed()[0].Host, "localhost")
 
 	problem, _ := errors.AsType[policy.Problem](r.Update(networkOf(t, `grants: ["localhost:2"]`)))
-	equal(t, problem.Code, codeUnsupported)
+	equal(t, problem.Code, code.HostUnsupported)
 	equal(t, r.Update(networkOf(t, "")), nil)
 	wantReset(t, client, "")
 }

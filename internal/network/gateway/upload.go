@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -95,7 +96,7 @@ func (f *flow) giveUp(cause cutCause) {
 func (f *flow) warnOfCut(cause cutCause) {
 	to := net.JoinHostPort(cmp.Or(f.ruling.host, f.dst.Addr().String()), strconv.Itoa(int(f.dst.Port())))
 	f.gateway.addWarning(policy.Problem{
-		Code:    codeUploadCut,
+		Code:    code.UploadCut,
 		Message: fmt.Sprintf("%s did not receive all that the command sent: %s", to, cause.reason),
 		Hint:    cause.hint,
 	})

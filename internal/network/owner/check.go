@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -19,7 +20,7 @@ func Check(network *policy.Network) error {
 	}
 	if err := listNoSockets(); err != nil {
 		return policy.Problem{
-			Code:    "HOST_UNSUPPORTED",
+			Code:    code.HostUnsupported,
 			Message: fmt.Sprintf("a grant has a binary, but the kernel cannot look up a connection's owner (%v)", err),
 			Hint:    "load the modules (sudo modprobe -a inet_diag tcp_diag), or use a kernel with CONFIG_INET_DIAG",
 		}

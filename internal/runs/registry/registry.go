@@ -22,6 +22,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/cgroup"
 	"github.com/postern/postern/internal/sys/flock"
 	"github.com/postern/postern/policy"
@@ -48,7 +49,7 @@ func Open() (*Registry, error) {
 	r, err := openAt(dir, netns)
 	if err != nil {
 		return nil, policy.Problem{
-			Code: "HOST_UNSUPPORTED", Message: err.Error(),
+			Code: code.HostUnsupported, Message: err.Error(),
 			Hint: "postern needs a writable runtime folder with free space: /run for root, else $XDG_RUNTIME_DIR or /tmp",
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -226,7 +227,7 @@ func unwritable(controllers []string, dir string, err error, remedy string) erro
 
 func unsupported(controllers []string, cause, remedy string) error {
 	return policy.Problem{
-		Code:    "HOST_UNSUPPORTED",
+		Code:    code.HostUnsupported,
 		Message: "cannot limit " + strings.Join(controllers, " and ") + ": " + cause,
 		Hint:    remedy,
 	}

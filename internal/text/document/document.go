@@ -12,6 +12,8 @@ import (
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/postern/postern/internal/code"
 )
 
 // The limits hold with aliases expanded.
@@ -19,15 +21,6 @@ const (
 	MaxSize   = 8 << 20
 	MaxDepth  = 32
 	MaxValues = 500_000 // field names count too
-)
-
-// Codes of problems.
-const (
-	Syntax       = "SYNTAX"
-	UnknownField = "UNKNOWN_FIELD"
-	Required     = "REQUIRED"
-	InvalidValue = "INVALID_VALUE"
-	TooLarge     = "TOO_LARGE"
 )
 
 // Kind is the type of a node.
@@ -114,7 +107,7 @@ func (b *builder) stop(at Position, code, message, hint string) {
 }
 
 func (b *builder) exceed(at Position, how string) {
-	b.stop(at, TooLarge, "the document "+how, "")
+	b.stop(at, code.TooLarge, "the document "+how, "")
 }
 
 func (b *builder) tooManyValues(at Position) {
@@ -164,7 +157,7 @@ func (b *builder) dropDuplicates(n *Node) {
 
 func duplicate(n, earlier *Node) Problem {
 	return Problem{
-		Pointer: n.Pointer(), Position: n.KeyAt, Code: Syntax,
+		Pointer: n.Pointer(), Position: n.KeyAt, Code: code.Syntax,
 		Message: fmt.Sprintf("duplicate key %s, first given on line %d", Quote(n.Key), earlier.KeyAt.Line),
 		Hint:    "merge the two into one",
 	}
@@ -188,7 +181,7 @@ func (b *builder) decode(data []byte) []byte {
 	for rest := data; len(rest) > 0; {
 		r, size := utf8.DecodeRune(rest)
 		if r == utf8.RuneError && size == 1 || r < ' ' && r != '\n' && r != '\t' {
-			b.stop(at, Syntax, fmt.Sprintf("byte 0x%02x is not UTF-8 text", rest[0]), "save the file as UTF-8")
+			b.stop(at, code.Syntax, fmt.Sprintf("byte 0x%02x is not UTF-8 text", rest[0]), "save the file as UTF-8")
 			return nil
 		}
 		at.advance(rest[:size])

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 	"unicode/utf16"
+
+	"github.com/postern/postern/internal/code"
 )
 
 // outline lists the scalars of a tree with their pointers.
@@ -103,7 +105,7 @@ func TestCausesAreNamed(t *testing.T) {
 		{"<<: 1\n", "merge", Position{1, 5}},
 	} {
 		_, problems := Parse([]byte(c.text))
-		if len(problems) != 1 || problems[0].Code != Syntax || problems[0].Position != c.at ||
+		if len(problems) != 1 || problems[0].Code != code.Syntax || problems[0].Position != c.at ||
 			!strings.Contains(problems[0].Message+problems[0].Hint, c.cause) {
 			t.Errorf("%q: got %+v, want %q at %v", c.text, problems, c.cause, c.at)
 		}
@@ -138,8 +140,8 @@ func TestLimits(t *testing.T) {
 	mustParse(t, "a: "+nested(MaxDepth-1))
 	mustParse(t, strings.Repeat("# a, b, c, d\n", MaxValues/2))
 	for name, text := range oversized() {
-		if root, problems := Parse([]byte(text)); root != nil || len(problems) != 1 || problems[0].Code != TooLarge {
-			t.Errorf("%s: got %+v, want %s", name, problems, TooLarge)
+		if root, problems := Parse([]byte(text)); root != nil || len(problems) != 1 || problems[0].Code != code.TooLarge {
+			t.Errorf("%s: got %+v, want %s", name, problems, code.TooLarge)
 		}
 	}
 }

@@ -3,6 +3,8 @@ package document
 import (
 	"bytes"
 	"encoding/json"
+
+	"github.com/postern/postern/internal/code"
 )
 
 // jsonReader walks text that is known to be valid JSON. YAML is not quite a
@@ -90,7 +92,7 @@ func (r *jsonReader) quoted() string {
 	}
 	var text string
 	if err := json.Unmarshal(raw, &text); err != nil {
-		r.stop(r.at, Syntax, err.Error(), "")
+		r.stop(r.at, code.Syntax, err.Error(), "")
 	}
 	return text
 }

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/postern/postern/internal/code"
 )
 
 // Size reads a positive number of bytes, such as 4096, 512MiB or 1.5GB.
@@ -15,7 +17,7 @@ func (w *Walker) Size(n *Node) (int64, bool) {
 	}
 	size := parseSize(text)
 	if size <= 0 {
-		w.Fail(n, InvalidValue, Quote(text)+" is not a size above zero", "write it like 64KiB, 512MiB or 1.5GiB")
+		w.Fail(n, code.InvalidValue, Quote(text)+" is not a size above zero", "write it like 64KiB, 512MiB or 1.5GiB")
 	}
 	return size, size > 0
 }
@@ -57,7 +59,7 @@ func (w *Walker) Duration(n *Node) (time.Duration, bool) {
 	}
 	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
 	if err != nil || d < 0 {
-		w.Fail(n, InvalidValue, Quote(text)+" is not a duration", "write it with a unit, like 500ms, 30s, 10m or 1h30m")
+		w.Fail(n, code.InvalidValue, Quote(text)+" is not a duration", "write it with a unit, like 500ms, 30s, 10m or 1h30m")
 		return 0, false
 	}
 	return d, true

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/postern/postern/internal/code"
 )
 
 // Walker reads nodes and collects what is wrong with them. Its methods take an
@@ -18,7 +20,7 @@ func (w *Walker) Fail(n *Node, code, message, hint string) {
 
 // Missing records that the map n lacks a field.
 func (w *Walker) Missing(n *Node, field, hint string) {
-	w.Fail(&Node{Position: n.Position, Key: field, parent: n}, Required, field+" is required", hint)
+	w.Fail(&Node{Position: n.Position, Key: field, parent: n}, code.Required, field+" is required", hint)
 }
 
 // Fields returns the fields of a map by their known names, whatever their case
@@ -28,7 +30,7 @@ func (w *Walker) Fields(n *Node, known ...string) map[string]*Node {
 		return nil
 	}
 	if n.Kind != Map {
-		w.Fail(n, InvalidValue, "expected fields, found "+describe(n), fieldsHint(known))
+		w.Fail(n, code.InvalidValue, "expected fields, found "+describe(n), fieldsHint(known))
 		return nil
 	}
 	fields := make(map[string]*Node, len(known))
@@ -53,7 +55,7 @@ func (w *Walker) unknown(n *Node, known []string) {
 	if name := nearest(n.Key, known); name != "" {
 		message += fmt.Sprintf(": did you mean %q?", name)
 	}
-	w.Problems = append(w.Problems, Problem{n.Pointer(), n.KeyAt, UnknownField, message, fieldsHint(known)})
+	w.Problems = append(w.Problems, Problem{n.Pointer(), n.KeyAt, code.UnknownField, message, fieldsHint(known)})
 }
 
 // Items returns the entries of a list, without the empty ones. Any other value
@@ -79,13 +81,13 @@ func (w *Walker) Text(n *Node) (string, bool) {
 	switch {
 	case n == nil:
 	case n.empty():
-		w.Fail(n, InvalidValue, "the value is empty", "give a value, or leave it out altogether")
+		w.Fail(n, code.InvalidValue, "the value is empty", "give a value, or leave it out altogether")
 	case n.Kind == List:
-		w.Fail(n, InvalidValue, "expected a single value, found a list", "put a value that starts with [ in quotes")
+		w.Fail(n, code.InvalidValue, "expected a single value, found a list", "put a value that starts with [ in quotes")
 	case n.Kind == Map:
-		w.Fail(n, InvalidValue, "expected a single value, found fields", `put a value that contains ": " in quotes`)
+		w.Fail(n, code.InvalidValue, "expected a single value, found fields", `put a value that contains ": " in quotes`)
 	case strings.ContainsRune(n.Text, 0):
-		w.Fail(n, InvalidValue, "the value contains a NUL character", "")
+		w.Fail(n, code.InvalidValue, "the value contains a NUL character", "")
 	default:
 		return strings.TrimSpace(n.Text), true
 	}
@@ -103,7 +105,7 @@ func (w *Walker) Choice(n *Node, choices ...string) string {
 			return choice
 		}
 	}
-	w.Fail(n, InvalidValue, Quote(text)+" is not one of "+strings.Join(choices, ", "), "")
+	w.Fail(n, code.InvalidValue, Quote(text)+" is not one of "+strings.Join(choices, ", "), "")
 	return ""
 }
 

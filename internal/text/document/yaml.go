@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/postern/postern/internal/code"
 )
 
 func (b *builder) readYAML(root *Node, text []byte) {
@@ -30,7 +32,7 @@ func (b *builder) readYAML(root *Node, text []byte) {
 			// A stray "---" says nothing, so nothing is ambiguous.
 			b.charge(position(&doc), "", 0)
 		case root.Kind != Null:
-			b.stop(position(&doc), Syntax, "a second YAML document starts here", `remove the "---" and merge the two`)
+			b.stop(position(&doc), code.Syntax, "a second YAML document starts here", `remove the "---" and merge the two`)
 		default:
 			b.convert(root, doc.Content[0], 1)
 		}
@@ -95,7 +97,7 @@ func (b *builder) convert(n *Node, y *yaml.Node, depth int) {
 	}
 	switch tag := y.ShortTag(); {
 	case !strings.HasPrefix(tag, "!!") || tag == "!!binary":
-		b.stop(n.Position, Syntax, "YAML reads "+Quote(tag)+" as a tag, and tags are not supported", "put the value in quotes")
+		b.stop(n.Position, code.Syntax, "YAML reads "+Quote(tag)+" as a tag, and tags are not supported", "put the value in quotes")
 	case y.Kind == yaml.SequenceNode:
 		n.Kind = List
 		for _, item := range y.Content {
@@ -123,7 +125,7 @@ func (b *builder) convertMap(n *Node, y *yaml.Node, depth int) {
 		case !b.charge(at, key.Value, 0):
 			return
 		case key.Kind != yaml.ScalarNode:
-			b.stop(at, Syntax, "a key must be a plain name", "put a value that starts with [ or { in quotes")
+			b.stop(at, code.Syntax, "a key must be a plain name", "put a value that starts with [ or { in quotes")
 		case key.ShortTag() == "!!merge":
 			source := &Node{Key: key.Value, parent: n}
 			b.convert(source, pair[1], depth+1)
@@ -146,7 +148,7 @@ func (b *builder) merge(n *Node, sources []*Node) {
 	}
 	for _, source := range sources {
 		if source.Kind != Map {
-			b.stop(source.Position, Syntax, `"<<" can merge only fields`, "")
+			b.stop(source.Position, code.Syntax, `"<<" can merge only fields`, "")
 			return
 		}
 		for _, child := range source.Children {
@@ -176,20 +178,20 @@ func (b *builder) diagnose(text []byte, err error) {
 	case has("exceeded max depth"):
 		b.tooDeep(at)
 	case (has("alphabetic or numeric") || has("unknown anchor")) && find(bareStar):
-		b.stop(at, Syntax, "a value that starts with an unquoted * is a YAML alias, and this one names no anchor",
+		b.stop(at, code.Syntax, "a value that starts with an unquoted * is a YAML alias, and this one names no anchor",
 			`put it in quotes, as in "*.d.example"`)
 	case (has("tab character") || has("cannot start any token")) && find(leadingTab):
-		b.stop(at, Syntax, "YAML does not allow a tab as indentation", "indent with spaces")
+		b.stop(at, code.Syntax, "YAML does not allow a tab as indentation", "indent with spaces")
 	case has("did not find expected") && find(bareBracket):
-		b.stop(at, Syntax, "YAML reads the unquoted brackets of an address as a list", `put it in quotes, as in "[2001:db8::1]:443"`)
+		b.stop(at, code.Syntax, "YAML reads the unquoted brackets of an address as a list", `put it in quotes, as in "[2001:db8::1]:443"`)
 	case findAnywhere(startsWith("```")):
-		b.stop(at, Syntax, "the file has a Markdown code fence", "remove the lines that start with ```")
+		b.stop(at, code.Syntax, "the file has a Markdown code fence", "remove the lines that start with ```")
 	case findAnywhere(startsWith("//")), findAnywhere(startsWith("/*")):
-		b.stop(at, Syntax, "neither YAML nor JSON has comments that start with a slash", "remove the comment, or start it with #")
+		b.stop(at, code.Syntax, "neither YAML nor JSON has comments that start with a slash", "remove the comment, or start it with #")
 	case findAnywhere(func(line string) int { return strings.IndexRune(line, '\u00a0') }):
-		b.stop(at, Syntax, "YAML does not take a no-break space (U+00A0) for a space", "type a plain space in its place")
+		b.stop(at, code.Syntax, "YAML does not take a no-break space (U+00A0) for a space", "type a plain space in its place")
 	default:
-		b.stop(at, Syntax, "not valid YAML or JSON: "+shorten(message), "check the indentation, quotes and brackets from this line on")
+		b.stop(at, code.Syntax, "not valid YAML or JSON: "+shorten(message), "check the indentation, quotes and brackets from this line on")
 	}
 }
 

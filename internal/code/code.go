@@ -1,0 +1,50 @@
+// Package code lists the codes of errors and warnings. Programs act on them, so
+// none ever changes, and the manual names each one.
+package code
+
+// Errors in what a user wrote.
+const (
+	Syntax         = "SYNTAX"
+	UnknownField   = "UNKNOWN_FIELD"
+	Required       = "REQUIRED"
+	InvalidValue   = "INVALID_VALUE"
+	InvalidRange   = "INVALID_RANGE"
+	MinItems       = "MIN_ITEMS"
+	DuplicateID    = "DUPLICATE_ID"
+	TooLarge       = "TOO_LARGE"
+	OutsideCeiling = "OUTSIDE_CEILING"
+)
+
+// Errors of a call, or of the host that it runs on.
+const (
+	NameInUse       = "NAME_IN_USE"
+	NotFound        = "NOT_FOUND"
+	PathNotFound    = "PATH_NOT_FOUND"
+	HostUnsupported = "HOST_UNSUPPORTED"
+	Cancelled       = "CANCELLED"
+)
+
+// Errors of the store and its installations.
+const (
+	NotAdmin         = "NOT_ADMIN"
+	NotEligible      = "NOT_ELIGIBLE"
+	Frozen           = "FROZEN"
+	VersionConflict  = "VERSION_CONFLICT"
+	AuthMismatch     = "AUTH_MISMATCH"
+	InvalidInput     = "INVALID_INPUT"
+	DigestMismatch   = "DIGEST_MISMATCH"
+	StoreUnavailable = "STORE_UNAVAILABLE"
+)
+
+// Warnings. HostUnsupported can be one too.
+const (
+	NotEnforced   = "NOT_ENFORCED"
+	PublicSuffix  = "PUBLIC_SUFFIX"
+	UnsetVariable = "UNSET_VARIABLE"
+	OutOfMemory   = "OUT_OF_MEMORY"
+	OutputLost    = "OUTPUT_LOST"
+	UploadCut     = "UPLOAD_CUT"
+	StateNotSaved = "STATE_NOT_SAVED"
+	StateTooLarge = "STATE_TOO_LARGE"
+	Cleanup       = "CLEANUP"
+)
