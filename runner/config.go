@@ -1,10 +1,6 @@
 package runner
 
 import (
-	"bytes"
-	"os"
-	"strconv"
-
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/runc/libcontainer/configs"
 	"golang.org/x/sys/unix"
@@ -19,7 +15,7 @@ func (r *run) containerConfig(network *boundary.Boundary) configs.Config {
 	const inert = unix.MS_NOSUID | unix.MS_NOEXEC
 	config := configs.Config{
 		Rootfs: r.entry.Dir, Readonlyfs: true, RootPropagation: unix.MS_REC | unix.MS_PRIVATE,
-		Hostname: hostname, Umask: umask(),
+		Hostname: hostname, Umask: &r.caller.Umask,
 		Namespaces: configs.Namespaces{
 			{Type: configs.NEWNET, Path: netns},
 			{Type: configs.NEWNS}, {Type: configs.NEWPID}, {Type: configs.NEWIPC}, {Type: configs.NEWUTS},
@@ -60,16 +56,4 @@ func noCgroups() map[string]string {
 		return map[string]string{"": "/proc/no-cgroup"}
 	}
 	return map[string]string{"none": "/proc/no-cgroup"}
-}
-
-// umask reads the caller's without setting it, as other goroutines make files.
-func umask() *uint32 {
-	status, _ := os.ReadFile("/proc/self/status")
-	_, rest, _ := bytes.Cut(status, []byte("Umask:\t"))
-	digits, _, _ := bytes.Cut(rest, []byte("\n"))
-	mask, err := strconv.ParseUint(string(digits), 8, 32)
-	if err != nil {
-		return nil // libcontainer's default, 022
-	}
-	return new(uint32(mask))
 }

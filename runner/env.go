@@ -15,26 +15,13 @@ import (
 
 const usualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// lookupEnv reads the caller's environment, in which the last setting counts.
-func (r *run) lookupEnv(name string) (string, bool) {
-	if r.Environ == nil {
-		return os.LookupEnv(name)
-	}
-	for _, entry := range slices.Backward(r.Environ) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value, true
-		}
-	}
-	return "", false
-}
-
 // readEnvironment collects the variables that the policy names.
 func (r *run) readEnvironment() error {
 	r.env = map[string]string{}
 	for _, entry := range r.Policy.Env {
 		name, value, set := strings.Cut(entry, "=")
 		if !set {
-			value, set = r.lookupEnv(name)
+			value, set = r.caller.LookupEnv(name)
 		}
 		if set {
 			r.env[name] = value
@@ -47,7 +34,7 @@ func (r *run) readEnvironment() error {
 	for _, name := range r.Policy.Secrets {
 		value, set := r.env[name]
 		if !set {
-			value, _ = r.lookupEnv(name)
+			value, _ = r.caller.LookupEnv(name)
 		}
 		if value == "" {
 			refused = append(refused, policy.Problem{
@@ -78,7 +65,7 @@ func (r *run) sudoHint(name string) string {
 func (r *run) environment() []string {
 	env := map[string]string{"PATH": r.searchPath(), "HOME": r.layout.Home, "USER": r.who.Name, "LANG": "C.UTF-8"}
 	for _, name := range []string{"LANG", "TERM"} {
-		if value, set := r.lookupEnv(name); set {
+		if value, set := r.caller.LookupEnv(name); set {
 			env[name] = value
 		}
 	}
@@ -91,7 +78,7 @@ func (r *run) environment() []string {
 }
 
 func (r *run) callersPath() []string {
-	value, _ := r.lookupEnv("PATH")
+	value, _ := r.caller.LookupEnv("PATH")
 	return slices.DeleteFunc(filepath.SplitList(value), func(dir string) bool { return !filepath.IsAbs(dir) })
 }
 

@@ -36,11 +36,7 @@ type identity struct {
 	uids, gids []configs.IDMap
 }
 
-func identify(user string) (identity, error) {
-	invoker, err := account.Invoker()
-	if err != nil {
-		return identity{}, invalid("", "%v", err)
-	}
+func identify(invoker account.Account, user string) (_ identity, err error) {
 	who := identity{Account: invoker, invoker: invoker}
 	if user != "" {
 		if who.Account, err = account.Lookup(user); err != nil {
@@ -49,6 +45,9 @@ func identify(user string) (identity, error) {
 	}
 	switch {
 	case os.Geteuid() != 0:
+		if invoker.UID != os.Geteuid() {
+			return who, unsupported(fmt.Errorf("only root can make a call for %s", invoker.Name), "leave the call's Caller out")
+		}
 		if who.UID != invoker.UID || strings.Contains(user, ":") && who.GID != invoker.GID {
 			return who, unsupported(fmt.Errorf("only root can run a command as %s", user), "run postern with sudo, or leave --user out")
 		}

@@ -23,20 +23,19 @@ type tree struct {
 }
 
 func (r *run) planFiles() error {
-	protect, protectErr := absolute(r.Protect...)
-	conceal, concealErr := absolute(r.Conceal...)
+	protect, protectErr := r.absolute(r.Protect...)
+	conceal, concealErr := r.absolute(r.Conceal...)
 	// A command that could replace this program would own the next run.
 	program, programErr := os.Executable()
 	if err := cmp.Or(protectErr, concealErr, programErr); err != nil {
 		return err
 	}
 	request := fs.Request{
-		Filesystem: r.Policy.Filesystem, User: r.who.Name, Home: r.who.Home,
+		Filesystem: r.Policy.Filesystem, User: r.who.Name, Home: r.who.Home, Dir: r.caller.Dir,
 		Protect: protect, Program: program, Conceal: append(conceal, r.registry.Dir),
 	}
-	request.Dir, _ = os.Getwd() // without one, the command starts at home
 	for _, mount := range r.Mounts {
-		source, err := filepath.Abs(mount.Source)
+		source, err := r.caller.Abs(mount.Source)
 		if err == nil {
 			source, err = filepath.EvalSymlinks(source)
 		}
@@ -55,15 +54,11 @@ func (r *run) planFiles() error {
 	})
 }
 
-// absolute does not clean: after a link, only the host knows where ".." leads.
-func absolute(names ...string) (all []string, _ error) {
+func (r *run) absolute(names ...string) (all []string, _ error) {
 	for _, name := range names {
-		if !filepath.IsAbs(name) {
-			here, err := os.Getwd()
-			if err != nil {
-				return nil, fmt.Errorf("find %s: %w", name, err)
-			}
-			name = here + "/" + strings.TrimPrefix(name, "./")
+		name, err := r.caller.Abs(name)
+		if err != nil {
+			return nil, err
 		}
 		all = append(all, name)
 	}

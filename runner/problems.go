@@ -153,7 +153,7 @@ func (r *run) explainExec(errno unix.Errno) error {
 
 // findOnHost returns where the caller's shell would have found name, if anywhere.
 func (r *run) findOnHost(name string) (found string) {
-	candidates, _ := absolute(name) // It is only for a hint.
+	candidates, _ := r.absolute(name) // It is only for a hint.
 	if !strings.Contains(name, "/") {
 		candidates = nil
 		for _, dir := range append(r.callersPath(), filepath.SplitList(usualPath)...) {

@@ -23,6 +23,7 @@ import (
 	"github.com/postern/postern/internal/sandbox/output"
 	"github.com/postern/postern/internal/sandbox/pid1"
 	"github.com/postern/postern/internal/sandbox/stdio"
+	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/seccomp"
 )
@@ -47,6 +48,7 @@ type run struct {
 	savingState atomic.Bool
 	digest      func() string
 
+	caller  account.Caller
 	who     identity
 	secrets *output.Secrets
 	env     map[string]string
@@ -132,7 +134,10 @@ func (r *run) check() error {
 }
 
 func (r *run) identifyUser() (err error) {
-	r.who, err = identify(r.Policy.User)
+	if r.caller, err = identifyCaller(r.Call); err != nil {
+		return invalid("", "%v", err)
+	}
+	r.who, err = identify(r.caller.Account, r.Policy.User)
 	return err
 }
 

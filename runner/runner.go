@@ -35,8 +35,10 @@ type Call struct {
 	Stdout, Stderr io.Writer
 	// Capture puts the output in the result instead of Stdout and Stderr.
 	Capture bool
-	// Environ is where the variables that the policy passes come from.
-	// Nil means this process's environment.
+	// Caller is nil for whoever started this process: under sudo, the user who called sudo.
+	Caller *Caller
+	// Environ is where the variables that the policy passes come from. Nil means
+	// this process's environment, unless there is a Caller.
 	Environ []string
 
 	// Protect lists files that the command must not change, such as its policy.
