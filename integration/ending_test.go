@@ -185,7 +185,7 @@ func TestAnExecOnAHungMountCanBeStopped(t *testing.T) {
 	id, _, end := h.waiting("--user nobody -r "+mount.dir, mount.dir+"/program")
 	h.await(held, "the look-up")
 	h.postern("stop", id).exits(0)
-	end().refused("CANCELLED").warns("CLEANUP", "cannot kill").says("start the command")
+	end().ends("stopped", 137).warns("CLEANUP", "cannot kill")
 	mount.recover()
 	h.expectProcesses(before)
 }

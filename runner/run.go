@@ -44,9 +44,10 @@ type run struct {
 	running, starting    context.Context
 	stop, interruptStart context.CancelCauseFunc
 	// step is the name of the latest step to begin.
-	step        atomic.Pointer[string]
-	savingState atomic.Bool
-	digest      func() string
+	step atomic.Pointer[string]
+	// commandSent is set from the moment at which the command may be running.
+	commandSent, savingState atomic.Bool
+	digest                   func() string
 
 	caller  account.Caller
 	who     identity
@@ -236,7 +237,9 @@ func (r *run) workAhead(network *boundary.Boundary) {
 func studyJSON(value any) { _, _ = json.Marshal(value) }
 
 func (r *run) startCommand() error {
-	err := r.init.Start(r.command())
+	command := r.command()
+	r.commandSent.Store(true)
+	err := r.init.Start(command)
 	if err != nil {
 		return r.explainStart(err)
 	}

@@ -13,6 +13,8 @@ import (
 	"os"
 	"runtime"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/postern/postern/internal/network/boundary"
 	"github.com/postern/postern/internal/sys/timeline"
 	"github.com/postern/postern/policy"
@@ -112,6 +114,9 @@ func (r *run) through(steps []step) Result {
 	switch {
 	case blocked != nil:
 		return r.abandon(blocked, err)
+	case err != nil && r.commandSent.Load() && r.starting.Err() != nil:
+		// PID 1 did not say whether the exec succeeded, and "refused" would promise that it did not.
+		r.result.Status, r.result.Signal, r.result.ExitCode = Stopped, "SIGKILL", exitSignal+int(unix.SIGKILL)
 	case err != nil:
 		r.refuse(err)
 	default:

@@ -57,7 +57,7 @@ func (s *supervisor) awaitStart(steps []step) (blocked <-chan struct{}, _ error)
 		case <-interrupted:
 			interrupted, giveUp = nil, time.After(blockedStepWait)
 		case <-giveUp:
-			if !s.live.hasStarted() {
+			if !s.commandSent.Load() { // Otherwise closeIfInterrupted ends the step.
 				return done, s.cancellation()
 			}
 		}
