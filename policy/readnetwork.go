@@ -58,14 +58,8 @@ func tooManyEntries() *Problem {
 
 // readEntry adds a grant or a deny entry, in either form, if it is valid.
 func (r *reader) readEntry(n *document.Node, deny bool) {
-	d, before := destination{Entry: Entry{deny: deny}}, len(r.Problems)
-	host, ports := n, n
-	if n.Kind == document.Map {
-		host, ports = r.readLongForm(n, &d)
-	} else if text, ok := r.Text(n); ok {
-		r.check(n, d.parse(text))
-	}
-	if len(r.Problems) > before || !r.checkPorts(n, ports, &d) || !deny && !r.checkGuard(host, ports, &d) {
+	d, ok := r.readDestination(n, deny)
+	if !ok {
 		return
 	}
 	d.fillDefaults()
@@ -74,6 +68,21 @@ func (r *reader) readEntry(n *document.Node, deny bool) {
 		list = &r.deny
 	}
 	*list = append(*list, placed{d.Entry, r.spot(n)})
+}
+
+// readDestination reads an entry in either form, and reports whether it is valid.
+func (r *reader) readDestination(n *document.Node, deny bool) (destination, bool) {
+	d, before := destination{Entry: Entry{deny: deny}}, len(r.Problems)
+	host, ports := n, n
+	if n.Kind == document.Map {
+		host, ports = r.readLongForm(n, &d)
+	} else if text, ok := r.Text(n); ok {
+		r.check(n, d.parse(text))
+	}
+	if len(r.Problems) > before || !r.checkPorts(n, ports, &d) || !deny && !r.checkGuard(host, ports, &d) {
+		return d, false
+	}
+	return d, true
 }
 
 // readLongForm returns the nodes that gave the host and the ports.
