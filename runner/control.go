@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/postern/postern/internal/runs/control"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/policy"
@@ -19,9 +20,9 @@ const startWait, updateWait = 500 * time.Millisecond, 10 * time.Second
 // liveState is what the control socket shares with the rest of the run.
 type liveState struct {
 	entry   atomic.Pointer[registry.Entry]
-	control atomic.Pointer[registry.Server]
+	control atomic.Pointer[control.Server]
 	// description has no command until the secrets to mask in it are known.
-	description atomic.Pointer[registry.Run]
+	description atomic.Pointer[control.Run]
 	// started is closed once the command runs, and closing before control is.
 	started, closing chan struct{}
 	// reloading keeps reloads in the order in which they read the store.
@@ -50,25 +51,25 @@ func (l *liveState) awaitStart(limit time.Duration) (started bool) {
 }
 
 func (l *liveState) closeControl() {
-	if control := l.control.Swap(nil); control != nil {
+	if server := l.control.Swap(nil); server != nil {
 		close(l.closing)
-		control.Close()
+		server.Close()
 	}
 }
 
-func (r *run) answer(request registry.Request) (response registry.Response) {
+func (r *run) answer(request control.Request) (response control.Response) {
 	var err error
 	switch request.Op {
-	case registry.Describe, registry.Inspect:
+	case control.Describe, control.Inspect:
 		started := r.live.awaitStart(startWait)
 		response.Run = r.describe()
-		if started && request.Op == registry.Inspect {
+		if started && request.Op == control.Inspect {
 			err = r.inspect(&response.Run)
 		}
-	case registry.Stop:
+	case control.Stop:
 		response.Run = r.describe()
 		r.stop(interruption("was stopped"))
-	case registry.Update:
+	case control.Update:
 		response.Report = new(r.answerUpdate(request.Policy))
 	default:
 		err = fmt.Errorf("this run's postern does not know %q", request.Op)
@@ -98,7 +99,7 @@ func (r *run) describeCommandLine() {
 	r.live.description.Store(&run)
 }
 
-func (r *run) describe() registry.Run {
+func (r *run) describe() control.Run {
 	run := *r.live.description.Load()
 	run.Status, run.Denials = "waiting", r.ledger.Denials()
 	if r.live.hasStarted() {
@@ -111,7 +112,7 @@ func (r *run) describe() registry.Run {
 	return run
 }
 
-func (r *run) inspect(run *registry.Run) error {
+func (r *run) inspect(run *control.Run) error {
 	network, err := r.network()
 	if err != nil {
 		return err

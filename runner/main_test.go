@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/postern/postern/internal/runs/control"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/policy"
 )
@@ -209,12 +210,12 @@ func TestThePolicysCeilingsBindAnUpdate(t *testing.T) {
 		known, _ := registry.Open()
 		for grant, want := range map[string]bool{"b.example": false, "x.a.example": true} {
 			file := policy.Source{Data: []byte("network: {grants: " + grant + "}")}
-			response, err := known.Ask("bounded", registry.Request{Op: registry.Update, Policy: &file})
+			response, err := control.Ask(known, "bounded", control.Request{Op: control.Update, Policy: &file})
 			if err != nil || response.Report.Valid != want {
 				t.Errorf("%s: %v, %+v", grant, err, response.Report)
 			}
 		}
-		response, _ := known.Ask("bounded", registry.Request{Op: registry.Inspect})
+		response, _ := control.Ask(known, "bounded", control.Request{Op: control.Inspect})
 		if inForce := string(response.Run.Policy); !strings.Contains(inForce, "x.a.example") || !strings.Contains(inForce, "no.a.example") {
 			t.Errorf("in force: %s", inForce)
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/network/boundary"
 	"github.com/postern/postern/internal/network/ledger"
+	"github.com/postern/postern/internal/runs/control"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/internal/sandbox/cgroup"
 	"github.com/postern/postern/internal/sandbox/output"
@@ -88,7 +89,7 @@ func newRun(ctx context.Context, call Call) *run {
 	)
 	r.command = sync.OnceValue(r.describeCommand)
 	r.live.started, r.live.closing = make(chan struct{}), make(chan struct{})
-	r.live.description.Store(&registry.Run{
+	r.live.description.Store(&control.Run{
 		ID: r.id, PID: os.Getpid(), Started: r.began.UTC(), Installation: call.Installation, Command: []string{},
 	})
 	return r
@@ -160,12 +161,12 @@ func (r *run) claim() (err error) {
 		return err
 	}
 	r.live.entry.Store(r.entry)
-	control, err := r.entry.Listen()
+	server, err := control.Listen(r.entry)
 	if err != nil {
 		return err
 	}
-	control.Serve(r.answer)
-	r.live.control.Store(control)
+	server.Serve(r.answer)
+	r.live.control.Store(server)
 	return nil
 }
 
@@ -228,7 +229,7 @@ func (r *run) describeCommand() pid1.Command {
 func (r *run) workAhead(network *boundary.Boundary) {
 	_, _ = network.Ready()
 	r.command()
-	studyJSON(registry.Run{})
+	studyJSON(control.Run{})
 	studyJSON(Result{}.WithoutOutput())
 }
 

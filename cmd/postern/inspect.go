@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/postern/postern/internal/runs/control"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/runner"
 )
@@ -24,8 +25,8 @@ func inspectCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		response, err := known.Ask(args[0], registry.Request{Op: registry.Inspect})
-		if errors.Is(err, registry.ErrNoRun) {
+		response, err := control.Ask(known, args[0], control.Request{Op: control.Inspect})
+		if errors.Is(err, control.ErrNoRun) {
 			ended := endedRuns(known, args[0])
 			if len(ended) == 0 || args[0] == "" {
 				return noRun(args[0], "run", asJSON)
@@ -41,7 +42,7 @@ func inspectCommand() *cobra.Command {
 	})
 }
 
-func printRun(run registry.Run) error {
+func printRun(run control.Run) error {
 	var result runner.Result
 	var err error
 	if run.Result != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/runs/control"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/internal/sys/blocking"
 	"github.com/postern/postern/policy"
@@ -69,13 +70,15 @@ func askToReload(ctx context.Context, run authority.LiveRun) (*policy.Report, er
 	if err != nil {
 		return nil, err
 	}
-	ask := func() (registry.Response, error) { return known.Ask(run.ID, registry.Request{Op: registry.Update}) }
+	ask := func() (control.Response, error) {
+		return control.Ask(known, run.ID, control.Request{Op: control.Update})
+	}
 	var unavailable *policy.Report
 	for ; ctx.Err() == nil && run.Alive(); time.Sleep(20 * time.Millisecond) {
 		switch response, err := blocking.Call(ctx, ask, nil); {
 		case err == nil && hasCode(response.Report, code.StoreUnavailable):
 			unavailable = response.Report
-		case err == nil, ctx.Err() == nil && !errors.Is(err, registry.ErrNoRun):
+		case err == nil, ctx.Err() == nil && !errors.Is(err, control.ErrNoRun):
 			return response.Report, err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/postern/postern/firewall"
 	"github.com/postern/postern/internal/authoring/schema"
 	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/internal/runs/control"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
@@ -104,8 +105,8 @@ policy is refused, the old one stays in force.`,
 		if err != nil {
 			return err
 		}
-		response, err := known.Ask(args[0], registry.Request{Op: registry.Update, Policy: &source})
-		if errors.Is(err, registry.ErrNoRun) {
+		response, err := control.Ask(known, args[0], control.Request{Op: control.Update, Policy: &source})
+		if errors.Is(err, control.ErrNoRun) {
 			return noRun(args[0], "live run", asJSON)
 		} else if err != nil {
 			return err

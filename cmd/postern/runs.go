@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/runs/control"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
@@ -56,21 +57,21 @@ func commandLine(args []string) string {
 }
 
 // listRuns returns the oldest first.
-func listRuns(ended bool) ([]registry.Run, error) {
+func listRuns(ended bool) ([]control.Run, error) {
 	known, err := registry.Open()
 	if err != nil {
 		return nil, err
 	}
-	runs := []registry.Run{}
+	runs := []control.Run{}
 	var mu sync.Mutex
 	var asking sync.WaitGroup
 	for _, id := range known.Live() {
 		asking.Go(func() {
-			response, err := known.Ask(id, registry.Request{Op: registry.Describe})
-			if errors.Is(err, registry.ErrNoRun) {
+			response, err := control.Ask(known, id, control.Request{Op: control.Describe})
+			if errors.Is(err, control.ErrNoRun) {
 				return
 			} else if err != nil {
-				response.Run = registry.Run{ID: id, PID: response.Run.PID, Status: "unresponsive", Command: []string{}}
+				response.Run = control.Run{ID: id, PID: response.Run.PID, Status: "unresponsive", Command: []string{}}
 			}
 			mu.Lock()
 			defer mu.Unlock()
@@ -84,14 +85,14 @@ func listRuns(ended bool) ([]registry.Run, error) {
 			runs = append(runs, run)
 		}
 	}
-	slices.SortFunc(runs, func(a, b registry.Run) int { return a.Started.Compare(b.Started) })
+	slices.SortFunc(runs, func(a, b control.Run) int { return a.Started.Compare(b.Started) })
 	return runs, nil
 }
 
-func endedRuns(known *registry.Registry, id string) []registry.Run {
-	var runs []registry.Run
+func endedRuns(known *registry.Registry, id string) []control.Run {
+	var runs []control.Run
 	for _, record := range known.Ended(id) {
-		var run registry.Run
+		var run control.Run
 		if json.Unmarshal(record, &run) == nil {
 			runs = append(runs, run)
 		}
@@ -116,8 +117,8 @@ func stopCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		response, err := known.Ask(args[0], registry.Request{Op: registry.Stop})
-		if errors.Is(err, registry.ErrNoRun) {
+		response, err := control.Ask(known, args[0], control.Request{Op: control.Stop})
+		if errors.Is(err, control.ErrNoRun) {
 			return noRun(args[0], "live run", asJSON)
 		} else if err != nil {
 			return err

@@ -46,7 +46,7 @@ func Open() (*Registry, error) {
 	} else if filepath.IsAbs(base) && ownFolder(base) && utf8.ValidString(base) { // libcontainer keeps the path in JSON.
 		dir = filepath.Join(base, "postern-runtime")
 	}
-	r, err := openAt(dir, netns)
+	r, err := OpenAt(dir, netns)
 	if err != nil {
 		return nil, policy.Problem{
 			Code: code.HostUnsupported, Message: err.Error(),
@@ -56,7 +56,8 @@ func Open() (*Registry, error) {
 	return r, nil
 }
 
-func openAt(dir, netns string) (*Registry, error) {
+// OpenAt returns the registry in dir. It links namespaces in netns, unless that is empty.
+func OpenAt(dir, netns string) (*Registry, error) {
 	r := &Registry{Dir: dir, netns: netns}
 	for _, folder := range []string{dir, r.Runs(), r.ended()} {
 		if err := makeFolder(folder); err != nil && !errors.Is(err, os.ErrExist) {
@@ -133,7 +134,7 @@ func (r *Registry) Claim(id string) (*Entry, error) {
 	e := &Entry{Dir: filepath.Join(r.Runs(), id), id: id, registry: r}
 	err = makeFolder(e.Dir)
 	if errors.Is(err, os.ErrExist) {
-		if r.alive(id) {
+		if r.Alive(id) {
 			return nil, ErrInUse
 		}
 		if err = r.remove(id); err == nil {
@@ -148,6 +149,9 @@ func (r *Registry) Claim(id string) (*Entry, error) {
 	}
 	return e, nil
 }
+
+// Folder returns Dir, open. It stays valid until Release.
+func (e *Entry) Folder() *os.File { return e.lock.File }
 
 // NoteCgroups records folders for removal. It is called before they are made,
 // so that there is no moment at which a kill would lose them.
@@ -187,7 +191,7 @@ func (e *Entry) Release() error {
 // Sweep removes what killed runs have left.
 func (r *Registry) Sweep() {
 	for _, id := range names(r.Runs()) {
-		if r.alive(id) {
+		if r.Alive(id) {
 			continue
 		}
 		// A claim holds this lock from its mkdir until it has its own.
@@ -195,7 +199,7 @@ func (r *Registry) Sweep() {
 		if err != nil {
 			return
 		}
-		if !r.alive(id) {
+		if !r.Alive(id) {
 			_ = r.remove(id) // the next sweep tries again
 		}
 		all.Release()
@@ -206,14 +210,15 @@ func (r *Registry) Sweep() {
 func (r *Registry) Live() []string {
 	var ids []string
 	for _, id := range names(r.Runs()) {
-		if r.alive(id) {
+		if r.Alive(id) {
 			ids = append(ids, id)
 		}
 	}
 	return ids
 }
 
-func (r *Registry) alive(id string) bool { return flock.Held(r.Runs() + "/" + id) }
+// Alive reports whether a run holds that id.
+func (r *Registry) Alive(id string) bool { return flock.Held(r.Runs() + "/" + id) }
 
 // remove takes the run's folder last, as that is the record of the rest.
 func (r *Registry) remove(id string) error {
@@ -247,4 +252,11 @@ func names(dir string) []string {
 	defer file.Close()
 	all, _ := file.Readdirnames(-1)
 	return all
+}
+
+// AwaitEnd returns when the run has ended and cleaned up.
+func (r *Registry) AwaitEnd(id string) {
+	if file, err := flock.Open(filepath.Join(r.Runs(), id), 0, unix.LOCK_SH); err == nil {
+		file.Release()
+	}
 }

@@ -18,7 +18,7 @@ func must[T any](value T, err error) T {
 }
 
 func newRegistry(t *testing.T) *Registry {
-	return must(openAt(filepath.Join(t.TempDir(), "r"), filepath.Join(t.TempDir(), "netns")))
+	return must(OpenAt(filepath.Join(t.TempDir(), "r"), filepath.Join(t.TempDir(), "netns")))
 }
 
 func TestANameIsHeldUntilItsLockGoes(t *testing.T) {
@@ -84,29 +84,13 @@ func TestOnlyTheLatestEndedRunsAreKept(t *testing.T) {
 	}
 }
 
-func TestAskReachesTheRun(t *testing.T) {
-	r := newRegistry(t)
-	entry := must(r.Claim("a"))
-	server := must(entry.Listen())
-	server.Serve(func(request Request) Response { return Response{Run: Run{Status: string(request.Op)}} })
-	if response, err := r.Ask("a", Request{Op: Inspect}); err != nil || response.Run.Status != "inspect" {
-		t.Error(response, err)
-	}
-	server.Close()
-	for _, id := range []string{"a", "b", "../runs/a"} {
-		if _, err := r.Ask(id, Request{}); !errors.Is(err, ErrNoRun) {
-			t.Errorf("%s: %v", id, err)
-		}
-	}
-}
-
 func TestAFolderThatOthersCanChangeIsRefused(t *testing.T) {
 	open, link := t.TempDir(), filepath.Join(t.TempDir(), "link")
 	if err := errors.Join(os.Chmod(open, 0o777), os.Symlink(t.TempDir(), link)); err != nil {
 		t.Fatal(err)
 	}
 	for _, dir := range []string{open, link} {
-		if _, err := openAt(dir, ""); err == nil {
+		if _, err := OpenAt(dir, ""); err == nil {
 			t.Errorf("%s was accepted", dir)
 		}
 	}
