@@ -23,8 +23,9 @@ type liveState struct {
 	control atomic.Pointer[control.Server]
 	// description has no command until the secrets to mask in it are known.
 	description atomic.Pointer[control.Run]
-	// started is closed once the command runs, and closing before control is.
+	// started is closed once the command runs, and closing when the run begins to end.
 	started, closing chan struct{}
+	closeOnce        sync.Once
 	// reloading keeps reloads in the order in which they read the store.
 	reloading sync.Mutex
 
@@ -51,8 +52,8 @@ func (l *liveState) awaitStart(limit time.Duration) (started bool) {
 }
 
 func (l *liveState) closeControl() {
+	l.closeOnce.Do(func() { close(l.closing) })
 	if server := l.control.Swap(nil); server != nil {
-		close(l.closing)
 		server.Close()
 	}
 }
@@ -64,11 +65,11 @@ func (r *run) answer(request control.Request) (response control.Response) {
 		started := r.live.awaitStart(startWait)
 		response.Run = r.describe()
 		if started && request.Op == control.Inspect {
-			err = r.inspect(&response.Run)
+			err = r.addInspection(&response.Run)
 		}
 	case control.Stop:
 		response.Run = r.describe()
-		r.stop(interruption("was stopped"))
+		r.stop(errStopped)
 	case control.Update:
 		response.Report = new(r.answerUpdate(request.Policy))
 	default:
@@ -83,11 +84,11 @@ func (r *run) answer(request control.Request) (response control.Response) {
 func (r *run) answerUpdate(file *policy.Source) policy.Report {
 	switch {
 	case !r.live.awaitStart(updateWait):
-		return refusedUpdate(invalid("try again once `postern ps` shows it as running", "the run's command has not started"))
+		return refusedUpdate(invalid("try again once `postern ps` shows it as running", "%v", errNotStarted))
 	case file == nil:
 		return r.reload(true)
 	}
-	return r.update(*file)
+	return r.update(policy.Input{File: file})
 }
 
 func (r *run) describeCommandLine() {
@@ -112,33 +113,16 @@ func (r *run) describe() control.Run {
 	return run
 }
 
-func (r *run) inspect(run *control.Run) error {
-	network, err := r.network()
+// addInspection fills in what only `postern inspect` shows.
+func (r *run) addInspection(run *control.Run) error {
+	inspection, err := r.inspect()
 	if err != nil {
 		return err
 	}
-	r.live.mu.Lock()
-	defer r.live.mu.Unlock()
-	snapshot, err := network.Inspect()
-	if err != nil {
+	run.Snapshot = &inspection.Firewall
+	if run.Policy, err = json.Marshal(inspection.Policy); err != nil {
 		return err
 	}
-	snapshot.Ruleset = r.secrets.Text(snapshot.Ruleset)
-	for _, learned := range snapshot.Learned {
-		for n, name := range learned.Names {
-			learned.Names[n] = r.secrets.Text(name)
-		}
-	}
-	run.Snapshot = &snapshot
-
-	current := *r.Policy
-	current.Network, current.Env = r.live.network, nil
-	for _, entry := range r.Policy.Env {
-		current.Env = append(current.Env, r.secrets.Text(entry))
-	}
-	if run.Policy, err = json.Marshal(&current); err != nil {
-		return err
-	}
-	run.Network, err = json.Marshal(r.networkReport())
+	run.Network, err = json.Marshal(inspection.Network)
 	return err
 }

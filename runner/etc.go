@@ -9,9 +9,8 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/sandbox/container"
 )
-
-const hostname = "postern"
 
 // etcFiles returns the files of /etc that the sandbox has its own version of.
 func (r *run) etcFiles(resolvConf []byte) map[string][]byte {
@@ -43,7 +42,7 @@ func (r *run) etcFiles(resolvConf []byte) map[string][]byte {
 	who := r.who
 	edit("/etc/passwd", withEntry(who.UID, fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh", who.Name, who.UID, who.GID, r.layout.Home)))
 	edit("/etc/group", withEntry(who.GID, fmt.Sprintf("%s:x:%d:", who.Name, who.GID)))
-	if who.mode != direct {
+	if who.Mode != container.Direct {
 		// In a user namespace root's files seem to be nobody's, and ssh refuses
 		// such an include. A copy belongs to the user.
 		includes, _ := filepath.Glob("/etc/ssh/ssh_config.d/*.conf")

@@ -48,7 +48,7 @@ func (r *run) unfinishedTeardown() policy.Problem {
 	switch {
 	case r.savingState.Load():
 		return policy.Problem{Code: code.StateNotSaved, Message: "the run was ended while it waited to save " + r.State.Path + ", so the earlier state may stay"}
-	case r.container != nil && r.container.dying.Load():
+	case r.container != nil && r.container.Dying():
 		return policy.Problem{
 			Code:    code.Cleanup,
 			Message: "the kernel cannot kill some of the run's processes, as they are in an uninterruptible wait; they run no further, and end when that wait does",

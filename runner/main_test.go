@@ -221,3 +221,48 @@ func TestThePolicysCeilingsBindAnUpdate(t *testing.T) {
 		}
 	}})
 }
+
+func TestAHandleUpdatesInspectsAndStopsItsRun(t *testing.T) {
+	expectNoLeak(t)
+	ceiling := policy.Source{Name: "ceiling", Data: []byte("network: {grants: [203.0.113.0/24]}")}
+	admitted, _ := policy.Admit(policy.Input{Ceilings: []policy.Source{ceiling}})
+	handle := Start(t.Context(), Call{Args: []string{"sleep", "600"}, Policy: admitted})
+	allow := func(destination string) policy.Report {
+		return handle.Update(policy.Input{Flags: []policy.Flag{{Name: "allow", Value: destination}}})
+	}
+	if inside, outside := allow("203.0.113.7"), allow("198.51.100.7"); !inside.Valid || outside.Valid {
+		t.Errorf("inside the ceiling: %+v; outside: %+v", inside, outside)
+	}
+	now, err := handle.Inspect()
+	if err != nil || !strings.Contains(now.Firewall.Ruleset, "203.0.113.7") || len(now.Policy.Network.Grants()) != 1 {
+		t.Errorf("%v, %+v", err, now)
+	}
+	handle.Stop()
+	if result := handle.Wait(); result.Status != Stopped || result.ID != handle.ID() || handle.Wait().Signal != "SIGTERM" {
+		t.Errorf("%+v", result)
+	}
+	if _, err := handle.Inspect(); err == nil || allow("203.0.113.8").Valid {
+		t.Error("an ended run was inspected or updated")
+	}
+
+	refused := Start(t.Context(), Call{Name: "not/a/name"})
+	if _, err := refused.Inspect(); err == nil || refused.Update(policy.Input{}).Valid || refused.Wait().Status != Refused {
+		t.Error("a refused run was inspected or updated")
+	}
+}
+
+func TestTheCallerIsAValue(t *testing.T) {
+	dir, err := os.MkdirTemp("", "caller")
+	if err = errors.Join(err, os.Chown(dir, 4242, 4242)); err != nil {
+		t.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+	t.Setenv("OWN", "the process's")
+	result := Run(t.Context(), Call{
+		Args: []string{"sh", "-c", "echo $(id -u) $USER $HOME $PWD $(umask) $OWN"}, Capture: true, Policy: admit(t, "write="+dir, "env=OWN"),
+		Caller: &Caller{Name: "someone", Home: "/home/someone", UID: 4242, GID: 4242, Dir: dir, Umask: 0o027},
+	})
+	if want := "4242 someone /home/someone " + dir + " 0027\n"; result.Stdout.Text != want {
+		t.Errorf("want %q, got %+v", want, result)
+	}
+}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/sandbox/rootfs"
 	"github.com/postern/postern/policy"
 )
@@ -78,7 +79,7 @@ func (r *run) openPaths() error {
 			if step.Create {
 				made, err = rootfs.MakeFolder(step.Source)
 			}
-			if err == nil && r.who.mode != rootless {
+			if err == nil && r.who.Mode != container.Rootless {
 				t := tree{step: step}
 				if t.file, err = rootfs.Clone(step); err == nil {
 					r.trees = append(r.trees, t)
@@ -93,7 +94,7 @@ func (r *run) openPaths() error {
 			err = open()
 		}
 		if err = errors.Join(err, r.giveAway(made)); errors.Is(err, unix.EPERM) {
-			return unsupported(fmt.Errorf("%s: %w", step.Source, err), privilegeHint)
+			return unsupported(fmt.Errorf("%s: %w", step.Source, err), container.PrivilegeHint)
 		} else if err != nil {
 			return policy.Problem{Place: step.At, Code: code.PathNotFound, Message: fmt.Sprintf("%s cannot be created or opened: %v", step.Source, err)}
 		}
@@ -121,10 +122,10 @@ func (r *run) closeTrees() {
 	}
 }
 
-// remapTrees makes root's files in the named paths the stand-in's. Where a file
+// idmapTrees makes root's files in the named paths the stand-in's. Where a file
 // system cannot do that, reading as any other user is less than was granted, and
 // so is safe. Writing would fail, or leave files that belong to nobody.
-func (r *run) remapTrees(userns *os.File) error {
+func (r *run) idmapTrees(userns *os.File) error {
 	for _, t := range r.trees {
 		err := rootfs.Remap(t.file, userns)
 		if err == nil || strings.HasPrefix(t.step.Source, "/dev/") && !strings.HasPrefix(t.step.Source, "/dev/shm") {

@@ -13,15 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/sandbox/pid1"
 	"github.com/postern/postern/internal/sandbox/privilege"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
-
-// privilegeHint is for a process that has its capabilities. problemsOf names any that it lacks instead.
-const privilegeHint = "a security profile may forbid this: in a container, use a seccomp profile that allows pivot_root, " +
-	"and no AppArmor profile"
 
 // problems lets one step refuse for several reasons at once.
 type problems []policy.Problem
@@ -61,22 +58,13 @@ func problemsOf(err error) []policy.Problem {
 	return all
 }
 
-const descriptorHint = "raise the limit on open files: ulimit -n"
-
-// fewDescriptors reports whether a start may run out of them. libcontainer then
-// tries other ways, and reports what goes wrong with those.
-func fewDescriptors() bool {
-	var limit unix.Rlimit
-	return unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && limit.Cur < 64
-}
-
 // shortageHint goes by the text, as errors from other processes are only that.
 func shortageHint(text string) string {
 	has := func(part string) bool { return strings.Contains(strings.ToLower(text), part) }
 	switch {
 	// Between fork and exec, Go moves descriptors upwards, and past the limit that is EBADF.
 	case has(unix.EMFILE.Error()), has("fork/exec") && has(unix.EBADF.Error()):
-		return descriptorHint
+		return container.DescriptorHint
 	case has("user namespace"), has("network namespace"), has("unshare"): // Their ENOSPC is a sysctl's.
 	case has(unix.ENOSPC.Error()):
 		return "free some space on that file system"
@@ -105,7 +93,7 @@ func (r *run) refuse(err error) {
 func (r *run) explainStart(err error) error {
 	failure, ok := errors.AsType[*pid1.StartError](err)
 	if !ok {
-		return r.explainContainer(err)
+		return r.container.Explain(err)
 	}
 	switch failure.Stage {
 	case pid1.Exec:

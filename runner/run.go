@@ -2,7 +2,6 @@ package runner
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -12,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/opencontainers/runc/libcontainer"
-
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/network/boundary"
@@ -21,6 +18,7 @@ import (
 	"github.com/postern/postern/internal/runs/control"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/internal/sandbox/cgroup"
+	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/sandbox/output"
 	"github.com/postern/postern/internal/sandbox/pid1"
 	"github.com/postern/postern/internal/sandbox/stdio"
@@ -72,8 +70,7 @@ type run struct {
 	cgroupFiles []*os.File
 
 	command   func() pid1.Command // describeCommand, once
-	init      *pid1.Channel
-	container *container
+	container *container.Container
 	stateDir  *os.File
 }
 
@@ -126,7 +123,7 @@ func (r *run) check() error {
 		return invalid("", "an argument has a NUL byte in it")
 	}
 	r.live.network = r.Policy.Network
-	r.background.Go(func() { studyJSON(libcontainer.State{}) })
+	r.background.Go(container.WarmUp)
 	if r.Installation == "" {
 		r.digest = sync.OnceValue(r.Policy.Digest)
 		r.background.Go(func() { r.digest() })
@@ -210,7 +207,7 @@ func (r *run) awaitNetwork() error {
 		return err
 	}
 	r.result.Warnings = append(r.result.Warnings, warnings...)
-	network.Attach(r.container.pid)
+	network.Attach(r.container.PID)
 	return r.entry.LinkNamespace(network.GatewayNamespace())
 }
 
@@ -220,27 +217,14 @@ func (r *run) describeCommand() pid1.Command {
 		Filter:  seccomp.Filter(seccomp.Options{NoSetID: r.who.UID == 0 || r.who.GID == 0 || slices.Contains(r.who.Groups, 0)}),
 		Streams: r.streams.Files, Terminal: r.streams.Terminal != nil,
 		Cgroups: r.cgroupFiles,
-		Remap:   r.who.mode == rootless, UID: r.who.UID, GID: r.who.GID,
+		Remap:   r.who.Mode == container.Rootless, UID: r.who.UID, GID: r.who.GID,
 	}
 }
-
-// workAhead does what is needed later while the stage starts. The network, which
-// is needed sooner, gets the spare processor first.
-func (r *run) workAhead(network *boundary.Boundary) {
-	_, _ = network.Ready()
-	r.command()
-	studyJSON(control.Run{})
-	studyJSON(Result{}.WithoutOutput())
-}
-
-// studyJSON has encoding/json work out value's type, which it then keeps. For
-// libcontainer's state that takes 2 ms, which another processor can spend early.
-func studyJSON(value any) { _, _ = json.Marshal(value) }
 
 func (r *run) startCommand() error {
 	command := r.command()
 	r.commandSent.Store(true)
-	err := r.init.Start(command)
+	err := r.container.Init.Start(command)
 	if err != nil {
 		return r.explainStart(err)
 	}

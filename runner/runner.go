@@ -3,7 +3,7 @@
 //
 // A sandbox starts by executing the calling program again, so a program that
 // uses this package must call [Init] first in main, and needs cgo to build.
-// [Run] may be called from many goroutines at once.
+// [Run] and [Start] may be called from many goroutines at once.
 package runner
 
 import (
@@ -11,11 +11,11 @@ import (
 	"io"
 	"net/url"
 	"os"
-	"runtime"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/sys/timeline"
 	"github.com/postern/postern/policy"
 )
@@ -90,23 +90,13 @@ type Mount struct{ Source, Target string }
 // this process as a part of a sandbox: then it never returns.
 func Init() {
 	boundary.Init()
-	if isStage() {
-		runStage()
-	}
+	container.Init()
 	initialised = true
 }
 
 var initialised bool
 
-// libcontainer moves some thread into each sandbox's mount namespace, and relies
-// on Go to end that thread. Go never ends the main one, which would keep the
-// namespace alive and make /proc/self describe it. So main's goroutine keeps it.
-func init() { runtime.LockOSThread() }
-
-// Run executes call. There is a result in every case, which says what went
-// wrong if anything did. Cancelling ctx stops the command as a timeout would.
-func Run(ctx context.Context, call Call) Result { return newRun(ctx, call).through(steps()) }
-
+// through takes a call from its first step to its result.
 func (r *run) through(steps []step) Result {
 	defer r.stop(nil)
 	s := &supervisor{run: r, signals: r.Signals, jobControl: r.JobControl, cancelled: r.running.Done()}

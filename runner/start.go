@@ -34,6 +34,8 @@ type interruption string
 
 func (i interruption) Error() string { return string(i) }
 
+const errStopped interruption = "was stopped"
+
 // awaitStart takes the steps on another goroutine, because any of them can block
 // in the kernel: on a FIFO, a lock or a hung mount. If the start is interrupted
 // and its step stays blocked, that goroutine goes on owning the run, and blocked

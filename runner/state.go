@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/code"
-	"github.com/postern/postern/internal/sys/account"
 )
 
 // State is one file that is carried from run to run. Inside, it lives in a
@@ -35,18 +34,17 @@ func (r *run) restoreState() (err error) {
 		return nil
 	}
 	// Until then its root is closed to a runner that is not root.
-	if err := r.init.AwaitReady(); err != nil {
+	if err := r.container.Init.AwaitReady(); err != nil {
 		return r.explainStart(err)
 	}
-	if r.stateDir, err = os.Open(fmt.Sprintf("/proc/%d/root%s", r.container.pid, filepath.Dir(r.State.Path))); err != nil {
+	if r.stateDir, err = os.Open(fmt.Sprintf("/proc/%d/root%s", r.container.PID, filepath.Dir(r.State.Path))); err != nil {
 		return err
 	}
 	r.onEnd(func() { r.stateDir.Close() })
 	if r.State.Data == nil {
 		return nil
 	}
-	owner := account.Account{Name: r.who.Name, UID: r.who.hostUID(), GID: r.who.hostGID()}
-	return owner.Do(func() error {
+	return r.who.OnHost().Do(func() error {
 		file, err := r.openState(unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL)
 		if err != nil {
 			return err

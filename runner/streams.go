@@ -12,7 +12,7 @@ import (
 const capturedOutput = 1 << 20
 
 func (r *run) connectStreams() (err error) {
-	config := stdio.Config{Stdin: r.Stdin, Owner: r.who.hostUID(), Sink: r.newSink}
+	config := stdio.Config{Stdin: r.Stdin, Owner: r.who.OnHost().UID, Sink: r.newSink}
 	if !r.Capture {
 		config.Stdout, config.Stderr = r.Stdout, r.Stderr
 	}

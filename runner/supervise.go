@@ -54,7 +54,7 @@ func (s *supervisor) supervise() {
 	}
 	end, err := s.awaitExit()
 	if err != nil {
-		err = s.explainContainer(err)
+		err = s.container.Explain(err)
 	}
 	s.hurry = s.hurry || s.interrupted && end.Status.Signaled()
 	err = cmp.Or(err, s.deliver())
@@ -73,7 +73,7 @@ func (s *supervisor) supervise() {
 func (s *supervisor) awaitExit() (pid1.Change, error) {
 	returned := make(chan struct{})
 	defer close(returned)
-	changes := s.init.Changes(returned)
+	changes := s.container.Init.Changes(returned)
 	end := pid1.Change{Status: syscall.WaitStatus(unix.SIGKILL)}
 	var graceOver, overdue <-chan time.Time
 	for {
@@ -95,17 +95,17 @@ func (s *supervisor) awaitExit() (pid1.Change, error) {
 		case <-s.cancelled:
 			s.cutShort(Stopped)
 		case <-graceOver:
-			s.init.Signal(pid1.ToAll, unix.SIGKILL)
+			s.container.Init.Signal(pid1.ToAll, unix.SIGKILL)
 			overdue = time.After(killWait)
 		case <-overdue:
-			s.container.kill()
+			s.container.Kill()
 			s.killedInit = true
 			return end, nil
 		}
 		if s.cut != "" && !wasCut {
 			graceOver = time.After(s.Policy.Limits.Grace)
-			s.init.Signal(pid1.ToAll, unix.SIGTERM)
-			s.init.Signal(pid1.ToAll, unix.SIGCONT)
+			s.container.Init.Signal(pid1.ToAll, unix.SIGTERM)
+			s.container.Init.Signal(pid1.ToAll, unix.SIGCONT)
 		}
 	}
 }
@@ -154,9 +154,9 @@ func (s *supervisor) forward(received os.Signal) {
 		s.streams.Terminal.Resize()
 	case sig == unix.SIGINT, sig == unix.SIGQUIT, sig == unix.SIGHUP, sig == unix.SIGTSTP:
 		s.suspending = sig == unix.SIGTSTP
-		s.init.Signal(pid1.ToGroup, sig)
+		s.container.Init.Signal(pid1.ToGroup, sig)
 	default:
-		s.init.Signal(pid1.ToCommand, sig)
+		s.container.Init.Signal(pid1.ToCommand, sig)
 	}
 }
 
@@ -173,11 +173,11 @@ func (s *supervisor) followStop() {
 	switch {
 	case s.cut != "", !asked && terminal == nil:
 	case asked, s.jobControl && terminal.MaySuspend():
-		s.init.Signal(pid1.ToAll, unix.SIGSTOP)
+		s.container.Init.Signal(pid1.ToAll, unix.SIGSTOP)
 		terminal.Suspend()
-		s.init.Signal(pid1.ToAll, unix.SIGCONT)
+		s.container.Init.Signal(pid1.ToAll, unix.SIGCONT)
 	default: // No shell would ever continue it.
-		s.init.Signal(pid1.ToGroup, unix.SIGCONT)
+		s.container.Init.Signal(pid1.ToGroup, unix.SIGCONT)
 	}
 }
 

@@ -14,16 +14,17 @@ import (
 // if nobody tells the run of the change.
 const reloadInterval = time.Second
 
-// update admits a policy file here, under the run's own ceilings, so that
+// update admits the policy here, under the run's own ceilings, so that
 // whoever asks cannot leave them out. Updates take effect in the order of
 // their admission.
-func (r *run) update(file policy.Source) policy.Report {
+func (r *run) update(in policy.Input) policy.Report {
 	if r.Installation != "" {
 		return refusedUpdate(invalid("its admin changes it with `postern installation set`", "the run belongs to the installation %s", r.Installation))
 	}
 	r.live.mu.Lock()
 	defer r.live.mu.Unlock()
-	next, report := policy.Admit(policy.Input{File: &file, Ceilings: r.ceilings()})
+	in.Ceilings = append(r.ceilings(), in.Ceilings...)
+	next, report := policy.Admit(in)
 	if !report.Valid {
 		return report
 	}

@@ -1,4 +1,4 @@
-package runner
+package container
 
 // stage.c has to run before the Go runtime does.
 
@@ -17,37 +17,36 @@ import (
 	"github.com/postern/postern/internal/sys/timeline"
 )
 
-// stage is the work of the process that libcontainer starts in the new
-// namespaces. It arrives as that process's stdin; failures go to its stderr.
-type stage struct {
+// stageWork is the job of the stage, the process that libcontainer starts in the
+// new namespaces. It arrives as the stage's stdin; failures go to its stderr.
+type stageWork struct {
 	Root rootfs.Spec
-	// Lend has it wait while the runner remaps the trees into its user namespace.
-	Lend bool
+	// WaitForMapping has the stage wait while the runner idmaps the trees.
+	WaitForMapping bool
 }
 
-func isStage() bool {
-	return len(os.Args) == 2 && os.Args[1] == "init" && os.Getenv("_LIBCONTAINER_INITPIPE") != ""
-}
-
-// runStage builds the root, then lets libcontainer move into it, drop
-// privileges and execute PID 1.
-func runStage() {
+// Init returns at once, unless this process is a stage. Then it builds the root,
+// and lets libcontainer pivot into that, drop privileges and execute PID 1.
+func Init() {
+	if len(os.Args) != 2 || os.Args[1] != "init" || os.Getenv("_LIBCONTAINER_INITPIPE") == "" {
+		return
+	}
 	timeline.Mark("stage: build the root")
 	go pid1.ExitWithRunner()
 	if err := buildRoot(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
-		os.Exit(exitFailure)
+		os.Exit(125)
 	}
 	timeline.Mark("stage: libcontainer enters it and drops privileges")
 	libcontainer.Init()
 }
 
 func buildRoot() error {
-	var work stage
+	var work stageWork
 	if err := json.NewDecoder(os.Stdin).Decode(&work); err != nil {
 		return fmt.Errorf("read the layout: %w", err)
 	}
-	if work.Lend {
+	if work.WaitForMapping {
 		if err := pid1.LendUserNamespace(); err != nil {
 			return err
 		}

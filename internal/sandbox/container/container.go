@@ -1,0 +1,191 @@
+// Package container starts a sandbox's namespaces and its PID 1. It is the only
+// package that uses libcontainer, and workarounds.go lists what that takes.
+package container
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/opencontainers/runc/libcontainer"
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/sandbox/pid1"
+	"github.com/postern/postern/internal/sandbox/rootfs"
+	"github.com/postern/postern/internal/sys/fdpass"
+	"github.com/postern/postern/internal/sys/timeline"
+)
+
+// Spec is a container to start.
+type Spec struct {
+	// Root is mounted on Root.Dir, where libcontainer also keeps its state.
+	// Start fills in Root.Trees, Root.UID and Root.GID.
+	Root rootfs.Spec
+	// Trees has, by path, the mounts that the runner has cloned for the stage to attach.
+	Trees    map[string]*os.File
+	User     User
+	Hostname string
+	Umask    uint32
+	// NetNamespace is the path of the network namespace to join. UserNamespace is
+	// that of the user namespace which owns it, or empty.
+	NetNamespace, UserNamespace string
+	// Terminal gives PID 1 a controlling terminal.
+	Terminal bool
+	// MapTrees, if set, gets the container's user namespace before Trees are attached.
+	MapTrees func(userns *os.File) error
+}
+
+// Container is a sandbox's namespaces, which live as long as its PID 1.
+type Container struct {
+	// Init is the runner's end of the socket to PID 1. Closing it ends the container.
+	Init *pid1.Channel
+	// PID is that of PID 1 on the host, once it has started.
+	PID int
+
+	mode    Mode
+	process *libcontainer.Process
+	// initEnd is PID 1's end of Init, and log its stderr and that of the stage.
+	initEnd, log *os.File
+	console      *net.UnixConn
+	dying        atomic.Bool
+}
+
+// New starts nothing yet. The caller must call Close, even if Start fails.
+func New() (c *Container, err error) {
+	c = &Container{}
+	if c.log, err = memoryFile(nil); err != nil {
+		return nil, err
+	}
+	if c.Init, c.initEnd, err = pid1.NewChannel(); err != nil {
+		c.log.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// Start returns when PID 1 is about to wait for its command.
+func (c *Container) Start(spec Spec) error {
+	c.mode = spec.User.Mode
+	box, err := loadWithoutCgroups(spec.Root.Dir, config(spec))
+	if err != nil {
+		return err
+	}
+	process, work, err := c.describeProcess(spec)
+	if err != nil {
+		return err
+	}
+	// The stage blocks in box.Start until its mounts are idmapped, so do that concurrently.
+	var mapping sync.WaitGroup
+	var mapErr error
+	if spec.MapTrees != nil {
+		mapping.Go(func() { mapErr = c.Init.BorrowUserNamespace(spec.MapTrees) })
+	}
+	timeline.Mark("stage: load postern, unshare, start Go")
+	err = box.Start(process)
+	timeline.Mark("let the stage go on")
+	for _, childsCopy := range []*os.File{c.initEnd, work, process.ConsoleSocket} {
+		childsCopy.Close()
+	}
+	mapping.Wait()
+	if err == nil {
+		c.process = process
+	}
+	if mapErr != nil {
+		return mapErr
+	} else if err != nil {
+		return c.Explain(err)
+	}
+	if c.PID, err = process.Pid(); err != nil {
+		return err
+	}
+	restoreAffinity(c.PID)
+	if err := box.Exec(); err != nil {
+		return c.Explain(err)
+	}
+	return nil
+}
+
+// describeProcess gives libcontainer none of the command's streams, which it
+// would chown. Those go to PID 1 with the command. The stage's stdin is work.
+func (c *Container) describeProcess(spec Spec) (process *libcontainer.Process, work *os.File, err error) {
+	uid, gid := spec.User.stageIDs()
+	process = &libcontainer.Process{
+		Init: true, Args: []string{"/proc/self/exe"}, Env: []string{pid1.Env, "HOME=/"}, Cwd: "/", UID: uid, GID: gid,
+		Stdout: c.log, Stderr: c.log, ExtraFiles: []*os.File{c.initEnd}, LogLevel: stageLogLevel(),
+	}
+	if spec.User.Mode == Direct {
+		process.AdditionalGroups = spec.User.Groups
+	}
+	spec.Root.UID, spec.Root.GID, spec.Root.Trees = uid, gid, map[string]int{}
+	for name, tree := range spec.Trees {
+		spec.Root.Trees[name] = pid1.FD + len(process.ExtraFiles)
+		process.ExtraFiles = append(process.ExtraFiles, tree)
+	}
+	data, err := json.Marshal(stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil})
+	if err == nil {
+		work, err = memoryFile(data)
+	}
+	if err == nil && spec.Terminal {
+		c.console, process.ConsoleSocket, err = fdpass.Pair()
+	}
+	if err != nil {
+		work.Close()
+		return nil, nil, err
+	}
+	process.Stdin = work
+	return process, work, nil
+}
+
+func memoryFile(data []byte) (*os.File, error) {
+	fd, err := unix.MemfdCreate("postern", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	file := os.NewFile(uintptr(fd), "memory")
+	if _, err := file.WriteAt(data, 0); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+// Terminal returns the master of PID 1's terminal. Call it once, after Start.
+func (c *Container) Terminal() (master int, err error) {
+	if master, err = fdpass.Receive(c.console); err != nil {
+		return -1, fmt.Errorf("receive the terminal: %w", err)
+	}
+	return master, nil
+}
+
+// Kill sends SIGKILL to PID 1, upon which the kernel kills the whole namespace.
+func (c *Container) Kill() {
+	if c.process != nil {
+		_ = c.process.Signal(unix.SIGKILL) // It may have exited.
+	}
+}
+
+// Close kills the container, and does not wait for it.
+func (c *Container) Close() {
+	c.Kill()
+	c.Init.Close()
+	c.initEnd.Close()
+	c.log.Close()
+	if c.console != nil {
+		c.console.Close()
+	}
+}
+
+// Wait returns when every process has gone: the kernel lets PID 1 be waited for only then.
+func (c *Container) Wait() {
+	if c.process != nil {
+		c.dying.Store(true)
+		_, _ = c.process.Wait() // The status is that of Kill, or has been reported.
+		c.dying.Store(false)
+	}
+}
+
+// Dying reports whether Wait is blocked. Any goroutine may call it.
+func (c *Container) Dying() bool { return c.dying.Load() }
