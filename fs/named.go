@@ -26,7 +26,7 @@ type entry struct {
 	name   string
 	at     policy.Place
 	access access
-	// closed is why a hidden path could not be followed beyond real.
+	// closed is the permission error that stopped the resolution of a hidden path at real.
 	closed error
 }
 
@@ -40,7 +40,7 @@ func (p *planner) addNamed() {
 	for _, e := range writes {
 		writable[e.real] = true
 	}
-	var doubtful []entry
+	var unverified []entry
 	for _, e := range all {
 		if e.access != write {
 			p.held = append(p.held, e.links...)
@@ -49,17 +49,17 @@ func (p *planner) addNamed() {
 			p.links = append(p.links, e.links...)
 		}
 		if _, planted := plantedLink(e.resolved, writable); planted || e.closed != nil {
-			doubtful = append(doubtful, e)
+			unverified = append(unverified, e)
 		} else {
 			p.add(e)
 		}
 	}
-	for _, e := range doubtful {
+	for _, e := range unverified {
 		over := p.tree.over(e.real)
 		switch {
 		case e.access == hide && !p.tree.shows(e.real):
 		case e.closed != nil:
-			// The command may be able to open up the folder that is in the way.
+			// The command may be able to chmod the folder that denied access.
 			p.refuse(e.at, code.PathNotFound, "hide "+e.real+" instead", "%s cannot be reached to hide it: %v", e.name, e.closed)
 		case over.Kind == Named && (over.Writable || e.access != write):
 			p.add(e)
@@ -93,7 +93,8 @@ func (p *planner) entries(paths []policy.Path, wanted access) []entry {
 		case r.missing && wanted == read:
 			p.refuse(named.At, code.PathNotFound, "create it, or leave it out", "%s does not exist", name)
 		case reserved(r.real) != "":
-			p.refuse(named.At, code.InvalidValue, "name the files or folders that the command needs", "%s cannot be named: %s", name, reserved(r.real))
+			p.refuse(named.At, code.InvalidValue, "name the files or folders that the command needs",
+				"%s cannot be named: %s", name, reserved(r.real))
 		case wanted == write && within(r.real, "/sys"):
 			p.refuse(named.At, code.InvalidValue, "use --read", "%s cannot be writable: it holds the host's settings and limits", name)
 		default:

@@ -115,7 +115,8 @@ func (p *planner) addExtra() {
 	for _, step := range p.Extra {
 		_, taken := p.tree[step.Path]
 		linked := slices.ContainsFunc(p.links, func(k link) bool { return within(step.Path, k.at) })
-		if taken || linked || !path.IsAbs(step.Path) || step.Path != path.Clean(step.Path) || reserved(step.Path) != "" || p.tree.shows(step.Path) {
+		clean := path.IsAbs(step.Path) && step.Path == path.Clean(step.Path)
+		if taken || linked || !clean || reserved(step.Path) != "" || p.tree.shows(step.Path) {
 			p.refuse(step.At, code.InvalidValue, "choose a folder of its own, such as /data", "nothing can be shown at %s", step.Path)
 			continue
 		}
@@ -123,8 +124,8 @@ func (p *planner) addExtra() {
 	}
 }
 
-// find resolves a path that the command is to be kept from. Failing to look
-// does not show that it is out of reach, so that refuses the run.
+// find resolves a path to protect or conceal. An unexpected error refuses the
+// run, as the path might exist and be visible.
 func (p *planner) find(name string) (_ resolved, found bool) {
 	r, err := resolve(p.host, name)
 	if err != nil && !errors.Is(err, iofs.ErrPermission) && !errors.Is(err, syscall.ENOTDIR) && !errors.Is(err, syscall.ELOOP) {

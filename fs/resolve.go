@@ -56,7 +56,8 @@ func resolve(host iofs.FS, name string) (resolved, error) {
 				return r, cause(err)
 			}
 			r.links = append(r.links, link{next, target})
-			if rest = target + "/" + rest; path.IsAbs(target) {
+			rest = target + "/" + rest
+			if path.IsAbs(target) {
 				r.real = "/"
 			}
 		}

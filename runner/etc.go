@@ -20,9 +20,10 @@ func (r *run) etcFiles(resolvConf []byte) map[string][]byte {
 		"/etc/hosts": []byte("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 " + hostname + "\n"),
 	}
 	if _, err := os.Lstat("/etc/resolv.conf"); err != nil {
-		r.warn(code.HostUnsupported, "create it, even empty", "names will not resolve: the host has no /etc/resolv.conf to put the sandbox's over")
+		r.warn(code.HostUnsupported, "create it, even empty",
+			"names will not resolve: the host has no /etc/resolv.conf to put the sandbox's over")
 	}
-	// The copy is world-readable, so only a visible file that is already may be its source.
+	// The copy is world-readable, so its source must be visible and world-readable too.
 	edit := func(name string, change func(text string) (string, bool)) {
 		data, err := os.ReadFile(name)
 		if err != nil {

@@ -43,8 +43,8 @@ func (d Denial) event() Event {
 // lastEventWait is how long the end of a run waits for a slow OnEvent.
 const lastEventWait = 2 * time.Second
 
-// eventQueue never blocks a sender. It needs no bound of its own: the ledger
-// has one, and the other events come from the operator.
+// eventQueue never blocks a sender. It needs no size limit: the ledger limits
+// the events that a command can cause, and the others come from the operator.
 type eventQueue struct {
 	id      string
 	deliver func(Event)
@@ -52,7 +52,7 @@ type eventQueue struct {
 	mu      sync.Mutex
 	waiting []Event
 	// open is false until "started", which has to come first although the
-	// command may be denied something before the runner hears that it began.
+	// command may be denied something before PID 1 reports its start.
 	open bool
 	// idle is set while a goroutine is delivering, which closes it when done.
 	idle chan struct{}
@@ -103,7 +103,8 @@ func (q *eventQueue) push(events ...Event) {
 		return
 	}
 	for _, event := range events {
-		if event.ID = q.id; event.Time.IsZero() {
+		event.ID = q.id
+		if event.Time.IsZero() {
 			event.Time = time.Now().UTC()
 		}
 		q.waiting = append(q.waiting, event)

@@ -47,15 +47,20 @@ func (r *run) undoSteps() {
 func (r *run) unfinishedTeardown() policy.Problem {
 	switch {
 	case r.savingState.Load():
-		return policy.Problem{Code: code.StateNotSaved, Message: "the run was ended while it waited to save " + r.State.Path + ", so the earlier state may stay"}
+		return policy.Problem{
+			Code: code.StateNotSaved, Message: "the run was ended while it waited to save " + r.State.Path + ", so the earlier state may stay",
+		}
 	case r.container != nil && r.container.Dying():
 		return policy.Problem{
-			Code:    code.Cleanup,
-			Message: "the kernel cannot kill some of the run's processes, as they are in an uninterruptible wait; they run no further, and end when that wait does",
-			Hint:    "look for a hung mount or device: ps shows them in state D",
+			Code: code.Cleanup,
+			Message: "the kernel cannot kill some of the run's processes, as they are in an uninterruptible wait; " +
+				"they run no further, and end when that wait does",
+			Hint: "look for a hung mount or device: ps shows them in state D",
 		}
 	}
-	return policy.Problem{Code: code.Cleanup, Message: "postern stopped waiting for its own clean-up, which is blocked in the kernel", Hint: "look for a hung mount"}
+	return policy.Problem{
+		Code: code.Cleanup, Message: "postern stopped waiting for its own clean-up, which is blocked in the kernel", Hint: "look for a hung mount",
+	}
 }
 
 // abandon gives the result of a start whose step is still blocked. It touches
@@ -78,7 +83,7 @@ func (r *run) abandon(blocked <-chan struct{}, why error) Result {
 func (r *run) publish(result Result) Result {
 	defer timeline.Mark("exit")
 	if entry := r.live.entry.Swap(nil); entry != nil {
-		if err := r.remember(entry, result); err != nil {
+		if err := r.saveRecord(entry, result); err != nil {
 			result.warn(code.Cleanup, "", "postern ps --all will not show this run: %v", err)
 		}
 		if err := entry.Release(); err != nil {
@@ -89,8 +94,8 @@ func (r *run) publish(result Result) Result {
 	return result
 }
 
-// remember keeps the result for `postern ps --all` and `postern inspect`.
-func (r *run) remember(entry *registry.Entry, result Result) (err error) {
+// saveRecord keeps the result for `postern ps --all` and `postern inspect`.
+func (r *run) saveRecord(entry *registry.Entry, result Result) (err error) {
 	record := r.describe()
 	record.Status = string(result.Status)
 	if record.Result, err = json.Marshal(result.WithoutOutput()); err != nil {
@@ -100,5 +105,5 @@ func (r *run) remember(entry *registry.Entry, result Result) (err error) {
 	if err != nil {
 		return err
 	}
-	return entry.Remember(data)
+	return entry.SaveRecord(data)
 }

@@ -26,7 +26,7 @@ type tree struct {
 func (r *run) planFiles() error {
 	protect, protectErr := r.absolute(r.Protect...)
 	conceal, concealErr := r.absolute(r.Conceal...)
-	// A command that could replace this program would own the next run.
+	// A command that replaced postern's executable would run unconfined at the next call.
 	program, programErr := os.Executable()
 	if err := cmp.Or(protectErr, concealErr, programErr); err != nil {
 		return err
@@ -67,7 +67,8 @@ func (r *run) absolute(names ...string) (all []string, _ error) {
 }
 
 // openPaths creates the missing writable folders. As root it also clones the
-// named paths, which the sandbox could not reach or could reach too well.
+// named paths' mounts, with the invoker's access: the stage has another user id,
+// and would be able to open too little or too much.
 func (r *run) openPaths() error {
 	r.onEnd(r.closeTrees)
 	for _, step := range r.layout.Steps {
@@ -93,17 +94,18 @@ func (r *run) openPaths() error {
 		} else {
 			err = open()
 		}
-		if err = errors.Join(err, r.giveAway(made)); errors.Is(err, unix.EPERM) {
+		if err = errors.Join(err, r.chownNew(made)); errors.Is(err, unix.EPERM) {
 			return unsupported(fmt.Errorf("%s: %w", step.Source, err), container.PrivilegeHint)
 		} else if err != nil {
-			return policy.Problem{Place: step.At, Code: code.PathNotFound, Message: fmt.Sprintf("%s cannot be created or opened: %v", step.Source, err)}
+			message := fmt.Sprintf("%s cannot be created or opened: %v", step.Source, err)
+			return policy.Problem{Place: step.At, Code: code.PathNotFound, Message: message}
 		}
 	}
 	return nil
 }
 
-// giveAway makes new folders the command's, and closes them.
-func (r *run) giveAway(folders []*os.File) error {
+// chownNew gives new folders to the command's user, and closes them.
+func (r *run) chownNew(folders []*os.File) error {
 	defer closeAll(folders...)
 	for _, folder := range folders {
 		if r.who.UID == r.who.invoker.UID {
@@ -122,9 +124,9 @@ func (r *run) closeTrees() {
 	}
 }
 
-// idmapTrees makes root's files in the named paths the stand-in's. Where a file
-// system cannot do that, reading as any other user is less than was granted, and
-// so is safe. Writing would fail, or leave files that belong to nobody.
+// idmapTrees makes root's files in the named paths belong to root's mapped id. If
+// a file system has no idmapped mounts, the command reads it as any other user does,
+// which is less than was granted and so is safe. Writing would fail, or leave files that belong to nobody.
 func (r *run) idmapTrees(userns *os.File) error {
 	for _, t := range r.trees {
 		err := rootfs.Remap(t.file, userns)
@@ -134,7 +136,8 @@ func (r *run) idmapTrees(userns *os.File) error {
 		const hint = "run the command as another user (sudo, or --user), or use a folder on ext4, XFS or Btrfs"
 		cause := fmt.Sprintf("a file system at or below %s does not support idmapped mounts (%v)", t.step.Source, err)
 		if t.step.Writable {
-			return policy.Problem{Place: t.step.At, Code: code.HostUnsupported, Message: "root cannot be confined to a writable path here: " + cause, Hint: hint}
+			message := "root cannot be confined to a writable path here: " + cause
+			return policy.Problem{Place: t.step.At, Code: code.HostUnsupported, Message: message, Hint: hint}
 		}
 		if info, err := t.file.Stat(); err != nil || info.Mode()&0o004 == 0 || info.Mode()&os.ModeSocket != 0 {
 			r.warn(code.HostUnsupported, hint, "what only root may read stays unreadable: %s", cause)

@@ -47,7 +47,7 @@ func problemsOf(err error) []policy.Problem {
 	} else if one, ok := errors.AsType[policy.Problem](err); ok {
 		all = problems{one}
 	}
-	// Any step can run short, whatever it would blame otherwise.
+	// Any step can run out of descriptors or space, and then its own hint is wrong.
 	for n, problem := range all {
 		if hint := shortageHint(problem.Message); hint != "" {
 			all[n].Code, all[n].Hint = code.HostUnsupported, hint
@@ -58,14 +58,14 @@ func problemsOf(err error) []policy.Problem {
 	return all
 }
 
-// shortageHint goes by the text, as errors from other processes are only that.
+// shortageHint matches on text, as errors from other processes have no errno.
 func shortageHint(text string) string {
 	has := func(part string) bool { return strings.Contains(strings.ToLower(text), part) }
 	switch {
 	// Between fork and exec, Go moves descriptors upwards, and past the limit that is EBADF.
 	case has(unix.EMFILE.Error()), has("fork/exec") && has(unix.EBADF.Error()):
 		return container.DescriptorHint
-	case has("user namespace"), has("network namespace"), has("unshare"): // Their ENOSPC is a sysctl's.
+	case has("user namespace"), has("network namespace"), has("unshare"): // There ENOSPC means a sysctl's limit.
 	case has(unix.ENOSPC.Error()):
 		return "free some space on that file system"
 	}
@@ -95,7 +95,7 @@ func (r *run) explainStart(err error) error {
 	if !ok {
 		return r.container.Explain(err)
 	}
-	switch failure.Stage {
+	switch failure.Step {
 	case pid1.Exec:
 		return r.explainExec(failure.Errno)
 	case pid1.Workdir:
@@ -106,7 +106,8 @@ func (r *run) explainStart(err error) error {
 	case pid1.Seccomp:
 		return unsupported(fmt.Errorf("load the syscall filter: %w", err), "postern needs a kernel with CONFIG_SECCOMP_FILTER")
 	case pid1.User:
-		return unsupported(fmt.Errorf("create a second user namespace: %w", err), "raise the sysctl user.max_user_namespaces, or run postern with sudo")
+		return unsupported(fmt.Errorf("create a second user namespace: %w", err),
+			"raise the sysctl user.max_user_namespaces, or run postern with sudo")
 	case pid1.Limits:
 		return unsupported(fmt.Errorf("join the run's cgroup: %w", err), "run postern with sudo, or without --memory, --cpus and --pids")
 	}

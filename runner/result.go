@@ -168,7 +168,7 @@ func (r *run) networkReport() Network {
 	return report
 }
 
-// allowed and denied mask what the command chose, as a name can carry a secret.
+// allowed and denied mask secrets in host names and paths, which the command chose.
 func (r *run) allowed(flow ledger.Flow) Flow {
 	flow.Host, flow.Binary = r.secrets.Text(flow.Host), r.secrets.Text(flow.Binary)
 	if r.Installation != "" {
@@ -180,7 +180,7 @@ func (r *run) allowed(flow ledger.Flow) Flow {
 func (r *run) denied(denial ledger.Denial) Denial {
 	denial.Host, denial.Binary = r.secrets.Text(denial.Host), r.secrets.Text(denial.Binary)
 	if r.Installation != "" && denial.Protocol == string(policy.DNS) {
-		denial.Address = "" // the command never learned it, and only some grants resolve it
+		denial.Address = "" // The command was not told it, and it would reveal the admin's grants.
 	}
 	return Denial(denial)
 }

@@ -27,7 +27,7 @@ import (
 	"github.com/postern/postern/seccomp"
 )
 
-// run is the state of one call. Each step fills in a little more of it.
+// run is the state of one call. Its fields are grouped by the step that sets them.
 type run struct {
 	Call
 	id      string
@@ -92,7 +92,7 @@ func newRun(ctx context.Context, call Call) *run {
 	return r
 }
 
-// onEnd leaves undo for the end of the run. The last one left runs first.
+// onEnd registers a clean-up. They run in reverse order, as deferred calls do.
 func (r *run) onEnd(undo func()) { r.cleanup = append(r.cleanup, undo) }
 
 func (r *run) prepare() (err error) {

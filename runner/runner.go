@@ -20,7 +20,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// Call is one command, and the terms on which it runs.
+// Call is one command, with its policy and its streams.
 type Call struct {
 	// Args is the command and its arguments. It is never given to a shell.
 	Args []string
@@ -116,7 +116,7 @@ func (r *run) through(steps []step) Result {
 	return s.finish()
 }
 
-// step is one part of starting. It leaves how to undo itself with r.onEnd.
+// step is one part of starting. It registers its clean-up with r.onEnd.
 type step struct {
 	name string
 	take func(*run) error

@@ -33,7 +33,7 @@ func (r *run) restoreState() (err error) {
 	if r.State == nil {
 		return nil
 	}
-	// Until then its root is closed to a runner that is not root.
+	// Until PID 1 runs, a runner that is not root may not open its /proc/PID/root.
 	if err := r.container.Init.AwaitReady(); err != nil {
 		return r.explainStart(err)
 	}

@@ -29,8 +29,8 @@ type sink struct {
 	clipper  *output.Clipper // nil without a limit
 	captured *output.Buffer  // nil unless capturing
 
-	// A stalled reader can leave the sink in use after the run. The rest of it is
-	// only looked at once it is flushed.
+	// If the caller's reader stalls, Write can still be running after the run ends.
+	// So these are atomic, and the other fields are read only once flushed is set.
 	bytes   atomic.Int64
 	flushed atomic.Bool
 }
@@ -39,7 +39,8 @@ func (r *run) newSink(stream int, dst io.Writer) stdio.Sink {
 	s, limit := &sink{}, r.Policy.Limits.MaxOutput
 	if r.Capture && stream != 0 {
 		s.captured = &output.Buffer{}
-		if dst = s.captured; limit == 0 {
+		dst = s.captured
+		if limit == 0 {
 			limit = capturedOutput
 		}
 	} else if dst == nil {

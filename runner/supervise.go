@@ -39,7 +39,7 @@ type supervisor struct {
 	hurry bool
 	// killedInit is set if some process outlived SIGKILL, and so may never end.
 	killedInit bool
-	// suspending is set when the caller, not the command, asked for a stop.
+	// suspending is set when postern itself got SIGTSTP, and passed it on.
 	suspending bool
 	// interrupted is set when the caller sent a signal that asks a process to end.
 	interrupted bool
@@ -115,8 +115,8 @@ func (s *supervisor) cutShort(why Status) {
 	s.cut, s.hurry = why, true
 }
 
-// await reports whether done was closed. It gives up once the run has been in
-// a hurry for limit.
+// await reports whether done was closed. It gives up when limit has passed
+// since hurry was set.
 func (s *supervisor) await(done <-chan struct{}, limit time.Duration) bool {
 	var giveUp <-chan time.Time
 	for {
@@ -231,6 +231,7 @@ func (s *supervisor) conclude(end pid1.Change) {
 	case stats.OOMKills > 0 && result.ExitCode != 0:
 		result.Status = OOM
 	case stats.OOMKills > 0:
-		s.warn(code.OutOfMemory, "raise --memory", "the command succeeded, but %d of its processes were killed for lack of memory", stats.OOMKills)
+		s.warn(code.OutOfMemory, "raise --memory",
+			"the command succeeded, but %d of its processes were killed for lack of memory", stats.OOMKills)
 	}
 }

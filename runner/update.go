@@ -19,7 +19,8 @@ const reloadInterval = time.Second
 // their admission.
 func (r *run) update(in policy.Input) policy.Report {
 	if r.Installation != "" {
-		return refusedUpdate(invalid("its admin changes it with `postern installation set`", "the run belongs to the installation %s", r.Installation))
+		return refusedUpdate(invalid("its admin changes it with `postern installation set`",
+			"the run belongs to the installation %s", r.Installation))
 	}
 	r.live.mu.Lock()
 	defer r.live.mu.Unlock()

@@ -28,7 +28,8 @@ func Listen(entry *registry.Entry) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The socket goes with the folder. By then its path could mean another one.
+	// The socket is removed with its folder. At Close, the /proc/self/fd path could
+	// already refer to another folder.
 	listener.SetUnlinkOnClose(false)
 	return &Server{listener: listener}, nil
 }
@@ -70,8 +71,8 @@ func serve(conn *net.UnixConn, answer func(Request) Response) {
 	_ = json.NewEncoder(conn).Encode(response) // a client that left needs no answer
 }
 
-// trusted accepts this user's processes, unless they are in a sandbox. The
-// socket is hidden from those, but only from the ones that share its registry.
+// trusted accepts this user's processes, unless they are in a sandbox. A sandbox
+// cannot see its own registry, but could be shown another one's socket.
 func trusted(conn *net.UnixConn) bool {
 	peer := peerOf(conn)
 	if peer == nil || int(peer.Uid) != os.Geteuid() {

@@ -14,8 +14,8 @@ const keptRuns = 100
 
 func (r *Registry) ended() string { return filepath.Join(r.Dir, "ended") }
 
-// Remember keeps record for after the run, and forgets the oldest ones.
-func (e *Entry) Remember(record []byte) error {
+// SaveRecord keeps record for after the run, and forgets the oldest ones.
+func (e *Entry) SaveRecord(record []byte) error {
 	ended, draft := e.registry.ended(), filepath.Join(e.Dir, "record")
 	if err := os.WriteFile(draft, record, 0o600); err != nil {
 		return err

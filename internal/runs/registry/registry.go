@@ -70,8 +70,8 @@ func OpenAt(dir, netns string) (*Registry, error) {
 	return r, nil
 }
 
-// makeFolder lets others pass through, whatever the umask, because a root
-// caller's sandbox sets itself up in here under another id. Files are private.
+// makeFolder gives other users execute permission, whatever the umask: the stage
+// of a root caller's run mounts its root in here, under another id. Files are private.
 func makeFolder(name string) error {
 	if err := os.Mkdir(name, 0o711); err != nil {
 		return err
@@ -220,7 +220,7 @@ func (r *Registry) Live() []string {
 // Alive reports whether a run holds that id.
 func (r *Registry) Alive(id string) bool { return flock.Held(r.Runs() + "/" + id) }
 
-// remove takes the run's folder last, as that is the record of the rest.
+// remove deletes the run's folder last, as that records what else there is to delete.
 func (r *Registry) remove(id string) error {
 	dir := filepath.Join(r.Runs(), id)
 	if r.netns != "" {

@@ -72,7 +72,7 @@ func TestOnlyTheLatestEndedRunsAreKept(t *testing.T) {
 	r := newRegistry(t)
 	for n := range keptRuns + 5 {
 		entry := must(r.Claim("run-" + strconv.Itoa(n%50)))
-		if err := errors.Join(entry.Remember([]byte(strconv.Itoa(n))), entry.Release()); err != nil {
+		if err := errors.Join(entry.SaveRecord([]byte(strconv.Itoa(n))), entry.Release()); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 )
 
-// host is all that planning may learn about the machine. Tests fake it.
+// host is all that planning may read about the machine. Tests fake it.
 type host struct {
 	files    fs.FS // rooted at /
 	writable func(path string) error

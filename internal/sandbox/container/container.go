@@ -81,7 +81,7 @@ func (c *Container) Start(spec Spec) error {
 	var mapping sync.WaitGroup
 	var mapErr error
 	if spec.MapTrees != nil {
-		mapping.Go(func() { mapErr = c.Init.BorrowUserNamespace(spec.MapTrees) })
+		mapping.Go(func() { mapErr = c.Init.WithUserNamespace(spec.MapTrees) })
 	}
 	timeline.Mark("stage: load postern, unshare, start Go")
 	err = box.Start(process)

@@ -47,7 +47,7 @@ func buildRoot() error {
 		return fmt.Errorf("read the layout: %w", err)
 	}
 	if work.WaitForMapping {
-		if err := pid1.LendUserNamespace(); err != nil {
+		if err := pid1.SendUserNamespace(); err != nil {
 			return err
 		}
 	}

@@ -67,7 +67,8 @@ func mapRoot(file string) ([]configs.IDMap, error) {
 		}
 	}
 	if last == 0 {
-		return nil, unsupported(fmt.Errorf("root is the only id in this user namespace (see %s)", file), "run postern outside it, with or without sudo")
+		return nil, unsupported(fmt.Errorf("root is the only id in this user namespace (see %s)", file),
+			"run postern outside it, with or without sudo")
 	}
 	ids := []configs.IDMap{{ContainerID: 0, HostID: last, Size: 1}}
 	if from < last {

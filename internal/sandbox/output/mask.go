@@ -88,7 +88,8 @@ func (m *Masker) matches(n int) []match {
 	for _, f := range m.forms {
 		for at := 0; at < n; at++ {
 			skip := bytes.Index(m.held[at:], f.text)
-			if at += skip; skip < 0 || at >= n {
+			at += skip
+			if skip < 0 || at >= n {
 				break
 			}
 			all = append(all, match{at, at + len(f.text), f.name})

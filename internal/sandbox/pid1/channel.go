@@ -1,5 +1,5 @@
 // Package pid1 is the first process of a sandbox, and the runner's end of the
-// conversation with it. PID 1 loads the seccomp filter, starts the command,
+// socket to it. PID 1 loads the seccomp filter, starts the command,
 // passes on signals, reaps, and exits when the runner's end closes.
 package pid1
 
@@ -76,21 +76,21 @@ type Change struct {
 	PeakMemory int64
 }
 
-// Stage is a part of starting the command.
-type Stage int32
+// Step is a part of starting the command.
+type Step int32
 
-// The stages whose failures call for their own advice.
+// The steps whose failures have a remedy of their own.
 const (
-	User    Stage = C.FAILED_USER
-	Seccomp Stage = C.FAILED_SECCOMP
-	Limits  Stage = C.FAILED_LIMITS
-	Workdir Stage = C.FAILED_WORKDIR
-	Exec    Stage = C.FAILED_EXEC
+	User    Step = C.FAILED_USER
+	Seccomp Step = C.FAILED_SECCOMP
+	Limits  Step = C.FAILED_LIMITS
+	Workdir Step = C.FAILED_WORKDIR
+	Exec    Step = C.FAILED_EXEC
 )
 
 // StartError says why the command did not start.
 type StartError struct {
-	Stage Stage
+	Step  Step
 	Errno syscall.Errno
 }
 
@@ -123,9 +123,9 @@ func (c *Channel) Start(command Command) error {
 		_, err = c.conn.Write(message[n:])
 	}
 	if err != nil {
-		_ = c.conn.CloseWrite() // It would wait for the rest.
+		_ = c.conn.CloseWrite() // Otherwise PID 1 waits for the rest of the message.
 	}
-	// PID 1 may have left a reason for not listening.
+	// If the write failed because PID 1 exited, its last report has the cause.
 	if failure := c.AwaitReady(); failure != nil {
 		return failure
 	}
@@ -147,7 +147,7 @@ func (c *Channel) AwaitReady() error {
 func (c *Channel) expect(kind C.int32_t) error {
 	report, err := c.read()
 	if err == nil && report.kind != kind {
-		return &StartError{Stage(report.kind), syscall.Errno(report.value)}
+		return &StartError{Step(report.kind), syscall.Errno(report.value)}
 	}
 	return err
 }
@@ -231,14 +231,15 @@ func (c *Channel) next() Change {
 	}
 }
 
-// Signal has PID 1 send sig. If PID 1 has gone, so has everyone it could tell,
+// Signal has PID 1 send sig. If PID 1 has exited, so has every other process,
 // and Changes reports that.
 func (c *Channel) Signal(whom Whom, sig syscall.Signal) {
-	c.tell(byte(whom), byte(sig))
+	c.send(byte(whom), byte(sig))
 }
 
-// tell ends the sandbox if it cannot be told, rather than leave it waiting or unbounded.
-func (c *Channel) tell(message ...byte) {
+// send closes the socket if the write fails. That ends the sandbox, which would
+// otherwise go on waiting, or miss a signal that ends it.
+func (c *Channel) send(message ...byte) {
 	_ = c.conn.SetWriteDeadline(time.Now().Add(time.Second)) // for when PID 1 has stopped reading
 	_, err := c.conn.Write(message)
 	_ = c.conn.SetWriteDeadline(time.Time{})

@@ -10,11 +10,10 @@ import (
 	"github.com/postern/postern/internal/sys/fdpass"
 )
 
-// This file is for the time before the exec that makes PID 1 of a process:
-// while it is still a Go program, setting up its namespaces.
+// This file is the use of the socket by the stage, before it executes PID 1.
 
 // ExitWithRunner blocks until the runner's end closes, then exits. Without it, a
-// process whose runner was killed half-way could wait for ever.
+// stage whose runner was killed during the set-up could wait for ever.
 func ExitWithRunner() {
 	closed := []unix.PollFd{{Fd: FD, Events: unix.POLLRDHUP}}
 	for closed[0].Revents == 0 {
@@ -23,8 +22,9 @@ func ExitWithRunner() {
 	os.Exit(125)
 }
 
-// LendUserNamespace returns when the runner's BorrowUserNamespace is done with it.
-func LendUserNamespace() error {
+// SendUserNamespace sends the stage's user namespace to the runner, and waits
+// until [Channel.WithUserNamespace] has used it.
+func SendUserNamespace() error {
 	userns, err := os.Open("/proc/self/ns/user")
 	if err != nil {
 		return err
@@ -39,13 +39,14 @@ func LendUserNamespace() error {
 	return nil
 }
 
-// BorrowUserNamespace calls use while the sandbox waits. If use fails, the
-// channel is closed, which ends the sandbox. It is no error if the sandbox ends
-// first, as whoever started it hears of that.
-func (c *Channel) BorrowUserNamespace(use func(userns *os.File) error) error {
+// WithUserNamespace calls use while the sandbox waits. If use fails, the
+// channel is closed, which ends the sandbox. It is no error if the stage exits
+// first, as starting the container then fails with the cause.
+func (c *Channel) WithUserNamespace(use func(userns *os.File) error) error {
 	fd, err := fdpass.Receive(c.conn)
 	if err != nil {
-		if c.Close(); errors.Is(err, unix.EMFILE) {
+		c.Close()
+		if errors.Is(err, unix.EMFILE) {
 			return err
 		}
 		return nil
@@ -56,6 +57,6 @@ func (c *Channel) BorrowUserNamespace(use func(userns *os.File) error) error {
 		c.Close()
 		return err
 	}
-	c.tell(0)
+	c.send(0)
 	return nil
 }

@@ -1,5 +1,5 @@
 // PID 1 of a sandbox. It is a constructor, so that it runs in place of the Go
-// runtime: that saves a start, and leaves one small thread per run.
+// runtime: that saves starting Go a third time, and leaves one small thread per run.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -29,10 +29,10 @@ struct command {
 	char *workdir, **argv, **envp;
 };
 
-// Where failures go: the runner, or in the command's process, PID 1.
+// Where reports go: to the runner, or from the forked child through a pipe to PID 1.
 static int report_to = CHANNEL;
 
-static void tell(struct report report)
+static void send_report(struct report report)
 {
 	if (write(report_to, &report, sizeof report) != sizeof report)
 		_exit(125);
@@ -42,11 +42,11 @@ static void require(int ok, int failure)
 {
 	if (ok)
 		return;
-	tell((struct report){ .kind = failure, .value = errno });
+	send_report((struct report){ .kind = failure, .value = errno });
 	_exit(125);
 }
 
-// Leaving is enough when the runner has gone: the kernel then kills the namespace.
+// Exits when the runner has closed its end. The kernel then kills the whole PID namespace.
 static void receive(void *into, size_t size)
 {
 	for (char *at = into; size > 0;) {
@@ -115,7 +115,7 @@ static void remap(uint32_t uid, uint32_t gid)
 	require(errno == EINVAL, FAILED_USER); // There is no such capability.
 }
 
-// The command inherits all of this but the first.
+// exec resets the dumpable flag; the command inherits the rest.
 static void confine(const struct command *c)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
@@ -126,23 +126,23 @@ static void confine(const struct command *c)
 	require(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &c->filter) == 0, FAILED_SECCOMP);
 }
 
-static void become_command(const struct command *c)
+static void exec_command(const struct command *c)
 {
-	// A group of its own is what a shell would give it, and lets Ctrl-Z stop it.
+	// A process group of its own is what a shell would give it, and lets Ctrl-Z stop it.
 	require(setpgid(0, 0) == 0, FAILED_SETUP);
 	require(!c->launch.terminal || tcsetpgrp(STDIN_FILENO, getpid()) == 0, FAILED_SETUP);
 	int next = 0;
 	for (int stream = 0; stream < 3; stream++)
 		if (c->launch.streams & 1 << stream)
 			require(dup2(c->files[next++], stream) == stream, FAILED_SETUP);
-	// Only the command is limited, so PID 1 is never the OOM killer's victim.
+	// Only the command joins the cgroups, so PID 1 is never the OOM killer's victim.
 	while (next < c->file_count)
 		require(write(c->files[next++], "0", 1) == 1, FAILED_LIMITS);
 	require(chdir(c->workdir) == 0, FAILED_WORKDIR);
 
 	sigset_t none;
 	sigemptyset(&none);
-	// The C library would leave the two signals that it reserves as they are.
+	// glibc's sigaction refuses the two signals that it reserves, so this is the raw call.
 	const uint64_t default_action[4] = { 0 };
 	for (int sig = 1; sig < NSIG; sig++)
 		syscall(SYS_rt_sigaction, sig, default_action, NULL, sizeof(uint64_t));
@@ -168,7 +168,7 @@ static pid_t start(const struct command *c)
 	require(pid >= 0, FAILED_FORK);
 	if (pid == 0) {
 		report_to = outcome[1];
-		become_command(c);
+		exec_command(c);
 	}
 	close(outcome[1]);
 	for (int i = 0; i < c->file_count; i++)
@@ -182,17 +182,17 @@ static pid_t start(const struct command *c)
 	struct report report = { .kind = STARTED };
 	require(read(outcome[0], &report, sizeof report) >= 0, FAILED_SETUP);
 	close(outcome[0]);
-	tell(report);
+	send_report(report);
 	if (report.kind != STARTED)
 		_exit(125);
 	return pid;
 }
 
-static void tell_usage(int kind, int status)
+static void report_usage(int kind, int status)
 {
 	struct rusage used;
 	getrusage(RUSAGE_CHILDREN, &used);
-	tell((struct report){
+	send_report((struct report){
 		.kind = kind,
 		.value = status,
 		.cpu_microseconds = (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * 1000000LL + used.ru_utime.tv_usec + used.ru_stime.tv_usec,
@@ -200,25 +200,26 @@ static void tell_usage(int kind, int status)
 	});
 }
 
-// The status goes out before the wait, which an unkillable process makes endless.
+// Kills what the command left running. If that takes a wait, the command's status is
+// reported first, as a process that cannot be killed makes the wait endless.
 static void finish(int status)
 {
 	kill(-1, SIGKILL);
-	for (int told = 0;;) {
-		pid_t pid = waitpid(-1, NULL, __WALL | (told ? 0 : WNOHANG));
+	for (int reported = 0;;) {
+		pid_t pid = waitpid(-1, NULL, __WALL | (reported ? 0 : WNOHANG));
 		if (pid < 0)
 			break;
 		if (pid == 0) {
-			tell_usage(EXITED, status);
-			told = 1;
+			report_usage(EXITED, status);
+			reported = 1;
 		}
 	}
-	tell_usage(EMPTY, status);
+	report_usage(EMPTY, status);
 	_exit(0);
 }
 
 // Takes one change at a time, so that a flood of them cannot keep the runner's
-// orders waiting. Returns whether there was one.
+// requests waiting. Returns whether there was one.
 static int reap(pid_t command)
 {
 	int status;
@@ -226,23 +227,23 @@ static int reap(pid_t command)
 	if (pid < 0) // The command's end would go unnoticed.
 		_exit(125);
 	if (pid == command && WIFSTOPPED(status))
-		tell((struct report){ .kind = STOPPED, .value = WSTOPSIG(status) });
+		send_report((struct report){ .kind = STOPPED, .value = WSTOPSIG(status) });
 	else if (pid == command)
 		finish(status);
 	return pid != 0;
 }
 
-static void obey(pid_t command)
+static void forward_signal(pid_t command)
 {
-	struct order order;
-	receive(&order, sizeof order);
+	struct request request;
+	receive(&request, sizeof request);
 	pid_t group = getpgid(command);
-	if (order.whom == TO_ALL)
-		kill(-1, order.signal);
-	else if (order.whom == TO_GROUP && group > 1)
-		kill(-group, order.signal);
+	if (request.whom == TO_ALL)
+		kill(-1, request.signal);
+	else if (request.whom == TO_GROUP && group > 1)
+		kill(-group, request.signal);
 	else
-		kill(command, order.signal);
+		kill(command, request.signal);
 }
 
 static void supervise(pid_t command, int children)
@@ -255,7 +256,7 @@ static void supervise(pid_t command, int children)
 			more = 1;
 		more = more && reap(command);
 		if (ready[1].revents)
-			obey(command);
+			forward_signal(command);
 	}
 }
 
@@ -277,7 +278,7 @@ __attribute__((constructor)) static void pid1(void)
 	require(children >= 0 && sigprocmask(SIG_SETMASK, &blocked, NULL) == 0, FAILED_SETUP);
 
 	struct command command = { 0 };
-	tell((struct report){ .kind = READY });
+	send_report((struct report){ .kind = READY });
 	receive_command(&command);
 	if (command.launch.remap)
 		remap(command.launch.uid, command.launch.gid);

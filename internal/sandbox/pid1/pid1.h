@@ -1,4 +1,4 @@
-// What the runner and PID 1 say to each other, over the stream socket at CHANNEL.
+// The protocol between the runner and PID 1, over the stream socket at CHANNEL.
 #include <stdint.h>
 
 #define PID1_VARIABLE "_POSTERN_PID1"
@@ -16,16 +16,19 @@ struct launch {
 	uint32_t strings_size; // the working folder, the arguments, the environment; each ends in NUL
 };
 
-// After that it sends only orders.
+// After that it sends only requests to send a signal.
 enum { TO_COMMAND, TO_GROUP, TO_ALL };
-struct order {
+struct request {
 	uint8_t whom, signal;
 };
 
 // PID 1 sends reports: READY once it exists, then the changes of the command's
 // state, and EMPTY once no other process is left. For the failures, value is an
 // errno; for EXITED and EMPTY, the command's wait status.
-enum { READY, STARTED, STOPPED, EXITED, EMPTY, FAILED_SETUP, FAILED_USER, FAILED_SECCOMP, FAILED_FORK, FAILED_LIMITS, FAILED_WORKDIR, FAILED_EXEC };
+enum {
+	READY, STARTED, STOPPED, EXITED, EMPTY,
+	FAILED_SETUP, FAILED_USER, FAILED_SECCOMP, FAILED_FORK, FAILED_LIMITS, FAILED_WORKDIR, FAILED_EXEC
+};
 struct report {
 	int32_t kind, value;
 	int64_t cpu_microseconds, peak_kilobytes;

@@ -14,23 +14,24 @@ import (
 )
 
 // builder works in one tmpfs. Its folder "root" becomes the sandbox's root;
-// the things mounted into that are made beside it, out of the command's sight.
+// the scratch folders and files that are mounted into the root are its siblings,
+// which the command cannot see.
 type builder struct {
 	Spec
-	stage, root int
+	tmpfs, root int
 	parts       int
-	// hidden are folders to seal once the mount points inside them exist.
+	// hidden are folders to make read-only once the mount points inside them exist.
 	hidden []*os.File
 }
 
 // Build mounts the root at spec.Dir. The process must be alone in a fresh mount
-// namespace, and is expected to exit or exec soon: descriptors are left to that.
+// namespace, and exit or exec soon, as Build leaves some descriptors open.
 func Build(spec Spec) error {
 	defer unix.Umask(unix.Umask(0))
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("detach from the host's mounts: %w", err)
 	}
-	// Sources come first, so that none can include the root being built.
+	// Clone the sources first, so that no clone includes the root that is being built.
 	trees := map[string]*os.File{}
 	steps := append(devices(spec.Steps), spec.Steps...)
 	for _, step := range steps {
@@ -86,7 +87,7 @@ func (b *builder) begin() error {
 	if err != nil {
 		return err
 	}
-	if b.stage, err = unix.Open(b.Dir, unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
+	if b.tmpfs, err = unix.Open(b.Dir, unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
 		return err
 	}
 	root, err := b.newFolder(0o755, false)
@@ -96,7 +97,7 @@ func (b *builder) begin() error {
 	if b.root, err = unix.FcntlInt(root.Fd(), unix.F_DUPFD_CLOEXEC, 0); err != nil {
 		return err
 	}
-	return attach(root, b.stage)
+	return attach(root, b.tmpfs)
 }
 
 func (b *builder) filesSize() (size int64) {
@@ -174,7 +175,7 @@ func (b *builder) hide(name string) error {
 	defer unix.Close(point)
 	var cover *os.File
 	if isFolder(point) {
-		// It can be passed through, to a more specific path that is visible.
+		// Execute permission lets the command reach a visible path below the hidden one.
 		cover, err = b.newFolder(0o111, false)
 		b.hidden = append(b.hidden, cover)
 	} else {
@@ -186,7 +187,7 @@ func (b *builder) hide(name string) error {
 	return attach(cover, point)
 }
 
-// cover puts data over the file or link at name, if the sandbox has one there.
+// cover mounts a file with data over the file or link at name, if the sandbox has one there.
 func (b *builder) cover(name string, data []byte) error {
 	point, err := b.open(name)
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ELOOP) {
@@ -203,7 +204,7 @@ func (b *builder) cover(name string, data []byte) error {
 	return attach(file, point)
 }
 
-// open returns the sandbox's name itself, even if that is a link.
+// open opens a path in the new root with O_PATH. It does not follow a link.
 func (b *builder) open(name string) (int, error) {
 	return openAt(b.root, name[1:], unix.O_PATH|unix.O_NOFOLLOW, 0)
 }
@@ -227,19 +228,19 @@ func (b *builder) inParent(name string, create func(dir int, base string) error)
 
 func (b *builder) newFolder(mode uint32, owned bool) (*os.File, error) {
 	name := b.newName()
-	err := unix.Mkdirat(b.stage, name, mode)
+	err := unix.Mkdirat(b.tmpfs, name, mode)
 	if err == nil && owned {
-		err = unix.Fchownat(b.stage, name, b.UID, b.GID, 0)
+		err = unix.Fchownat(b.tmpfs, name, b.UID, b.GID, 0)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return cloneAt(b.stage, name, 0)
+	return cloneAt(b.tmpfs, name, 0)
 }
 
 func (b *builder) newFile(mode uint32, data []byte) (*os.File, error) {
 	name := b.newName()
-	fd, err := openAt(b.stage, name, unix.O_CREAT|unix.O_WRONLY, mode)
+	fd, err := openAt(b.tmpfs, name, unix.O_CREAT|unix.O_WRONLY, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -248,7 +249,7 @@ func (b *builder) newFile(mode uint32, data []byte) (*os.File, error) {
 	if _, err := file.Write(data); err != nil {
 		return nil, err
 	}
-	return cloneAt(b.stage, name, unix.MOUNT_ATTR_RDONLY)
+	return cloneAt(b.tmpfs, name, unix.MOUNT_ATTR_RDONLY)
 }
 
 func (b *builder) newName() string {

@@ -35,7 +35,7 @@ func openAt(dir int, name string, flags int, mode uint32) (int, error) {
 }
 
 // MakeFolder creates a folder of the host with its parents. It returns the
-// ones that were missing, open, so that the caller can give them away.
+// ones that were missing, open, so that the caller can chown them.
 func MakeFolder(name string) (made []*os.File, err error) {
 	dir, err := openFolder(unix.AT_FDCWD, "/")
 	if err != nil {
@@ -59,7 +59,7 @@ func openFolder(dir int, name string) (int, error) {
 }
 
 // descend walks from dir, which it closes, down to the folder name. It creates
-// what is missing and shows each new folder to created.
+// what is missing and calls created for each new folder.
 func descend(dir int, name string, mode uint32, created func(fd int) error) (int, error) {
 	for part := range strings.FieldsFuncSeq(name, func(r rune) bool { return r == '/' }) {
 		next, err := openFolder(dir, part)
@@ -100,8 +100,8 @@ func Clone(step fs.Step) (*os.File, error) {
 	return cloneAt(int(source.Fd()), "", restrict)
 }
 
-// cloneAt makes its copy private: a copy of a shared mount would otherwise
-// pass whatever is mounted on top of it back to the host.
+// cloneAt gives its copy private propagation. Otherwise a mount on top of a copy
+// of a shared mount would propagate back to the host.
 func cloneAt(dir int, name string, restrict uint64) (*os.File, error) {
 	const whole = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
 	fd, err := unix.OpenTree(dir, name, whole|unix.AT_SYMLINK_NOFOLLOW|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
@@ -115,7 +115,7 @@ func cloneAt(dir int, name string, restrict uint64) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
-// Remap makes the files of a detached tree appear to belong to the ids that
+// Remap makes an idmapped mount: it makes the files of a detached tree appear to belong to the ids that
 // their owners have in the user namespace.
 func Remap(tree, userns *os.File) error {
 	return unix.MountSetattr(int(tree.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE,

@@ -15,7 +15,8 @@ import (
 type input struct {
 	src  io.Reader
 	ours *os.File
-	// theirs is kept to learn how much the command left unread.
+	// ours is the pipe's write end. Its read end, theirs, is kept to find out how
+	// much the command left unread.
 	theirs *os.File
 	*stopper
 	started bool
@@ -71,7 +72,7 @@ func (in *input) start() {
 		defer close(in.done)
 		info, err := file.Stat()
 		exact := err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0
-		if exact && !in.lend(fdOf(file), info.Mode()&os.ModeSocket != 0) {
+		if exact && !in.passExactly(fdOf(file), info.Mode()&os.ModeSocket != 0) {
 			in.ours.Close()
 			return
 		}
@@ -79,21 +80,21 @@ func (in *input) start() {
 	}()
 }
 
-// lent is how much of a pipe or a socket is passed on exactly. A command that takes more is
-// reading in bulk, and is better served by speed.
-const lent = 1 << 20
+// exactLimit is how much of a pipe or a socket is passed on exactly. After that postern
+// reads ahead, which is faster.
+const exactLimit = 1 << 20
 
-// lend shows the command one page of src at a time, and consumes it only once
-// the command has. A pipe of one page is writable exactly when it is empty.
+// passExactly copies one page of src at a time without consuming it, and consumes
+// only what the command then reads. A pipe of one page is writable exactly when it is empty.
 // It reports whether there is more to pass on.
-func (in *input) lend(src int, isSocket bool) bool {
+func (in *input) passExactly(src int, isSocket bool) bool {
 	dst := fdOf(in.ours)
 	size, err := unix.FcntlInt(uintptr(dst), unix.F_SETPIPE_SZ, 1)
 	if err != nil {
 		return true
 	}
 	var buffer []byte
-	for total := 0; total < lent; {
+	for total := 0; total < exactLimit; {
 		if !in.await(src, unix.POLLIN) {
 			return false
 		}
@@ -127,7 +128,7 @@ func (in *input) lend(src int, isSocket bool) bool {
 	return true
 }
 
-// copy reads ahead, and at the end goes back over what was not used, if src can.
+// copy reads ahead. If src is seekable, it seeks back over the unread input at the end.
 func (in *input) copy(src int) {
 	dst, buffer := fdOf(in.ours), make([]byte, largeBuffer)
 	var pending []byte
@@ -168,8 +169,8 @@ func (in *input) stop(giveUp <-chan struct{}) {
 	in.event.Close()
 }
 
-// stopper interrupts waits on descriptors that are the caller's, whose blocking
-// mode is therefore not ours to change.
+// stopper interrupts a poll on one of the caller's descriptors. Those are shared
+// with other processes, so postern must not make them non-blocking.
 type stopper struct {
 	event   *os.File
 	fd      int32

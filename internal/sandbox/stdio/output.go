@@ -35,7 +35,7 @@ func startOutput(src *os.File, sink Sink) *outputPump {
 		if err == nil {
 			err = sink.Flush()
 		} else {
-			// The command finds out as it would outside: by SIGPIPE.
+			// The command then gets SIGPIPE, as it would outside.
 			src.Close()
 		}
 		if !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.ECONNRESET) {
@@ -75,7 +75,7 @@ func (p *outputPump) copy(sink Sink) error {
 	}
 }
 
-// finish asks for what is there now, rather than for the end of the stream. That
+// finish makes the pump stop once the pipe is empty, and not wait for EOF. That
 // never comes if the command passed its end to a server outside, as ssh does.
 func (p *outputPump) finish() { _ = p.src.SetReadDeadline(time.Unix(1, 0)) }
 

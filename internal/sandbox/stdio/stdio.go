@@ -26,7 +26,7 @@ type Config struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 	// Sink returns the filter for stream 1 or 2, or for 0: what the command
-	// writes to its terminal when neither of those is there.
+	// writes to its terminal when only stdin is a terminal.
 	Sink func(stream int, dst io.Writer) Sink
 	// Owner is the command's user id on the host. The pipes are given to it,
 	// so that it can open /dev/stdout.
@@ -99,7 +99,7 @@ func (s *Streams) Attach(master int) error {
 	return nil
 }
 
-// Start begins to feed the command, which now has its ends.
+// Start closes postern's copies of the command's descriptors, and starts passing input.
 func (s *Streams) Start() {
 	s.closeFiles()
 	s.input.start()
@@ -107,7 +107,7 @@ func (s *Streams) Start() {
 }
 
 // Wait delivers what the ended command left in the pipes. It returns early,
-// with complete false, if giveUp closes while a reader of ours is stalled.
+// with complete false, if giveUp closes while the caller's reader is stalled.
 func (s *Streams) Wait(giveUp <-chan struct{}) (complete bool, err error) {
 	for _, pump := range s.outputs {
 		pump.finish()

@@ -16,12 +16,12 @@ import (
 // nothing on a nil Terminal.
 type Terminal struct {
 	file *os.File
-	// stream is the one that file was given as; output counts towards it.
+	// stream is the number of the stream that file is. The result counts the output there.
 	stream int
 	// keyboard is the terminal again, if postern is to read it.
 	keyboard *os.File
-	// whole says that all three streams are here. Otherwise other output, such as
-	// a pipeline's, may share the screen, and the outer terminal keeps formatting it.
+	// whole is set if all three streams are this terminal. Otherwise other output, such
+	// as a pipeline's, may share the screen, so the caller's terminal keeps OPOST.
 	whole  bool
 	master *os.File
 
@@ -73,7 +73,7 @@ func (t *Terminal) attach(master int) error {
 	t.master = os.NewFile(uintptr(master), "terminal")
 	model := fdOf(t.file)
 	if !t.inForeground() {
-		// The modes there are those of the shell's line editor; a new terminal's are ordinary.
+		// The shell's line editor has changed the caller's modes, so use a new terminal's defaults.
 		model, t.whole = master, false
 	}
 	var modes *unix.Termios
@@ -216,7 +216,7 @@ func (t *Terminal) Suspend() {
 		return
 	}
 	t.mu.Lock()
-	// While it was raw, the rest of the shell's job saw no Ctrl-Z.
+	// A raw terminal sends no SIGTSTP, so the rest of the shell's job has to get it from here.
 	stopSelf(t.restore())
 	t.mu.Unlock()
 	t.Resize()
