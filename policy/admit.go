@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/postern/postern/internal/code"
@@ -34,6 +35,9 @@ type Input struct {
 	File *Source
 	// Flags add to the file's lists and replace its single values.
 	Flags []Flag
+	// Entries add to the grants and the deny entries, after the flags. Each is
+	// checked as by [Entry.Normalize], and its problems have paths under /entries/N.
+	Entries []Entry
 	// Dir is the absolute path where the flags' relative paths start.
 	Dir string
 	// Ceilings bound the network section, which must fit inside each.
@@ -54,9 +58,12 @@ func Admit(in Input) (*Policy, Report) {
 	} else if in.File != nil {
 		d.readFile(*in.File, "version", "network", "filesystem", "env", "secrets", "user", "limits")
 	}
-	d.grants = slices.Grow(d.grants, len(in.Flags))
+	d.grants = slices.Grow(d.grants, len(in.Flags)+len(in.Entries))
 	for _, flag := range in.Flags {
 		d.readFlag(flag, in.Dir)
+	}
+	for i, e := range in.Entries {
+		d.readTyped(e, "/entries/"+strconv.Itoa(i))
 	}
 	d.checkSecrets()
 	d.checkSize()
@@ -85,14 +92,14 @@ func Admit(in Input) (*Policy, Report) {
 type draft struct {
 	report *Report
 	policy Policy
-	// isCeiling lifts the rules that make sense only for what will be opened.
+	// isCeiling allows a range of localhost's ports, as a ceiling opens no listener for them.
 	isCeiling bool
 	// onlyGrants is set while reading additions to a package.
 	onlyGrants bool
 
 	grants, deny []placed
 	// unrestricted and learn say where each was asked for, if it was.
-	unrestricted, learn *spot
+	unrestricted, learn *lazyPlace
 	ids                 map[string]*document.Node
 	env                 []variable
 	// listed keeps repeats out of the lists of paths and secrets.
@@ -117,36 +124,36 @@ func (d *draft) firstMention(list, item string) bool {
 	return !seen
 }
 
-// origin is a file or a flag.
-type origin struct{ file, flag, dir string }
+// origin is a file, a flag, or the JSON Pointer of one of [Input.Entries].
+type origin struct{ file, flag, pointer, dir string }
 
 func (o origin) place(pointer string, at document.Position) Place {
-	return Place{Path: pointer, File: o.file, Line: at.Line, Column: at.Column, Flag: o.flag}
+	return Place{Path: o.pointer + pointer, File: o.file, Line: at.Line, Column: at.Column, Flag: o.flag}
 }
 
-// spot is a [Place] that has not been worked out, as few ever need to be.
-type spot struct {
+// lazyPlace becomes a [Place] on demand: building a JSON Pointer for every entry would be slow.
+type lazyPlace struct {
 	origin
 	node *document.Node
 }
 
-func (s spot) place() Place { return s.origin.place(s.node.Pointer(), s.node.Position) }
+func (s lazyPlace) place() Place { return s.origin.place(s.node.Pointer(), s.node.Position) }
 
-func (d *draft) refuse(at spot, code, message, hint string) {
+func (d *draft) refuse(at lazyPlace, code, message, hint string) {
 	d.report.Errors = append(d.report.Errors, Problem{at.place(), code, message, hint})
 }
 
-// reader adds one origin to a draft. A flag's value is read as a node too, so
-// a flag and its field cannot come to differ.
+// reader adds one origin to a draft. A flag's value is read as a document node,
+// so that a flag and its field in a file are parsed by the same code.
 type reader struct {
 	document.Walker
 	*draft
 	origin
 }
 
-func (r *reader) spot(n *document.Node) spot { return spot{r.origin, n} }
+func (r *reader) lazyPlace(n *document.Node) lazyPlace { return lazyPlace{r.origin, n} }
 
-// check records p, if there is one, and reports whether all is well.
+// check records p, if there is one, and reports whether there is none.
 func (r *reader) check(n *document.Node, p *Problem) bool {
 	if p != nil {
 		r.Fail(n, p.Code, p.Message, p.Hint)
@@ -221,9 +228,9 @@ func (d *draft) readFlag(flag Flag, dir string) {
 	}
 }
 
-func (r *reader) readSwitch(n *document.Node) *spot {
+func (r *reader) readSwitch(n *document.Node) *lazyPlace {
 	if n.Text != "" && r.Choice(n, "true", "false") != "true" {
 		return nil
 	}
-	return new(r.spot(n))
+	return new(r.lazyPlace(n))
 }

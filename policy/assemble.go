@@ -45,7 +45,8 @@ func tooFragmented(all []*Entry) bool {
 	for _, entries := range [...][]*Entry{all, inner} {
 		count := 0
 		for range boxes(entries) {
-			if count++; count > maxBoxes {
+			count++
+			if count > maxBoxes {
 				return true
 			}
 		}

@@ -9,26 +9,32 @@ import (
 	"github.com/postern/postern/internal/code"
 )
 
+// Fits reports whether a normalised grant lies inside each of n's ceilings.
+func (n *Network) Fits(grant Entry) bool {
+	return !slices.ContainsFunc(n.ceilings, func(ceiling *Network) bool { return ceiling.gap(&grant) != "" })
+}
+
 // fit reads a ceiling and reports what in the draft lies outside it. It returns
 // nil if the ceiling itself is not valid.
 func (d *draft) fit(source Source) *Network {
 	before := len(d.report.Errors)
 	c := newDraft(d.report)
 	c.isCeiling = true
-	if c.readFile(source, "version", "network"); len(d.report.Errors) > before {
+	c.readFile(source, "version", "network")
+	if len(d.report.Errors) > before {
 		return nil
 	}
 	c.joinGrants()
 	ceiling, name := c.network(nil), strings.TrimSpace("the ceiling "+source.Name)
 
-	for _, at := range [...]*spot{d.unrestricted, d.learn} {
+	for _, at := range [...]*lazyPlace{d.unrestricted, d.learn} {
 		if at != nil && !ceiling.unrestricted {
 			d.refuse(*at, code.OutsideCeiling, name+" does not allow unrestricted access",
 				"grant single destinations, or have the ceiling's owner set access: unrestricted")
 		}
 	}
 	for _, e := range d.grants {
-		if gap := ceiling.gap(&e.Entry); gap != "" && !e.packaged {
+		if gap := ceiling.gap(&e.Entry); gap != "" && !e.inManifest {
 			d.refuse(e.at, code.OutsideCeiling, fmt.Sprintf("%s is outside %s, which %s", e.Label(), name, gap),
 				"narrow or remove the grant, or have the ceiling's owner add it")
 		}
@@ -40,14 +46,15 @@ func (d *draft) fit(source Source) *Network {
 // fitting a long policy into a long ceiling does not take quadratic time.
 func (d *draft) joinGrants() {
 	type key struct {
-		name, binary string
-		prefix       netip.Prefix
-		protocol     Protocol
+		name     string
+		prefix   netip.Prefix
+		protocol Protocol
+		conditions
 	}
 	position := make(map[key]int)
 	var joined []placed
 	for _, e := range d.grants {
-		k := key{e.Name, e.Binary, e.Prefix, e.Protocol}
+		k := key{e.Name, e.Prefix, e.Protocol, e.conditions()}
 		if i, ok := position[k]; ok {
 			joined[i].Ports = append(joined[i].Ports, e.Ports...)
 		} else {
@@ -67,7 +74,8 @@ func (n *Network) gap(e *Entry) string {
 		return "has no entry that covers " + e.host()
 	}
 	if g := guardOf(e.Prefix); e.reaches(g.class) {
-		if bounds = slices.DeleteFunc(bounds, func(b *Entry) bool { return !b.reaches(g.class) }); len(bounds) == 0 {
+		bounds = slices.DeleteFunc(bounds, func(b *Entry) bool { return !b.reaches(g.class) })
+		if len(bounds) == 0 {
 			return fmt.Sprintf("has only a wider range, and that does not reach %s addresses", g.kind)
 		}
 	}
@@ -81,18 +89,18 @@ func (n *Network) gap(e *Entry) string {
 		missing.Ports = missing.Ports[:min(shown, len(missing.Ports))]
 		what = strings.ToUpper(string(e.Protocol)) + " port " + strings.Join(missing.portTexts(), ",")
 	}
-	if slices.ContainsFunc(bounds, func(b *Entry) bool { return b.Binary != "" && b.Binary != e.Binary }) {
+	if slices.ContainsFunc(bounds, func(b *Entry) bool { return !b.conditions().covers(e.conditions()) }) {
 		what += " for every binary that the grant allows"
 	}
 	return "does not cover " + what
 }
 
 // uncovered returns the ports of e that bounds do not allow for its protocol
-// and binary.
+// and conditions.
 func uncovered(e *Entry, bounds []*Entry) []PortRange {
 	left := e.Ports
 	for _, b := range bounds {
-		if b.Protocol == e.Protocol && (b.Binary == "" || b.Binary == e.Binary) {
+		if b.Protocol == e.Protocol && b.conditions().covers(e.conditions()) {
 			left = subtract(left, b.Ports)
 		}
 	}

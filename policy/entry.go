@@ -1,11 +1,6 @@
 package policy
 
-import (
-	"net/netip"
-	"slices"
-	"strconv"
-	"strings"
-)
+import "net/netip"
 
 // Protocol is a way to reach a destination.
 type Protocol string
@@ -21,7 +16,9 @@ const (
 
 func protocols() [3]Protocol { return [...]Protocol{TCP, UDP, ICMP} }
 
-// Entry is a grant or a deny entry, normalised.
+// Entry is a grant or a deny entry. Those that this package returns are
+// normalised, as the fields describe. One that is built by hand is a grant, and
+// [Entry.Normalize] checks it.
 type Entry struct {
 	// ID is as it was written, and may be empty.
 	ID string
@@ -38,11 +35,20 @@ type Entry struct {
 	// Binary, if set, limits a grant to one executable and its descendants.
 	Binary string
 
-	// deny matters to the short form, where no ports has two meanings.
+	// deny marks a deny entry, whose default is every port and not 80 and 443.
 	deny bool
-	// packaged marks a grant that a package gave itself.
+	// packaged marks a grant from a package's manifest, which reaches only public addresses.
 	packaged bool
 }
+
+// conditions are the fields that limit a grant beyond its host, protocol and
+// ports. The short form has no room for them, and a ceiling compares them.
+type conditions struct{ binary string }
+
+func (e Entry) conditions() conditions { return conditions{e.Binary} }
+
+// covers reports whether c allows all that other does.
+func (c conditions) covers(other conditions) bool { return c.binary == "" || c.binary == other.binary }
 
 // Label names the entry in a result: its ID, or else its host.
 func (e Entry) Label() string {
@@ -52,26 +58,9 @@ func (e Entry) Label() string {
 	return e.host()
 }
 
-// String returns the short form, which has no room for ID and Binary.
-func (e Entry) String() string {
-	host := e.host()
-	switch {
-	case e.Protocol == ICMP:
-		return "icmp://" + host
-	case e.Protocol == "", e.Protocol == TCP && !e.deny && !e.isLocalhost() && slices.Equal(e.Ports, webPorts()):
-		return host
-	case e.Prefix.Addr().Is6():
-		host = "[" + host + "]"
-	}
-	if e.Protocol == UDP {
-		host = "udp://" + host
-	}
-	return host + ":" + strings.Join(e.portTexts(), ",")
-}
-
 func (e Entry) host() string {
 	switch {
-	case e.Name != "":
+	case e.Name != "", !e.Prefix.IsValid():
 		return e.Name
 	case e.isLocalhost():
 		return localhostName
@@ -83,23 +72,4 @@ func (e Entry) host() string {
 
 func (e Entry) isLocalhost() bool { return e.Prefix == netip.PrefixFrom(localhost(), 32) }
 
-func (e Entry) portTexts() []string {
-	var texts []string
-	for _, r := range e.Ports {
-		from, to := int(r.From), int(r.To)
-		switch {
-		case from == to, e.isLocalhost() && !e.deny:
-			// A grant of localhost takes no ranges, though its ports may have merged.
-			for port := from; port <= to; port++ {
-				texts = append(texts, strconv.Itoa(port))
-			}
-		case from <= 1 && to == maxPort:
-			texts = append(texts, "*")
-		default:
-			texts = append(texts, strconv.Itoa(from)+"-"+strconv.Itoa(to))
-		}
-	}
-	return texts
-}
-
-func (e Entry) carries(protocol Protocol) bool { return e.Protocol == "" || e.Protocol == protocol }
+func (e Entry) appliesTo(protocol Protocol) bool { return e.Protocol == "" || e.Protocol == protocol }

@@ -116,20 +116,20 @@ func lastOf(p netip.Prefix) netip.Addr {
 	return last
 }
 
-// carriers returns the NAT64 and 6to4 ranges. In both, an IPv4 address comes
+// embeddings returns the NAT64 and 6to4 ranges. In both, an IPv4 address comes
 // right after the prefix.
-func carriers() [2]netip.Prefix {
+func embeddings() [2]netip.Prefix {
 	return [...]netip.Prefix{
 		netip.PrefixFrom(netip.AddrFrom16([16]byte{0x00, 0x64, 0xff, 0x9b}), 96),
 		netip.PrefixFrom(netip.AddrFrom16([16]byte{0x20, 0x02}), 16),
 	}
 }
 
-// carry returns the part of a carrier that stands for one IPv4 address.
-func carry(carrier netip.Prefix, v4 netip.Addr) netip.Prefix {
-	bytes := carrier.Addr().As16()
-	copy(bytes[carrier.Bits()/8:], v4.AsSlice())
-	return netip.PrefixFrom(netip.AddrFrom16(bytes), carrier.Bits()+32)
+// embed returns the part of a NAT64 or 6to4 range that encodes one IPv4 address.
+func embed(embedding netip.Prefix, v4 netip.Addr) netip.Prefix {
+	bytes := embedding.Addr().As16()
+	copy(bytes[embedding.Bits()/8:], v4.AsSlice())
+	return netip.PrefixFrom(netip.AddrFrom16(bytes), embedding.Bits()+32)
 }
 
 // NormalizeAddr returns the address that addr is judged as: without a zone, the
@@ -144,10 +144,10 @@ func normalizePrefix(p netip.Prefix) netip.Prefix {
 	if p.Addr().Is4In6() && p.Bits() >= 96 {
 		return netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-96)
 	}
-	for _, carrier := range carriers() {
-		if within(p, carrier) {
+	for _, embedding := range embeddings() {
+		if within(p, embedding) {
 			bytes := p.Addr().As16()
-			return netip.PrefixFrom(netip.AddrFrom4([4]byte(bytes[carrier.Bits()/8:])), min(32, p.Bits()-carrier.Bits()))
+			return netip.PrefixFrom(netip.AddrFrom4([4]byte(bytes[embedding.Bits()/8:])), min(32, p.Bits()-embedding.Bits()))
 		}
 	}
 	return p
@@ -161,7 +161,7 @@ type region struct {
 }
 
 // regions divides all addresses by their guard, in order. It leaves out the
-// carriers, whose addresses are judged as IPv4.
+// NAT64 and 6to4 ranges, whose addresses are judged as IPv4.
 func regions(own []netip.Addr) []region {
 	isOwn := make(map[netip.Addr]bool, len(own))
 	var borders []netip.Prefix
@@ -178,11 +178,11 @@ func regions(own []netip.Addr) []region {
 	return divide(borders, func(addr netip.Addr) guard { return classify(addr, isOwn[addr]) })
 }
 
-// divide cuts both families at the edges of borders and drops the carriers.
+// divide cuts both families at the edges of borders and drops the NAT64 and 6to4 ranges.
 func divide(borders []netip.Prefix, guardAt func(netip.Addr) guard) []region {
-	carried := carriers()
+	embedded := embeddings()
 	starts := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
-	for _, p := range append(borders, carried[:]...) {
+	for _, p := range append(borders, embedded[:]...) {
 		starts = append(starts, p.Addr())
 		if after := lastOf(p).Next(); after.IsValid() {
 			starts = append(starts, after)
@@ -193,7 +193,7 @@ func divide(borders []netip.Prefix, guardAt func(netip.Addr) guard) []region {
 
 	var all []region
 	for i, first := range starts {
-		if carried[0].Contains(first) || carried[1].Contains(first) {
+		if embedded[0].Contains(first) || embedded[1].Contains(first) {
 			continue
 		}
 		last := lastOf(netip.PrefixFrom(first, 0))

@@ -36,14 +36,6 @@ type policyFile struct {
 	} `json:"limits"`
 }
 
-type longForm struct {
-	ID       string   `json:"id,omitempty"`
-	Host     string   `json:"host"`
-	Protocol Protocol `json:"protocol,omitempty"`
-	Ports    []string `json:"ports,omitempty"`
-	Binary   string   `json:"binary,omitempty"`
-}
-
 // MarshalJSON returns a normalised policy file, which [Admit] reads back to the
 // same policy when given the same ceilings. A file cannot ask to learn, so a
 // learning policy is written as the unrestricted one that is in force.
@@ -61,8 +53,8 @@ func (p *Policy) MarshalJSON() ([]byte, error) {
 	f.Filesystem.Workdir = fs.Workdir.text()
 
 	f.Limits.Timeout, f.Limits.Grace = durationText(limits.Timeout), limits.Grace.String()
-	f.Limits.Memory, f.Limits.MaxOutput, f.Limits.Scratch = sizeText(limits.Memory), sizeText(limits.MaxOutput), sizeText(limits.Scratch)
-	f.Limits.Pids = limits.Pids
+	f.Limits.Memory, f.Limits.Pids = sizeText(limits.Memory), limits.Pids
+	f.Limits.MaxOutput, f.Limits.Scratch = sizeText(limits.MaxOutput), sizeText(limits.Scratch)
 	if limits.CPUs > 0 {
 		f.Limits.CPUs = json.Number(strconv.FormatFloat(limits.CPUs, 'f', -1, 64))
 	}
@@ -81,20 +73,12 @@ func (p *Policy) Digest() string {
 func entryForms(entries []Entry) []any {
 	forms := make([]any, len(entries))
 	for i, e := range entries {
-		if e.ID == "" && e.Binary == "" {
-			forms[i] = e.String()
-			continue
-		}
-		long := longForm{ID: e.ID, Host: e.host(), Protocol: e.Protocol, Binary: e.Binary}
-		if e.Protocol == TCP || e.Protocol == UDP {
-			long.Ports = e.portTexts()
-		}
-		forms[i] = long
+		forms[i] = e.shortestForm()
 	}
 	return forms
 }
 
-// text shields a final space, which the reader would trim, behind a slash.
+// text adds a slash to a path that ends in a space, which the reader would otherwise trim.
 func (p Path) text() string {
 	if strings.TrimSpace(p.Name) != p.Name {
 		return p.Name + "/"

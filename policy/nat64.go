@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// localNAT64 is the usual prefix of a network's own translator (RFC 8215).
-// Unlike a carrier's, its addresses stay IPv6 in entries and are private. The
+// localNAT64 is the schemePorts prefix of a network's own translator (RFC 8215).
+// Unlike a embedding's, its addresses stay IPv6 in entries and are private. The
 // IPv4 address inside can only restrict them further: deny entries cover it,
 // and so does a guard stricter than private.
 func localNAT64() netip.Prefix {
@@ -15,7 +15,7 @@ func localNAT64() netip.Prefix {
 
 // toLocalNAT64 returns the part of localNAT64 that is translated to v4.
 func toLocalNAT64(v4 netip.Prefix) netip.Prefix {
-	return netip.PrefixFrom(carry(localNAT64(), v4.Addr()).Addr(), localNAT64().Bits()+v4.Bits())
+	return netip.PrefixFrom(embed(localNAT64(), v4.Addr()).Addr(), localNAT64().Bits()+v4.Bits())
 }
 
 // denying returns the deny entries that match t.

@@ -25,7 +25,7 @@ func (n *Network) Grants() []Entry { return slices.Clip(n.grants.entries) }
 // Deny returns the deny entries, those of the ceilings included. Do not change them.
 func (n *Network) Deny() []Entry { return slices.Clip(n.deny.entries) }
 
-// Ceilings returns those that n was admitted under. Do not change them.
+// Ceilings returns the ceilings that n was admitted under. Do not change them.
 func (n *Network) Ceilings() []Source { return slices.Clip(n.sources) }
 
 // Unrestricted reports whether every public destination is allowed, unless it
@@ -38,7 +38,7 @@ func (n *Network) Learning() *Network { return n.learning }
 
 // Request is a connection or a look-up that awaits a verdict.
 type Request struct {
-	// Name is the normalised name that Addr was learned from, or that TLS or
+	// Name is the normalised name that resolved to Addr, or that TLS or
 	// HTTP gave. It may be empty.
 	Name string
 	// Addr may be invalid, and then counts as public.
@@ -68,8 +68,8 @@ type Verdict struct {
 // Reason says why something was denied.
 type Reason string
 
-// The reasons. [Network.Decide] never gives the last two: they are for whoever
-// carries the traffic.
+// The reasons. [Network.Decide] never gives the last two: they are for the
+// code that relays the traffic.
 const (
 	NotGranted       Reason = "not-granted"
 	PortNotGranted   Reason = "port-not-granted"
@@ -114,7 +114,7 @@ func (n *Network) Decide(r Request) Verdict {
 
 func (n *Network) decideConnection(t target, r Request) Verdict {
 	for _, e := range n.denying(t) {
-		if e.carries(r.Protocol) && hasPort(e.Ports, r.Port) {
+		if e.appliesTo(r.Protocol) && hasPort(e.Ports, r.Port) {
 			return Verdict{Reason: DenyRule, Entry: e.Label()}
 		}
 	}
@@ -195,7 +195,8 @@ func (n *Network) narrow(grants []*Entry, t target) []*Entry {
 		bounds, kept := ceiling.reaching(t), grants[:0]
 		for _, e := range grants {
 			narrowed := *e
-			if narrowed.Ports = subtract(e.Ports, uncovered(e, bounds)); len(narrowed.Ports) > 0 {
+			narrowed.Ports = subtract(e.Ports, uncovered(e, bounds))
+			if len(narrowed.Ports) > 0 {
 				kept = append(kept, &narrowed)
 			}
 		}

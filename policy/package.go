@@ -10,7 +10,8 @@ import (
 func (d *draft) readPackage(manifest Source, additions *Source) {
 	r := reader{draft: d, origin: origin{file: manifest.Name}}
 	var root *document.Node
-	if root, r.Problems = document.Parse(manifest.Data); root != nil {
+	root, r.Problems = document.Parse(manifest.Data)
+	if root != nil {
 		for _, field := range root.Children {
 			if strings.EqualFold(strings.TrimSpace(field.Key), "policy") {
 				r.readSections(field, "version", "network", "limits")
@@ -19,13 +20,16 @@ func (d *draft) readPackage(manifest Source, additions *Source) {
 	}
 	const hint = "a workspace's admin decides that for each installation"
 	if d.unrestricted != nil {
-		r.check(d.unrestricted.node, invalid(hint+"; set workspaceAdminMayAllowUnrestricted to be eligible", "a package cannot make itself unrestricted"))
+		r.check(d.unrestricted.node, invalid(hint+"; set workspaceAdminMayAllowUnrestricted to be eligible",
+			"a package cannot make itself unrestricted"))
 		d.unrestricted = nil
 	}
 	for n := range d.grants {
 		e := &d.grants[n]
-		if e.packaged = true; !strings.Contains(e.Name, ".") {
-			r.check(e.at.node, invalid(hint+", as an addition", "a package can grant itself only public names, and not %s", e.host()))
+		e.packaged, e.inManifest = true, true
+		if !strings.Contains(e.Name, ".") {
+			r.check(e.at.node, invalid(hint+", as an addition",
+				"a package can grant itself only public names, and not %s", e.host()))
 		}
 	}
 	r.finish()

@@ -1,9 +1,10 @@
 // Package policy says what a command is allowed to do. It is pure: it opens no
 // file and sends no packet.
 //
-// [Admit] is the one way to obtain a [Policy], and [Network.Decide] is the one
-// place where a destination gets its verdict. Previews, runs and live updates
-// all go through both, so they cannot disagree.
+// [Admit] checks files, flags and typed entries, and makes a [Policy] of them.
+// [Network.Decide] answers for one name, address and port. [Network.Spans] and
+// [Network.Learn] give the same answers as ranges, for a packet filter. The
+// verdict on a connection, which may show several names, combines such answers.
 package policy
 
 import "time"
@@ -24,7 +25,7 @@ type Policy struct {
 // Filesystem names what is visible beyond the system folders.
 type Filesystem struct {
 	Read, Write, Hide []Path
-	// Workdir has an empty Name when the policy leaves the choice open.
+	// Workdir has an empty Name when the policy names no working folder.
 	Workdir Path
 }
 
@@ -36,8 +37,9 @@ type Path struct {
 	At   Place
 }
 
-// Limits bounds a run. Zero means no limit, except for Grace, where it means
-// no wait. Sizes are in bytes.
+// Limits bounds a run. Sizes are in bytes. Zero means no limit, with two
+// exceptions: a zero Grace means no wait, and a zero Scratch leaves almost no
+// room for temporary files. [Admit] gives both a default.
 type Limits struct {
 	Timeout   time.Duration
 	Grace     time.Duration

@@ -17,7 +17,7 @@ const (
 func webPorts() []PortRange  { return []PortRange{{80, 80}, {443, 443}} }
 func everyPort() []PortRange { return []PortRange{{1, maxPort}} }
 
-// noPorts stands in where ports have no meaning, so that any number matches.
+// noPorts is the Ports of an entry for which ports have no meaning. It matches any number.
 func noPorts() []PortRange { return []PortRange{{0, maxPort}} }
 
 // merge sorts ranges and joins those that touch, in place. The other functions

@@ -21,7 +21,9 @@ const (
 // placed is a valid entry and where it was written.
 type placed struct {
 	Entry
-	at spot
+	at lazyPlace
+	// inManifest exempts a grant from the ceilings.
+	inManifest bool
 }
 
 func (r *reader) readNetwork(n *document.Node) {
@@ -31,7 +33,7 @@ func (r *reader) readNetwork(n *document.Node) {
 	}
 	fields := r.Fields(n, known...)
 	if r.Choice(fields["access"], accessRestricted, accessUnrestricted) == accessUnrestricted {
-		r.unrestricted = new(r.spot(fields["access"]))
+		r.unrestricted = new(r.lazyPlace(fields["access"]))
 	}
 	for _, list := range [...]string{"grants", "deny"} {
 		items := document.Items(fields[list])
@@ -56,18 +58,19 @@ func tooManyEntries() *Problem {
 	}
 }
 
-// readEntry adds a grant or a deny entry, in either form, if it is valid.
-func (r *reader) readEntry(n *document.Node, deny bool) {
+// readEntry adds a grant or a deny entry, in either form, and returns it. It returns nil if it is not valid.
+func (r *reader) readEntry(n *document.Node, deny bool) *placed {
 	d, ok := r.readDestination(n, deny)
 	if !ok {
-		return
+		return nil
 	}
 	d.fillDefaults()
 	list := &r.grants
 	if deny {
 		list = &r.deny
 	}
-	*list = append(*list, placed{d.Entry, r.spot(n)})
+	*list = append(*list, placed{Entry: d.Entry, at: r.lazyPlace(n)})
+	return &(*list)[len(*list)-1]
 }
 
 // readDestination reads an entry in either form, and reports whether it is valid.
@@ -79,10 +82,8 @@ func (r *reader) readDestination(n *document.Node, deny bool) (destination, bool
 	} else if text, ok := r.Text(n); ok {
 		r.check(n, d.parse(text))
 	}
-	if len(r.Problems) > before || !r.checkPorts(n, ports, &d) || !deny && !r.checkGuard(host, ports, &d) {
-		return d, false
-	}
-	return d, true
+	valid := len(r.Problems) == before && r.checkPorts(n, ports, &d) && (deny || r.checkGuard(host, ports, &d))
+	return d, valid
 }
 
 // readLongForm returns the nodes that gave the host and the ports.
@@ -107,7 +108,8 @@ func (r *reader) readLongForm(n *document.Node, d *destination) (host, ports *do
 	}
 	if protocol := Protocol(r.Choice(fields["protocol"], "tcp", "udp", "icmp")); protocol != "" {
 		if d.Protocol != "" && d.Protocol != protocol {
-			r.check(fields["protocol"], invalid("leave out one of them", "the protocol is %s, but the host's scheme means %s", protocol, d.Protocol))
+			r.check(fields["protocol"], invalid("leave out one of them",
+				"the protocol is %s, but the host's scheme means %s", protocol, d.Protocol))
 		}
 		d.Protocol = protocol
 	}
@@ -131,9 +133,14 @@ func (r *reader) readID(n *document.Node) string {
 	}
 	stray := func(c rune) bool { return !isLower(c) && !isDigit(c) && c != '-' }
 	if len(id) > maxIDLength || !isLower(rune(id[0])) || strings.ContainsFunc(id, stray) {
-		r.check(n, invalid("use up to 48 lower-case letters, digits and hyphens, starting with a letter", "%s is not an id", document.Quote(id)))
+		r.check(n, invalid("use up to 48 lower-case letters, digits and hyphens, starting with a letter",
+			"%s is not an id", document.Quote(id)))
 	} else if first := r.ids[id]; first != nil {
-		r.Fail(n, code.DuplicateID, fmt.Sprintf("the id %q is already used on line %d", id, first.Line), "give each entry its own id")
+		message := fmt.Sprintf("the id %q is already used", id)
+		if first.Line > 0 {
+			message += fmt.Sprintf(" on line %d", first.Line)
+		}
+		r.Fail(n, code.DuplicateID, message, "give each entry its own id")
 	} else {
 		r.ids[id] = n
 	}
@@ -147,9 +154,11 @@ func (r *reader) readBinary(n *document.Node, protocol Protocol) string {
 	case protocol != "" && protocol != TCP:
 		r.check(n, invalid("leave it out", "a binary can be enforced only for TCP, not for %s", protocol))
 	case !path.IsAbs(binary) || binary == "/" || strings.Contains(binary, "*"):
-		r.check(n, invalid("write it like /usr/bin/git", "the binary %s is not the absolute path of one file", document.Quote(binary)))
+		r.check(n, invalid("write it like /usr/bin/git",
+			"the binary %s is not the absolute path of one file", document.Quote(binary)))
 	case path.Clean(binary) != binary:
-		r.check(n, invalid("write "+document.Quote(path.Clean(binary)), "the binary's path %s is not normalised", document.Quote(binary)))
+		r.check(n, invalid("write "+document.Quote(path.Clean(binary)),
+			"the binary's path %s is not normalised", document.Quote(binary)))
 	}
 	return binary
 }
@@ -194,7 +203,7 @@ func (r *reader) readRange(n *document.Node) PortRange {
 
 func (r *reader) checkPorts(entry, ports *document.Node, d *destination) bool {
 	if d.Ports == nil {
-		d.Ports = d.usual
+		d.Ports = d.schemePorts
 	}
 	if d.Protocol == ICMP && d.Ports != nil {
 		return r.check(ports, invalid("leave them out", "ICMP has no ports"))

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,16 +32,16 @@ func (r *reader) readFilesystem(n *document.Node) {
 func (r *reader) readPath(field string, n *document.Node) {
 	name, ok := r.Text(n)
 	if r.flag != "" {
-		name = n.Text // a shell leaves no stray spaces, so these are meant
+		name = n.Text // spaces around a flag's value are deliberate, so keep them
 	}
 	if !ok {
 		return
 	}
-	name, p := resolvePath(name, r.dir)
-	if !r.check(n, p) || field != "workdir" && !r.firstMention(field, name) {
+	name, ok = r.Path(n, name, r.dir)
+	if !ok || field != "workdir" && !r.firstMention(field, name) {
 		return
 	}
-	fs, named := &r.policy.Filesystem, Path{name, r.spot(n).place()}
+	fs, named := &r.policy.Filesystem, Path{name, r.lazyPlace(n).place()}
 	switch field {
 	case "read":
 		fs.Read = append(fs.Read, named)
@@ -55,40 +54,16 @@ func (r *reader) readPath(field string, n *document.Node) {
 	}
 }
 
-func resolvePath(name, dir string) (string, *Problem) {
-	const hint = "write the absolute path"
-	first, rest, _ := strings.Cut(name, "/")
-	switch {
-	case first == "~":
-		if rest = path.Clean("./" + rest); rest == ".." || strings.HasPrefix(rest, "../") {
-			return "", invalid(hint, "%s leads out of the home folder", document.Quote(name))
-		}
-		return path.Join("~", rest), nil
-	case strings.HasPrefix(first, "~"):
-		return "", invalid(hint+", or start it with ./", "%s names another user's home folder", document.Quote(name))
-	case path.IsAbs(name):
-		return tidyPath(name), nil
-	case !path.IsAbs(dir):
-		return "", invalid(hint, "%s is relative, and there is no folder for it to start from", document.Quote(name))
-	}
-	return tidyPath(dir + "/" + name), nil
-}
-
-// tidyPath is path.Clean, but keeps "..": after a link, only the host knows where it leads.
-func tidyPath(name string) string {
-	parts := slices.DeleteFunc(strings.Split(name, "/"), func(part string) bool { return part == "" || part == "." })
-	return "/" + strings.Join(parts, "/")
-}
-
 // variable is one item of env. Its text is NAME or NAME=VALUE.
 type variable struct {
 	name, text string
-	at         spot
+	at         lazyPlace
 }
 
 func (r *reader) readEnv(n *document.Node) {
 	if n.Kind == document.Map {
-		r.check(n, invalid(`write a list like [CI, LANG=C.UTF-8], and quote a value that contains ": "`, "expected NAME or NAME=VALUE, found fields"))
+		r.check(n, invalid(`write a list like [CI, LANG=C.UTF-8], and quote a value that contains ": "`,
+			"expected NAME or NAME=VALUE, found fields"))
 		return
 	}
 	if _, ok := r.Text(n); !ok {
@@ -96,24 +71,14 @@ func (r *reader) readEnv(n *document.Node) {
 	}
 	name, value, sets := strings.Cut(n.Text, "=")
 	name = strings.TrimSpace(name)
-	if !r.check(n, checkVariable(name)) {
+	if !r.Variable(n, name) {
 		return
 	}
-	v := variable{name, name, r.spot(n)}
+	v := variable{name, name, r.lazyPlace(n)}
 	if sets {
 		v.text += "=" + value
 	}
 	r.env = append(r.env, v)
-}
-
-func checkVariable(name string) *Problem {
-	stray := func(c rune) bool {
-		return !unicode.IsLetter(c) && !isDigit(c) && !strings.ContainsRune("_.-", c)
-	}
-	if name == "" || strings.ContainsFunc(name, stray) {
-		return invalid("name each variable by itself, with letters, digits and underscores", "%s is not the name of a variable", document.Quote(name))
-	}
-	return nil
 }
 
 // variables returns env with only the last mention of each name.
@@ -129,12 +94,8 @@ func (d *draft) variables() []string {
 }
 
 func (r *reader) readSecret(n *document.Node) {
-	name, ok := r.Text(n)
-	switch {
-	case !ok:
-	case strings.Contains(name, "="):
-		r.check(n, invalid("set the variable in postern's environment, and give only its name", "a secret's value must not be written here"))
-	case r.check(n, checkVariable(name)) && r.firstMention("secrets", name):
+	name, ok := r.Secret(n)
+	if ok && r.firstMention("secrets", name) {
 		r.policy.Secrets = append(r.policy.Secrets, name)
 	}
 }
@@ -143,7 +104,8 @@ func (r *reader) readSecret(n *document.Node) {
 func (d *draft) checkSecrets() {
 	for _, v := range d.env {
 		if v.text != v.name && d.listed[listing{"secrets", v.name}] {
-			d.refuse(v.at, code.InvalidValue, document.Quote(v.name)+" is a secret, so its value must come from postern's environment", "remove it from env")
+			d.refuse(v.at, code.InvalidValue, document.Quote(v.name)+" is a secret, so its value must come from postern's environment",
+				"remove it from env")
 		}
 	}
 }
@@ -164,8 +126,9 @@ func (r *reader) readLimit(name string, n *document.Node) {
 	limits := &r.policy.Limits
 	switch name {
 	case "timeout":
-		var ok bool
-		if limits.Timeout, ok = r.Duration(n); ok && limits.Timeout == 0 {
+		timeout, ok := r.Duration(n)
+		limits.Timeout = timeout
+		if ok && timeout == 0 {
 			r.check(n, invalid("leave it out for no timeout", "the timeout must be above zero"))
 		}
 	case "grace":
@@ -189,7 +152,8 @@ func (r *reader) readCPUs(n *document.Node) float64 {
 	text, ok := r.Text(n)
 	cpus, err := strconv.ParseFloat(text, 64)
 	if inRange := least <= cpus && cpus <= most; ok && (err != nil || !inRange) {
-		r.check(n, invalid("write it like 0.5 or 2", "%s is not a number of CPUs from 0.01 to %d", document.Quote(text), most))
+		r.check(n, invalid("write it like 0.5 or 2",
+			"%s is not a number of CPUs from 0.01 to %d", document.Quote(text), most))
 	}
 	return cpus
 }

@@ -14,8 +14,8 @@ import (
 // the ports are empty where none was given, and the ports are not merged.
 type destination struct {
 	Entry
-	// usual is the port of a scheme such as https.
-	usual []PortRange
+	// schemePorts is the port of a scheme such as https.
+	schemePorts []PortRange
 }
 
 // invalid returns a problem that has no place yet.
@@ -60,7 +60,7 @@ func (d *destination) parseScheme(scheme string) *Problem {
 	default:
 		return invalid("use tcp, udp, icmp, http, https or ssh, or write HOST:PORT", "unknown scheme %s", document.Quote(scheme))
 	}
-	d.Protocol, d.usual = TCP, []PortRange{{port, port}}
+	d.Protocol, d.schemePorts = TCP, []PortRange{{port, port}}
 	return nil
 }
 

@@ -65,7 +65,7 @@ func (n *Network) Learn(name string, addr netip.Addr, own bool) []Span {
 	for _, protocol := range protocols() {
 		taken := reserved(protocol)
 		for _, e := range slices.Concat(deny, grants) {
-			if !e.carries(protocol) {
+			if !e.appliesTo(protocol) {
 				continue
 			}
 			for _, ports := range subtract(e.Ports, taken) {
@@ -113,7 +113,7 @@ func boxes(entries []*Entry) iter.Seq[Span] {
 		for _, protocol := range protocols() {
 			var around nest
 			for _, e := range entries {
-				if !e.carries(protocol) {
+				if !e.appliesTo(protocol) {
 					continue
 				}
 				ports := e.Ports
@@ -190,9 +190,9 @@ func clip(boxes iter.Seq[Span], all []region, c class) []Span {
 func appendForms(spans []Span, s Span) []Span {
 	spans = append(spans, s)
 	if s.First.Is4() {
-		for _, carrier := range carriers() {
+		for _, embedding := range embeddings() {
 			form := s
-			form.First, form.Last = carry(carrier, s.First).Addr(), lastOf(carry(carrier, s.Last))
+			form.First, form.Last = embed(embedding, s.First).Addr(), lastOf(embed(embedding, s.Last))
 			spans = append(spans, form)
 		}
 	}

@@ -4,6 +4,8 @@ var authorityMutants = []mutant{
 	{"only an admin", "internal/authority TestOnlyACurrentAdminChangesAnything", "internal/authority/workspace.go", "!slices.Contains(w.Admins, actor)", "slices.Contains([]string{}, actor)"},
 	{"only a reviewed package", "internal/authority TestUnrestrictedNeedsReviewEligibilityAndTheCeiling", "internal/authority/packages.go", "p.Reviewed && ", ""},
 	{"an upgrade restricts", "internal/authority TestUpgradeKeepsAllButTheTrust", "internal/authority/change.go", "= next, ref, Restricted", "= next, ref, i.NetworkAccess"},
+	{"a grant is stored whole", "internal/authority TestAnEntryThatTheRowsCannotHoldIsRefused", "internal/authority/additions.go",
+		"if !holdsWhole(rows, grant) {", "if false {"},
 	{"a call cannot widen", "internal/authority TestACallCanOnlyNarrow", "internal/authority/narrow.go", `!isLimit && flag.Name != "deny" {`, "!isLimit && false {"},
 	{"the package's digest", "internal/authority TestFilesAreCheckedBeforeEachCall", "internal/authority/cache.go", "} else if !intact {", "} else if !intact && false {"},
 	{"a writer's place in the queue", "internal/authority TestReadersDoNotStarveAChange", "internal/authority/sqlite.go", "flock.OpenFair(", "flock.OpenContext("},

@@ -22,7 +22,7 @@ type Entry struct {
 	Errors  json.RawMessage `json:"errors"`
 }
 
-// act is an attempt at a change. The work fills in what it learns.
+// act is an attempt at a change, as the audit records it. The work fills in before and after.
 type act struct {
 	actor, action, subject string
 	// workspaces each get an entry. With none, there is one that belongs to none.

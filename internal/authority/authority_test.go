@@ -193,7 +193,7 @@ func TestPreviewSaveStartAndReloadShareOneAdmission(t *testing.T) {
 		t.Errorf("the preview was saved: %+v", v)
 	}
 	must(0, f.set(Change{Additions: additions, ExpectVersion: new(int64(1))}))
-	if diff := cmp.Diff(additionsIn(*additions), must(f.Installation(id)).Additions); diff != "" {
+	if diff := cmp.Diff(must(additionsIn(*additions).MarshalJSON()), must(must(f.Installation(id)).Additions.MarshalJSON())); diff != "" {
 		t.Error(diff)
 	}
 	f.refused(f.set(Change{Additions: additions, ExpectVersion: new(int64(1))}), "VERSION_CONFLICT")

@@ -20,7 +20,7 @@ type Change struct {
 	// ExpectVersion, if not nil, is the version that the admin was looking at.
 	ExpectVersion *int64
 	DryRun        bool
-	// Problems were found in the request on its way here, and refuse it.
+	// Problems are those that the caller has already found. Any of them refuses the change.
 	Problems []policy.Problem
 }
 
@@ -52,7 +52,7 @@ func (s *Store) Install(ref, workspace, agent string, c Change) (v View, err err
 	name, _, _ := strings.Cut(ref, "@")
 	i := Installation{
 		ID: path.Join(workspace, agent, name), Workspace: workspace, Agent: agent, Ref: ref,
-		NetworkAccess: Restricted, Additions: []Addition{}, Auth: map[string]string{}, Settings: map[string]string{},
+		NetworkAccess: Restricted, Auth: map[string]string{}, Settings: map[string]string{},
 	}
 	a := c.act("add", i.ID)
 	a.workspaces = []string{workspace}
@@ -146,7 +146,7 @@ func (s *Store) Remove(id string, c Change) (i Installation, err error) {
 }
 
 // current returns the installation if the actor may change it as it is. Someone
-// who may not does not learn whether it exists.
+// who may not is not told whether it exists.
 func (t tx) current(a *act, id string, c Change) (Installation, error) {
 	i, findErr := t.installation(id)
 	if findErr == nil {
@@ -185,7 +185,7 @@ func (t tx) apply(a *act, i Installation, c Change) (View, error) {
 		i.Version++
 	}
 	a.after = i
-	// Even a preview is written, and read back, so that nothing can refuse only the save.
+	// Even a preview is written, and read back, so that it meets every check that the save does.
 	if err := t.save(i); err != nil {
 		return View{}, err
 	}

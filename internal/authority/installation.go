@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"bytes"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -18,12 +19,12 @@ const (
 
 // Installation is a package in a workspace, with what its admin decided.
 type Installation struct {
-	ID            string     `json:"id"`
-	Workspace     string     `json:"workspace"`
-	Agent         string     `json:"agent,omitempty"`
-	Ref           string     `json:"ref"`
-	NetworkAccess string     `json:"networkAccess"`
-	Additions     []Addition `json:"additions"`
+	ID            string    `json:"id"`
+	Workspace     string    `json:"workspace"`
+	Agent         string    `json:"agent,omitempty"`
+	Ref           string    `json:"ref"`
+	NetworkAccess string    `json:"networkAccess"`
+	Additions     Additions `json:"additions"`
 	// Auth has "file:PATH" for each credential.
 	Auth     map[string]string `json:"auth"`
 	Settings map[string]string `json:"settings"`
@@ -33,19 +34,16 @@ type Installation struct {
 	workspace Workspace
 }
 
-// Addition is a grant in the long form.
-type Addition struct {
-	ID       string  `json:"id,omitempty"`
-	Host     string  `json:"host"`
-	Protocol string  `json:"protocol"`
-	Ports    []Ports `json:"ports,omitempty"`
-	Binary   string  `json:"binary,omitempty"`
-}
+// Additions are the grants that an admin added to an installation.
+type Additions []policy.Entry
 
-// Ports is a range of them.
-type Ports struct {
-	From uint16 `json:"from"`
-	To   uint16 `json:"to"`
+// MarshalJSON writes each grant in the long form of a policy file.
+func (a Additions) MarshalJSON() ([]byte, error) {
+	forms := make([][]byte, len(a))
+	for n, grant := range a {
+		forms[n] = grant.LongJSON()
+	}
+	return slices.Concat([]byte("["), bytes.Join(forms, []byte(",")), []byte("]")), nil
 }
 
 // View is an installation together with what follows from it now.
@@ -59,7 +57,8 @@ type View struct {
 }
 
 // admit is the one admission of an installation: for a preview, a save, a start
-// and a live run. Additions, if not nil, stand in for the saved ones.
+// and a live run. Additions, if not nil, replace the saved ones. Those are read
+// as a file too, so that their problems have the same paths as at the save.
 func (i Installation) admit(additions *policy.Source, narrowing ...policy.Flag) (*policy.Policy, policy.Report) {
 	if additions == nil && len(i.Additions) > 0 {
 		saved, _ := json.Marshal(map[string]any{"network": map[string]any{"grants": i.Additions}}) // it is plain data
@@ -75,7 +74,9 @@ func (i Installation) admit(additions *policy.Source, narrowing ...policy.Flag) 
 	for _, name := range slices.Sorted(maps.Keys(i.Settings)) {
 		flags = append(flags, policy.Flag{Name: "env", Value: name + "=" + i.Settings[name]})
 	}
-	admitted, report := policy.Admit(policy.Input{Package: &i.pkg.source, File: additions, Flags: flags, Ceilings: []policy.Source{i.workspace.bound()}})
+	admitted, report := policy.Admit(policy.Input{
+		Package: &i.pkg.source, File: additions, Flags: flags, Ceilings: []policy.Source{i.workspace.bound()},
+	})
 	access := policy.Place{Path: "/networkAccess"}
 	for n, problem := range report.Errors {
 		if problem.Flag == "--unrestricted" {
@@ -87,19 +88,23 @@ func (i Installation) admit(additions *policy.Source, narrowing ...policy.Flag) 
 		if !i.pkg.Reviewed {
 			why = "it is a custom tool, registered without --reviewed"
 		}
-		report.Errors = append(report.Errors, policy.Problem{Place: access, Code: code.NotEligible, Message: i.pkg.Name + " cannot be unrestricted: " + why})
+		report.Errors = append(report.Errors, policy.Problem{
+			Place: access, Code: code.NotEligible, Message: i.pkg.Name + " cannot be unrestricted: " + why,
+		})
 	}
-	if report.Errors = append(report.Errors, i.checkBindings()...); len(report.Errors) > 0 {
+	report.Errors = append(report.Errors, i.checkBindings()...)
+	if len(report.Errors) > 0 {
 		admitted, report.Valid = nil, false
 	}
 	return admitted, report
 }
 
-// checkBindings wants exactly the names that the package declares.
+// checkBindings requires credentials and settings for exactly the names that the package declares.
 func (i Installation) checkBindings() (problems []policy.Problem) {
 	check := func(field string, bound map[string]string, declared []string, missing, extra, form string) {
 		add := func(name, code, message, hint string) {
-			problems = append(problems, policy.Problem{Place: policy.Place{Path: "/" + field + "/" + name}, Code: code, Message: message, Hint: hint})
+			place := policy.Place{Path: "/" + field + "/" + name}
+			problems = append(problems, policy.Problem{Place: place, Code: code, Message: message, Hint: hint})
 		}
 		for _, name := range declared {
 			if _, ok := bound[name]; !ok {
@@ -118,21 +123,9 @@ func (i Installation) checkBindings() (problems []policy.Problem) {
 }
 
 // additionsIn returns the grants of an admitted file, normalised.
-func additionsIn(file policy.Source) []Addition {
+func additionsIn(file policy.Source) Additions {
 	admitted, _ := policy.Admit(policy.Input{File: &file})
-	additions := []Addition{}
-	for _, grant := range admitted.Network.Grants() {
-		addition := Addition{ID: grant.ID, Protocol: string(grant.Protocol), Binary: grant.Binary}
-		grant.ID = ""
-		addition.Host = grant.Label()
-		for _, ports := range grant.Ports {
-			if grant.Protocol != policy.ICMP {
-				addition.Ports = append(addition.Ports, Ports(ports))
-			}
-		}
-		additions = append(additions, addition)
-	}
-	return additions
+	return admitted.Network.Grants()
 }
 
 func (t tx) view(id string) (View, error) {

@@ -18,7 +18,7 @@ type Package struct {
 	source policy.Source
 }
 
-// mayBeUnrestricted takes the word of both the package and whoever registered it.
+// mayBeUnrestricted needs both the manifest to allow it and the package to be marked as reviewed.
 func (p Package) mayBeUnrestricted() bool { return p.Reviewed && p.Eligible }
 
 func (p Package) digest() string {

@@ -11,10 +11,10 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// reloadPatience bounds a reload, as the end of a run waits for one that was asked for.
-const reloadPatience = 2 * time.Second
+// reloadTimeout bounds a reload, as the end of a run waits for one that was asked for.
+const reloadTimeout = 2 * time.Second
 
-// admission is what a session's installation came to, with the store as it was then.
+// admission is the result of admitting a session's installation, with the store's stamp at that time.
 type admission struct {
 	policy *policy.Policy
 	report policy.Report
@@ -26,7 +26,7 @@ type admission struct {
 // takes no lock and returns the same policy. It may be called from any goroutine.
 func (c *Session) Reload() (*policy.Policy, policy.Report) {
 	asked := time.Now()
-	ctx, cancel := context.WithTimeout(context.Background(), reloadPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), reloadTimeout)
 	defer cancel()
 	var current admission
 	var err error
@@ -45,7 +45,7 @@ func (c *Session) Reload() (*policy.Policy, policy.Report) {
 	case err == nil:
 		return current.policy, current.report
 	case errors.Is(err, errNewer):
-		// This will not pass, and the run would never learn of a revocation.
+		// This error is permanent, so the run would never see a revocation.
 		return nil, policy.Report{Errors: refuse(code.InvalidValue, "", "%v", err)}
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("the store %s: it is locked by another process, or its disk does not answer", c.store.path)
@@ -54,7 +54,7 @@ func (c *Session) Reload() (*policy.Policy, policy.Report) {
 	return nil, policy.Report{Errors: refuse(code.StoreUnavailable, hint, "%v", err)}
 }
 
-// refresh brings c.admitted up to the time asked. Its caller holds c.reloading.
+// refresh makes c.admitted at least as recent as the time asked. Its caller holds c.reloading.
 func (c *Session) refresh(asked time.Time) (admission, error) {
 	if c.admitted.read.After(asked) || c.store.unchangedSince(c.admitted.stamp) {
 		return c.admitted, nil

@@ -3,7 +3,7 @@ package authority
 // This file maps an Installation to its rows and back.
 
 func (t tx) installation(id string) (i Installation, err error) {
-	i = Installation{Additions: []Addition{}, Auth: map[string]string{}, Settings: map[string]string{}}
+	i = Installation{Auth: map[string]string{}, Settings: map[string]string{}}
 	err = t.row("SELECT id, workspace, agent, ref, network_access, version FROM installations WHERE id = $1", id).
 		Scan(&i.ID, &i.Workspace, &i.Agent, &i.Ref, &i.NetworkAccess, &i.Version)
 	if err != nil {
@@ -25,19 +25,7 @@ func (t tx) installation(id string) (i Installation, err error) {
 		return i, err
 	}
 
-	var a Addition
-	var ports Ports
-	sequence, previous := 0, -1
-	err = t.each("SELECT sequence, id, host, protocol, program, port_from, port_to FROM additions WHERE installation = $1 ORDER BY sequence, port_from",
-		[]any{id}, []any{&sequence, &a.ID, &a.Host, &a.Protocol, &a.Binary, &ports.From, &ports.To}, func() error {
-			if sequence != previous {
-				i.Additions, previous = append(i.Additions, a), sequence
-			}
-			if last := &i.Additions[len(i.Additions)-1]; ports.To > 0 {
-				last.Ports = append(last.Ports, ports)
-			}
-			return nil
-		})
+	i.Additions, err = t.additions(id)
 	return i, err
 }
 
@@ -60,14 +48,8 @@ func (t tx) save(i Installation) (err error) {
 			exec("INSERT INTO bindings VALUES ($1, $2, $3, $4)", i.ID, name, kind, value)
 		}
 	}
-	exec("DELETE FROM additions WHERE installation = $1", i.ID)
-	for n, a := range i.Additions {
-		if len(a.Ports) == 0 {
-			a.Ports = []Ports{{}} // ICMP has none
-		}
-		for _, ports := range a.Ports {
-			exec("INSERT INTO additions VALUES ($1, $2, $3, $4, $5, $6, $7, $8)", i.ID, n, a.ID, a.Host, a.Protocol, a.Binary, ports.From, ports.To)
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	return t.saveAdditions(i.ID, i.Additions)
 }

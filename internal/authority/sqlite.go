@@ -34,7 +34,7 @@ const (
 
 var (
 	errNoStore = errors.New("it is missing or empty")
-	// errOutdated sends a reader back for the lock that a migration needs.
+	// errOutdated makes a reader retry with the exclusive lock, which a migration needs.
 	errOutdated = errors.New("the store needs migrating")
 )
 
@@ -58,7 +58,7 @@ func (s *Store) orEmpty(ctx context.Context, a access, work func(tx) error) erro
 }
 
 // transact holds a flock throughout. Unlike SQLite's own locks, that one is
-// waited for rather than polled, so no crowd makes anyone give up. It also
+// waited for rather than polled, so contention never causes a timeout. It also
 // covers the folder beside the store.
 func (s *Store) transact(ctx context.Context, a access, work func(tx) error) error {
 	err := s.attempt(ctx, a, work)

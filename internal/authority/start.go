@@ -24,13 +24,13 @@ type Request struct {
 	Actor, Installation string
 	// AgentRun may be empty. Run is the id that the run will have.
 	AgentRun, Run string
-	// Flags may only narrow.
+	// Flags may only add deny entries and tighten limits.
 	Flags []policy.Flag
 	// Stdin is read whole if the package has a schema for it.
 	Stdin io.Reader
 	// Invoker is whose access the credentials are read with.
 	Invoker account.Account
-	// Problems were found in the request on its way here, and refuse it.
+	// Problems are those that the caller has already found. Any of them refuses the call.
 	Problems []policy.Problem
 }
 
@@ -53,7 +53,7 @@ type Session struct {
 	turn    flock.Lock
 	unmark  func()
 
-	// reloading has room for the one reload that may use admitted.
+	// reloading is a semaphore of size one that guards admitted.
 	reloading chan struct{}
 	admitted  admission
 }
@@ -151,7 +151,7 @@ func (c *Session) freeze(ctx context.Context) (i Installation, err error) {
 	return i, nil
 }
 
-// readInput leaves the read behind if ctx ends first, as a reader cannot be interrupted.
+// readInput lets the read go on in the background if ctx ends first, as a reader cannot be interrupted.
 func (c *Session) readInput(ctx context.Context) (err error) {
 	input := io.LimitReader(c.request.Stdin, manifest.MaxInput+1)
 	c.input, err = blocking.Call(ctx, func() ([]byte, error) { return io.ReadAll(input) }, nil)
@@ -186,7 +186,7 @@ func (c *Session) mark(t tx, i Installation) (err error) {
 	return err
 }
 
-// Close ends the freeze, and passes the state on.
+// Close ends the freeze, and unlocks the state for the next call.
 func (c *Session) Close() {
 	if c.unmark != nil {
 		c.unmark()

@@ -3,7 +3,7 @@
 // a policy, and enforces nothing itself.
 //
 // The store is an SQLite file on one host. Its SQL is right only because a lock on
-// that file admits one writer at a time: a change reads, decides in Go, and then writes.
+// that file allows one writer at a time: a change reads, decides in Go, and then writes.
 package authority
 
 import (
@@ -18,8 +18,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// Store is a store's place. It is open only during each operation, so a run that
-// lasts for hours holds nothing of it.
+// Store is the path of a database. That is open only during each operation, so a
+// run that lasts for hours holds no connection to it and no lock on it.
 type Store struct{ path string }
 
 // At returns the store at path, which is created by the first change.
@@ -45,7 +45,7 @@ func (s *Store) resolved() string {
 // beside names something in the folder that holds this host's locks and unpacked packages.
 func (s *Store) beside(name string) string { return filepath.Join(s.resolved()+".d", name) }
 
-// Refusal is a no, as opposed to a failure to answer.
+// Refusal is the error of a request that is not allowed, as opposed to a failure of the store.
 type Refusal []policy.Problem
 
 func (r Refusal) Error() string { return r[0].Message }

@@ -13,8 +13,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// Upload is a package that has been read, and perhaps found wanting. Its files are
-// not kept in memory: they are read once for the ref, and again to be stored.
+// Upload is a package that has been read, and may have validation errors. Its files
+// are not kept in memory: they are read once for the ref, and again to be stored.
 type Upload struct {
 	pkg     Package
 	reader  account.Account
@@ -29,7 +29,7 @@ func ReadPackage(source policy.Source, reader account.Account) *Upload {
 	u.pkg.Manifest, u.refusal = manifest.Read(source)
 	_, report := policy.Admit(policy.Input{Package: &source})
 	for _, problem := range report.Errors {
-		if !slices.Contains(u.refusal, problem) { // both find what is wrong with the syntax
+		if !slices.Contains(u.refusal, problem) { // the manifest and its policy report the same syntax errors
 			u.refusal = append(u.refusal, problem)
 		}
 	}
@@ -52,7 +52,7 @@ func (u *Upload) unreadable(cause error) Refusal {
 
 func (u *Upload) openFolder() (root *os.Root, err error) {
 	err = u.reader.Do(func() error {
-		// Through a root, no link can lead out of the manifest's folder.
+		// With os.Root, no symbolic link can lead out of the manifest's folder.
 		outer, err := os.OpenRoot(u.pkg.source.Dir)
 		if err != nil {
 			return err

@@ -42,7 +42,7 @@ func (t tx) workspace(name string) (w Workspace, err error) {
 	return w, err
 }
 
-// setCeiling keeps an empty ceiling, which allows nothing, apart from none.
+// setCeiling distinguishes an empty ceiling, which allows nothing, from no ceiling.
 func (w *Workspace) setCeiling(data []byte) {
 	root, _ := document.Parse(data) // admission reports the problems
 	if w.ceiling, w.Ceiling = append([]byte{}, data...), root.Value(); w.Ceiling == nil {

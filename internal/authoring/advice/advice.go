@@ -85,17 +85,17 @@ func (d Denial) Remedy(terms Terms) string {
 	if terms.Proxied && (d.Protocol == policy.UDP || d.Protocol == policy.ICMP) {
 		return "no grant can allow it: an upstream proxy carries only TCP"
 	}
-	// A wildcard gives way to the exact name, and that to the address.
+	// Prefer a grant of the exact name to one of the address.
 	for _, host := range []string{d.Host, d.Address} {
-		grant := d.Grant(host)
+		grant := d.grant(host)
 		if host == "" || !d.allowedBy(grant, Terms{Own: terms.Own}) {
 			continue
 		}
 		grant = d.withinCeilings(grant, terms)
-		flag := "--allow " + printable.Word(grant)
+		flag := "--allow " + printable.Word(grant.String())
 		switch {
 		case !d.allowedBy(grant, terms):
-			return "a ceiling forbids the grant that would allow it, " + printable.Word(grant)
+			return "a ceiling forbids the grant that would allow it, " + printable.Word(grant.String())
 		case d.Reason == policy.GuardedAddress:
 			return "to allow it, if the command should reach an internal address: " + flag
 		case d.Reason == policy.BinaryNotGranted && d.Binary != "":
@@ -109,25 +109,30 @@ func (d Denial) Remedy(terms Terms) string {
 	return "no grant can allow it"
 }
 
-// Grant returns the short form that covers d at host, which is d's name or address.
-func (d Denial) Grant(host string) string {
-	switch d.Protocol {
-	case policy.DNS:
-		return host
-	case policy.TCP:
-		return withPort(host, d.Port)
+// grant returns the entry that covers d at host, which is d's name or address.
+// For a look-up, it has the default ports.
+func (d Denial) grant(host string) policy.Entry {
+	switch {
+	case d.Protocol == policy.DNS:
+		return policy.Entry{Name: host}
+	case d.Port == 0:
+		return policy.Entry{Name: host, Protocol: d.Protocol}
 	}
-	return string(d.Protocol) + "://" + withPort(host, d.Port)
+	return onePort(host, d.Protocol, uint16(d.Port))
+}
+
+func onePort(host string, protocol policy.Protocol, port uint16) policy.Entry {
+	return policy.Entry{Name: host, Protocol: protocol, Ports: []policy.PortRange{{From: port, To: port}}}
 }
 
 // withinCeilings narrows a look-up's grant, whose ports are only a guess, to one
-// that the ceilings admit. It returns grant if there is none.
-func (d Denial) withinCeilings(grant string, terms Terms) string {
-	if d.Protocol != policy.DNS {
+// that fits the ceilings. It returns grant if there is none.
+func (d Denial) withinCeilings(grant policy.Entry, terms Terms) policy.Entry {
+	if d.Protocol != policy.DNS || d.allowedBy(grant, terms) {
 		return grant
 	}
-	for _, narrower := range []string{grant, withPort(grant, 443), withPort(grant, 80), withPort(grant, 22)} {
-		if d.allowedBy(narrower, terms) {
+	for _, port := range []uint16{443, 80, 22} {
+		if narrower := onePort(grant.Name, policy.TCP, port); d.allowedBy(narrower, terms) {
 			return narrower
 		}
 	}
@@ -144,8 +149,8 @@ func withPort(host string, port int) string {
 	return host + ":" + strconv.Itoa(port)
 }
 
-func (d Denial) allowedBy(grant string, terms Terms) bool {
-	trial, report := policy.Admit(policy.Input{Flags: []policy.Flag{{Name: "allow", Value: grant}}, Ceilings: terms.Ceilings})
+func (d Denial) allowedBy(grant policy.Entry, terms Terms) bool {
+	trial, report := policy.Admit(policy.Input{Entries: []policy.Entry{grant}, Ceilings: terms.Ceilings})
 	if !report.Valid {
 		return false
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
@@ -70,13 +71,13 @@ func (c *converter) e2b(root *document.Node) {
 func (c *converter) e2bTimeout(n *document.Node, unit string) {
 	text, ok := c.Text(n)
 	number, err := strconv.ParseFloat(text, 64)
-	admitted, _ := admitFlag("timeout", text+unit)
+	timeout, _ := time.ParseDuration(text + unit)
 	switch {
 	case !ok:
 	case err == nil && number == 0:
 		c.warn(n, "a timeout of 0 is not applied, so a run has none", "set limits.timeout")
-	case err == nil && admitted != nil:
-		c.timeout = admitted.Limits.Timeout.String()
+	case err == nil && timeout > 0:
+		c.timeout = timeout.String()
 	default:
 		c.Fail(n, code.InvalidValue, "the timeout is not a positive number", "")
 	}
@@ -130,7 +131,7 @@ func (c *converter) e2bAllow(items []*document.Node) {
 
 // e2bAllowRange keeps a range that is wider than a blocked one, as the guard closes that part of it.
 func (c *converter) e2bAllowRange(n *document.Node, host string, blocked []netip.Prefix) {
-	e, ok := c.admitGrant(n, host+":*")
+	e, ok := c.parseGrant(n, host+":*")
 	switch {
 	case !ok:
 	case slices.ContainsFunc(blocked, func(b netip.Prefix) bool { return contains(b, e.Prefix) }):

@@ -10,14 +10,15 @@ import (
 
 // frontMatter keeps the opening ---, which YAML reads as the start of a document.
 func frontMatter(data []byte) ([]byte, []document.Problem) {
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	data = document.UTF8(data)
 	end, open := 0, false
 	for line := range bytes.Lines(data) {
 		text := string(bytes.TrimRight(line, " \t\r\n"))
 		if text == "---" && open {
 			return data[:end], nil
 		}
-		if open = open || text == "---"; !open && text != "" {
+		open = open || text == "---"
+		if !open && text != "" {
 			break
 		}
 		end += len(line)
@@ -48,10 +49,10 @@ func (c *converter) factorQ(root *document.Node) {
 	c.addReads(c.agentPaths(f["fs_read"]))
 	for _, n := range document.Items(f["env"]) {
 		name, ok := c.Text(n)
-		if admitted, _ := admitFlag("secret", name); ok && (admitted == nil || strings.Contains(name, "=")) {
+		if ok && !new(document.Walker).Variable(n, name) {
 			c.Fail(n, code.InvalidValue, "expected the name of one variable", "use letters, digits and underscores")
-		} else if ok {
-			c.add(n, &c.env, "variables", scalar(name))
+		} else if ok && c.isNew(n, "variables", len(c.env), name) {
+			c.env = append(c.env, name)
 		}
 	}
 	for _, n := range document.Items(f["network"]) {

@@ -1,8 +1,8 @@
 // Package importer translates other sandboxes' settings into a policy.
 //
 // A translation may allow less than its source, and then says so, but never
-// more. Each entry goes through policy.Admit as it is read, so that a problem
-// can point into the source, and the whole does so again before it is returned.
+// more. Each entry is checked as it is read, so that a problem can point into
+// the source, and the whole policy is admitted before it is returned.
 package importer
 
 import (
@@ -72,11 +72,7 @@ func (f Format) Import(source policy.Source, options Options) Result {
 	}
 	var text string
 	if len(c.Problems) == 0 {
-		text = c.render(f.Name)
-		_, report := policy.Admit(policy.Input{File: &policy.Source{Data: []byte(text)}})
-		for _, p := range report.Errors {
-			c.Fail(root, p.Code, "the translated policy is refused: "+p.Message, p.Hint)
-		}
+		text = c.finish(root, f.Name)
 	}
 	result := Result{Report: policy.Report{
 		Valid:  len(c.Problems) == 0,
@@ -86,6 +82,20 @@ func (f Format) Import(source policy.Source, options Options) Result {
 		result.Policy = text
 	}
 	return result
+}
+
+// finish returns the policy's text, and reports at root whatever keeps it from being admitted.
+func (c *converter) finish(root *document.Node, format string) string {
+	text, err := c.render(format)
+	if err != nil {
+		c.Fail(root, code.InvalidValue, "the translated policy cannot be written: "+err.Error(), "use paths that are UTF-8 text")
+		return ""
+	}
+	_, report := policy.Admit(policy.Input{File: &policy.Source{Data: text}})
+	for _, p := range report.Errors {
+		c.Fail(root, p.Code, "the translated policy is refused: "+p.Message, p.Hint)
+	}
+	return string(text)
 }
 
 // locate sorts problems, and drops the repeats that come from one node making many entries.
@@ -112,7 +122,7 @@ type converter struct {
 	tooLarge    bool
 
 	unrestricted      bool
-	grants, deny      []string // each already YAML
+	grants, deny      []policy.Entry
 	read, write, hide []location
 	workdir, timeout  string
 	env               []string

@@ -1,8 +1,7 @@
 package importer
 
 import (
-	"cmp"
-	"fmt"
+	"errors"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -12,27 +11,23 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// admitFlag asks admission about one value.
-func admitFlag(name, value string) (*policy.Policy, policy.Report) {
-	return policy.Admit(policy.Input{Flags: []policy.Flag{{Name: name, Value: value}}})
-}
-
-// admitGrant returns a destination in the short form, normalised. One that is
-// well formed but that postern does not grant is a warning, and not an error.
-func (c *converter) admitGrant(n *document.Node, destination string) (policy.Entry, bool) {
+// parseGrant reads a destination in the short form. One that is well formed but
+// that postern does not grant is a warning, and not an error.
+func (c *converter) parseGrant(n *document.Node, destination string) (policy.Entry, bool) {
 	if !c.charge(n, destination) {
 		return policy.Entry{}, false
 	}
-	admitted, report := admitFlag("allow", destination)
-	if admitted != nil {
+	grant, _, err := policy.ParseEntry(destination, false)
+	p, refused := errors.AsType[policy.Problem](err)
+	if !refused {
+		_, report := grant.Normalize()
 		for _, w := range report.Warnings {
 			c.warn(n, w.Message, w.Hint)
 		}
-		return admitted.Network.Grants()[0], true
+		return grant, true
 	}
-	p := report.Errors[0]
 	host, _, _ := strings.Cut(destination, ":")
-	if wellFormed, _ := admitFlag("deny", destination); wellFormed != nil || strings.Contains(host, "*") {
+	if _, _, err := policy.ParseEntry(destination, true); err == nil || strings.Contains(host, "*") {
 		c.warn(n, "left out: "+p.Message, p.Hint)
 	} else {
 		c.Fail(n, p.Code, p.Message, p.Hint)
@@ -41,9 +36,9 @@ func (c *converter) admitGrant(n *document.Node, destination string) (policy.Ent
 }
 
 func (c *converter) allow(n *document.Node, destination string) bool {
-	e, ok := c.admitGrant(n, destination)
+	e, ok := c.parseGrant(n, destination)
 	if ok {
-		c.add(n, &c.grants, "grants", scalar(e.String()))
+		c.addGrant(n, e)
 	}
 	return ok
 }
@@ -53,55 +48,43 @@ func (c *converter) forbid(n *document.Node, destination string) {
 	if c.tooLarge {
 		return
 	}
-	admitted, report := admitFlag("deny", destination)
-	if admitted == nil {
-		c.Fail(n, report.Errors[0].Code, report.Errors[0].Message, report.Errors[0].Hint)
-		return
+	e, _, err := policy.ParseEntry(destination, true)
+	if p, refused := errors.AsType[policy.Problem](err); refused {
+		c.Fail(n, p.Code, p.Message, p.Hint)
+	} else if c.isNew(n, "deny entries", len(c.deny), string(e.JSON())) {
+		c.deny = append(c.deny, e)
 	}
-	c.add(n, &c.deny, "deny entries", scalar(admitted.Network.Deny()[0].String()))
 }
 
-// add appends an item that n led to, unless the list has it. kind is what messages call the list's items.
-func (c *converter) add(n *document.Node, list *[]string, kind, item string) {
-	key := kind + " " + item
-	if c.charge(n, item) && !c.seen[key] && !c.exceeds(n, len(*list)+1, mostEntries, kind) {
-		*list, c.seen[key] = append(*list, item), true
+func (c *converter) addGrant(n *document.Node, e policy.Entry) {
+	if c.isNew(n, "grants", len(c.grants), string(e.JSON())) {
+		c.grants = append(c.grants, e)
 	}
+}
+
+// isNew records an item that n led to, and reports whether it is new to a list
+// of that length and fits in it. kind is what messages call the list's items.
+func (c *converter) isNew(n *document.Node, kind string, length int, item string) bool {
+	key := kind + " " + item
+	if !c.charge(n, item) || c.seen[key] || c.exceeds(n, length+1, mostEntries, kind) {
+		return false
+	}
+	c.seen[key] = true
+	return true
 }
 
 func (c *converter) closeNetwork() { c.unrestricted, c.grants = false, nil }
 
-// longForm writes a TCP grant. The id and the binary may be empty.
-func longForm(e policy.Entry, id, binary string) string {
-	if id == "" && binary == "" {
-		return scalar(e.String())
-	}
-	var ports []string
-	for _, r := range e.Ports {
-		if r.From == r.To {
-			ports = append(ports, strconv.Itoa(int(r.From)))
-		} else {
-			ports = append(ports, fmt.Sprintf("%d-%d", r.From, r.To))
+// checkField reports at n the problems of one field of a grant, whose other fields may be missing.
+func (c *converter) checkField(n *document.Node, field string, grant policy.Entry) bool {
+	before := len(c.Problems)
+	_, report := grant.Normalize()
+	for _, p := range report.Errors {
+		if p.Path == "/"+field {
+			c.Fail(n, p.Code, p.Message, p.Hint)
 		}
 	}
-	text := "host: " + scalar(cmp.Or(e.Name, e.Label())) + ", ports: [" + strings.Join(ports, ", ") + "]"
-	if id != "" {
-		text = "id: " + scalar(id) + ", " + text
-	}
-	if binary != "" {
-		text += ", binary: " + scalar(binary)
-	}
-	return "{" + text + "}"
-}
-
-// checkField asks admission about one field of a grant's long form.
-func (c *converter) checkField(n *document.Node, field, value string) bool {
-	text := fmt.Sprintf("network: {grants: [{host: a.example, %s: %s}]}", field, scalar(value))
-	_, report := policy.Admit(policy.Input{File: &policy.Source{Data: []byte(text)}})
-	for _, p := range report.Errors {
-		c.Fail(n, p.Code, p.Message, p.Hint)
-	}
-	return report.Valid
+	return len(c.Problems) == before
 }
 
 // host returns a bare host, ready for ports to follow. Our schemes and port

@@ -6,6 +6,7 @@ import (
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
+	"github.com/postern/postern/policy"
 )
 
 const mostOCCRanges = 16
@@ -25,13 +26,13 @@ func (c *converter) occ(root *document.Node) {
 		before := len(c.Problems)
 		f := c.required(n, "id", "binary", "host", "ports")
 		id, ok := c.Text(f["id"])
-		if ok && c.checkField(f["id"], "id", id) && ids[id] {
+		if ok && c.checkField(f["id"], "id", policy.Entry{ID: id}) && ids[id] {
 			c.Fail(f["id"], code.DuplicateID, fmt.Sprintf("the id %q is already used", id), "give each entry its own id")
 		}
 		ids[id] = true
 		binary, ok := c.Text(f["binary"])
 		if ok {
-			c.checkField(f["binary"], "binary", binary)
+			c.checkField(f["binary"], "binary", policy.Entry{Binary: binary})
 		}
 		ports := c.occPorts(f["ports"])
 		host, ok := c.Text(f["host"])
@@ -44,8 +45,9 @@ func (c *converter) occ(root *document.Node) {
 		if len(c.Problems) > before {
 			ports = "443" // the host is still checked, so that all is reported at once
 		}
-		if e, ok := c.admitGrant(f["host"], host+":"+ports); ok && !c.ownLoopback(f["host"], e) {
-			c.grants = append(c.grants, longForm(e, id, binary))
+		if e, ok := c.parseGrant(f["host"], host+":"+ports); ok && !c.ownLoopback(f["host"], e) {
+			e.ID, e.Binary = id, binary
+			c.grants = append(c.grants, e)
 		}
 	}
 }

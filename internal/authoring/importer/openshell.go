@@ -66,7 +66,8 @@ func (c *converter) grantEndpoints(root *document.Node, all []endpoint) {
 			continue
 		}
 		for _, binary := range e.binaries {
-			c.add(e.node, &c.grants, "grants", longForm(e.Entry, "", binary))
+			e.Binary = binary
+			c.addGrant(e.node, e.Entry)
 			if c.tooLarge {
 				return
 			}
@@ -103,7 +104,8 @@ func (c *converter) openShellBinaries(entry, list *document.Node) []string {
 			if f["path"] == nil {
 				c.Missing(n, "path", "")
 			}
-			if n = f["path"]; c.unknown(others, "the binary is left out") {
+			n = f["path"]
+			if c.unknown(others, "the binary is left out") {
 				continue
 			}
 		}
@@ -113,7 +115,7 @@ func (c *converter) openShellBinaries(entry, list *document.Node) []string {
 			binaries = append(binaries, "")
 		case strings.ContainsAny(binary, globCharacters):
 			c.warn(n, "the binary "+document.Quote(binary)+" is left out: postern matches one file, not a pattern", "list each executable by itself")
-		case c.checkField(n, "binary", binary):
+		case c.checkField(n, "binary", policy.Entry{Binary: binary}):
 			binaries = append(binaries, binary)
 		}
 	}
@@ -164,7 +166,7 @@ func (c *converter) openShellEndpoint(n *document.Node, binaries []string) []end
 			if ports == "" {
 				continue
 			}
-			e.Entry, ok = c.admitGrant(at, host+":"+ports)
+			e.Entry, ok = c.parseGrant(at, host+":"+ports)
 		}
 		switch {
 		case !ok, c.ownLoopback(at, e.Entry):
@@ -179,7 +181,8 @@ func (c *converter) openShellEndpoint(n *document.Node, binaries []string) []end
 			c.warn(n, e.String()+" is left out: postern cannot limit requests by path or mcp", knowingly(e.Entry))
 		case c.unknown(others, e.String()+" is left out"):
 		default:
-			if e.binaries = binaries; filtered {
+			e.binaries = binaries
+			if filtered {
 				c.warn(n, "every request to "+e.String()+" passes, as in the source, but access and rules are not audited", "")
 			}
 		}

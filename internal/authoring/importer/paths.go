@@ -45,13 +45,11 @@ func (c *converter) anchor(l location, text string) (location, bool) {
 	if base := cmp.Or(c.Workdir, c.Dir); base != "" && !path.IsAbs(text) && !strings.HasPrefix(text, "~") {
 		text = base + "/" + text
 	}
-	admitted, report := admitFlag("read", text)
-	if admitted == nil {
-		c.Fail(l.node, report.Errors[0].Code, report.Errors[0].Message, report.Errors[0].Hint)
+	name, ok := c.Path(l.node, text, "")
+	if !ok {
 		return l, false
 	}
-	l.name = admitted.Filesystem.Read[0].Name
-	l.real = l.name
+	l.name, l.real = name, name
 	if rest, ok := strings.CutPrefix(l.name, "~"); ok && c.Home != "" {
 		l.real = c.Home + rest
 	}

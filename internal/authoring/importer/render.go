@@ -2,74 +2,87 @@ package importer
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
+	"github.com/postern/postern/internal/authoring/policyfile"
 	"github.com/postern/postern/internal/text/printable"
+	"github.com/postern/postern/policy"
 )
 
-func (c *converter) render(format string) string {
-	var out strings.Builder
-	fmt.Fprintf(&out, "# Imported from %s settings.\n", format)
-	if warnings := locate("", c.warnings.Problems); len(warnings) > 0 {
-		out.WriteString("# It differs from its source:\n")
-		for _, w := range warnings {
-			fmt.Fprintf(&out, "#   line %d: %s\n", w.Line, printable.Line(w.Message))
+// render returns the policy as YAML, with the warnings in a comment at its top.
+func (c *converter) render(format string) ([]byte, error) {
+	root := &yaml.Node{HeadComment: c.heading(format)}
+	set := func(value *yaml.Node, keys ...string) {
+		if value.Value != "" || len(value.Content) > 0 {
+			*policyfile.Field(root, keys...) = *value
 		}
 	}
-	out.WriteString("version: 1\nnetwork:\n")
+	access := policyfile.Plain("restricted")
 	if c.unrestricted {
-		out.WriteString("  access: unrestricted  # any public destination that is not denied\n")
-	} else {
-		out.WriteString("  access: restricted\n")
+		access.Value, access.LineComment = "unrestricted", "any public destination that is not denied"
 	}
-	list := func(heading string, items []string) {
-		if len(items) > 0 {
-			out.WriteString(heading + ":\n")
+	set(policyfile.Plain("1"), "version")
+	set(access, "network", "access")
+	set(entries(c.grants), "network", "grants")
+	set(entries(c.deny), "network", "deny")
+	set(texts(names(c.read)), "filesystem", "read")
+	set(texts(names(c.write)), "filesystem", "write")
+	set(texts(names(c.hide)), "filesystem", "hide")
+	set(policyfile.String(c.workdir), "filesystem", "workdir")
+	set(texts(c.env), "env")
+	set(policyfile.Plain(c.timeout), "limits", "timeout")
+	preferQuotes(root)
+	return policyfile.Encode(root)
+}
+
+func (c *converter) heading(format string) string {
+	lines := []string{"# Imported from " + format + " settings."}
+	for i, w := range locate("", c.warnings.Problems) {
+		if i == 0 {
+			lines = append(lines, "# It differs from its source:")
 		}
-		indent := strings.Repeat(" ", strings.Count(heading, " ")+2)
-		for _, item := range items {
-			out.WriteString(indent + "- " + item + "\n")
-		}
+		lines = append(lines, fmt.Sprintf("#   line %d: %s", w.Line, printable.Line(w.Message)))
 	}
-	list("  grants", c.grants)
-	list("  deny", c.deny)
-	if len(c.read)+len(c.write)+len(c.hide)+len(c.workdir) > 0 {
-		out.WriteString("filesystem:\n")
+	return strings.Join(lines, "\n")
+}
+
+func entries(all []policy.Entry) *yaml.Node {
+	list := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, e := range all {
+		list.Content = append(list.Content, policyfile.Entry(e))
 	}
-	list("  read", names(c.read))
-	list("  write", names(c.write))
-	list("  hide", names(c.hide))
-	if c.workdir != "" {
-		out.WriteString("  workdir: " + scalar(c.workdir) + "\n")
+	return list
+}
+
+func texts(all []string) *yaml.Node {
+	list := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, text := range all {
+		list.Content = append(list.Content, policyfile.String(text))
 	}
-	list("env", c.env)
-	if c.timeout != "" {
-		out.WriteString("limits:\n  timeout: " + c.timeout + "\n")
-	}
-	return out.String()
+	return list
 }
 
 func names(locations []location) []string {
-	var texts []string
+	var all []string
 	seen := map[string]bool{}
 	for _, l := range locations {
 		if !seen[l.name] {
-			texts, seen[l.name] = append(texts, scalar(l.name)), true
+			all, seen[l.name] = append(all, l.name), true
 		}
 	}
-	return texts
+	return all
 }
 
-// scalar quotes whatever YAML could read as anything but this text.
-func scalar(text string) string {
+// preferQuotes asks for double quotes around every string but a simple name or
+// path, so that it can be moved into a [list] as it is.
+func preferQuotes(n *yaml.Node) {
 	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ/_"
-	switch strings.ToLower(text) {
-	case "", "null", "true", "false":
-	default:
-		if strings.Contains(letters, text[:1]) && strings.Trim(text, letters+"0123456789.-") == "" {
-			return text
-		}
+	if n.Tag == "!!str" && (strings.IndexAny(n.Value, letters) != 0 || strings.Trim(n.Value, letters+"0123456789.-") != "") {
+		n.Style = yaml.DoubleQuotedStyle
 	}
-	return strconv.Quote(text)
+	for _, child := range n.Content {
+		preferQuotes(child)
+	}
 }

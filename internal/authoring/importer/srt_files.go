@@ -92,7 +92,7 @@ func (c *converter) srtDenials(list *document.Node) []location {
 	return all
 }
 
-// srtProtected returns the files that srt keeps read-only unasked, because
+// srtProtected returns the files that srt keeps read-only by default, because
 // programs outside the sandbox run what they say.
 func (c *converter) srtProtected(allowWrite *document.Node, gitConfig bool) []location {
 	if len(c.write) == 0 {

@@ -14,7 +14,7 @@ type binding struct {
 	base *policy.Network
 	// open and bound have the ends of each granted range, for grants without and with a binary.
 	open, bound probes
-	// seen stands in for a policy that was not given: it says of each host that
+	// seen is used when no policy was given: it says of each host that
 	// a run reached whether every flow to it had a binary.
 	seen map[string]bool
 }
@@ -29,7 +29,7 @@ func newBinding(base *policy.Network, allowed []attempt, hasPolicy bool) binding
 		}
 	}
 	for _, a := range allowed {
-		// What learning let pass says nothing of the grants.
+		// A flow that only --learn allowed says nothing about the grants.
 		if host := cmp.Or(a.Host, a.Address); !hasPolicy && a.Grant != "unrestricted" {
 			bound, known := b.seen[host]
 			b.seen[host] = a.Binary != "" && (bound || !known)

@@ -2,16 +2,14 @@ package suggest
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/postern/postern/policy"
 )
 
-// Grant is one entry to add.
+// Grant describes an added entry in the JSON output.
 type Grant struct {
 	Host     string          `json:"host"`
 	Protocol policy.Protocol `json:"protocol"`
@@ -25,62 +23,18 @@ type Grant struct {
 
 // String returns the short form, which has no room for Binary.
 func (g Grant) String() string {
-	host := g.Host
-	if g.Protocol == policy.ICMP {
-		return "icmp://" + host
-	}
-	if strings.Contains(host, ":") {
-		host = "[" + host + "]"
-	}
-	if g.Protocol == policy.UDP {
-		host = "udp://" + host
-	}
-	var ranges []string
-	for ports := g.Ports; len(ports) > 0; {
-		n := 1
-		for n < len(ports) && ports[n] == ports[n-1]+1 {
-			n++
-		}
-		text := strconv.Itoa(int(ports[0]))
-		if n > 1 {
-			text += "-" + strconv.Itoa(int(ports[n-1]))
-		}
-		ranges, ports = append(ranges, text), ports[n:]
-	}
-	return host + ":" + strings.Join(ranges, ",")
+	e, _ := g.entry()
+	return e.StringWithPorts()
 }
 
-// asJSON returns the entry in a form that is also YAML, in any context.
-func (g Grant) asJSON() string {
-	if g.Binary == "" {
-		return quote(g.String())
+// entry returns the grant normalised, if it is valid.
+func (g Grant) entry() (policy.Entry, bool) {
+	e := policy.Entry{Name: g.Host, Protocol: g.Protocol, Binary: g.Binary}
+	for _, port := range g.Ports {
+		e.Ports = append(e.Ports, policy.PortRange{From: port, To: port})
 	}
-	return `{"host": ` + quote(g.String()) + `, "binary": ` + quote(g.Binary) + "}"
-}
-
-// asYAML returns the entry as an item of a block list.
-func (g Grant) asYAML() string {
-	switch {
-	case g.Binary != "":
-		return "{host: " + quote(g.String()) + ", binary: " + quote(g.Binary) + "}"
-	case strings.Contains(g.Host, ":"):
-		return g.asJSON()
-	}
-	return g.String()
-}
-
-func quote(text string) string {
-	quoted, _ := json.Marshal(text) // a string always can be
-	return string(quoted)
-}
-
-// policyOf returns a policy file that has only these grants.
-func policyOf(grants []Grant) *policy.Source {
-	var items []string
-	for _, g := range grants {
-		items = append(items, g.asJSON())
-	}
-	return &policy.Source{Name: "the suggestion", Data: []byte(`{"network": {"grants": [` + strings.Join(items, ",") + "]}}")}
+	e, report := e.Normalize()
+	return e, report.Valid
 }
 
 // merge makes one grant of the needs that differ only in their port, and sorts
@@ -98,7 +52,8 @@ func merge(needs []need) []Grant {
 		key, g := target{n.host, n.protocol, 0, n.binary}, n.grant()
 		if earlier, ok := merged[key]; ok {
 			g.Ports = append(earlier.Ports, g.Ports...)
-			if g.comment = earlier.comment; !strings.Contains(g.comment, n.comment) {
+			g.comment = earlier.comment
+			if !strings.Contains(g.comment, n.comment) {
 				g.comment += "; " + n.comment
 			}
 		}

@@ -1,11 +1,11 @@
 package suggest
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
@@ -51,9 +51,8 @@ func Read(source policy.Source) ([]Run, error) {
 	if len(source.Data) > MaxResultSize {
 		return refuse(code.TooLarge, "it is larger than 256 MiB")
 	}
-	text, _ := decode(source.Data)
 	var runs []Run
-	for decoder := json.NewDecoder(strings.NewReader(text)); ; {
+	for decoder := json.NewDecoder(bytes.NewReader(document.UTF8(source.Data))); ; {
 		run := Run{file: source.Name}
 		err := decoder.Decode(&run)
 		mistyped, isMistyped := errors.AsType[*json.UnmarshalTypeError](err)
@@ -78,10 +77,12 @@ func Read(source policy.Source) ([]Run, error) {
 // gaps says why the run may not show all that its job needs.
 func (r Run) gaps() (warnings []string) {
 	if r.Status != "exited" {
-		warnings = append(warnings, fmt.Sprintf("%s: the run's status is %s, so the job may need more", r.file, document.Quote(r.Status)))
+		warnings = append(warnings,
+			fmt.Sprintf("%s: the run's status is %s, so the job may need more", r.file, document.Quote(r.Status)))
 	}
 	if n := r.Network.Omitted; n > 0 {
-		warnings = append(warnings, fmt.Sprintf("%s: %d entries were omitted from the result; learn again under this policy to see them", r.file, n))
+		warnings = append(warnings,
+			fmt.Sprintf("%s: %d entries were omitted from the result; learn again under this policy to see them", r.file, n))
 	}
 	return warnings
 }

@@ -49,14 +49,17 @@ type review struct {
 	leftOut []LeftOut
 	noted   map[string]bool
 	// settled holds the names whose look-up needs no guess: a connection has
-	// shown the port, or the name is out of bounds.
+	// shown the port, or the name is left out.
 	settled map[string]bool
 	binding binding
 }
 
 func newReview(in Input, base *policy.Network) *review {
 	open, _ := policy.Admit(policy.Input{Flags: []policy.Flag{{Name: "unrestricted"}}})
-	return &review{Input: in, base: base, public: open.Network, leftOut: []LeftOut{}, noted: map[string]bool{}, settled: map[string]bool{}}
+	return &review{
+		Input: in, base: base, public: open.Network,
+		leftOut: []LeftOut{}, noted: map[string]bool{}, settled: map[string]bool{},
+	}
 }
 
 func (r *review) needs(denied, allowed []attempt) []need {
@@ -76,14 +79,21 @@ func (r *review) needs(denied, allowed []attempt) []need {
 	// With no policy to extend, what the runs were granted would be lost. With
 	// one, a flow still gives the port of a name whose address alone is granted.
 	for _, a := range allowed {
-		if a.Reason = ""; (r.Policy == nil || unresolved[a.Host]) && r.screen(&a) && a.Protocol != policy.DNS {
+		a.Reason = ""
+		if (r.Policy == nil || unresolved[a.Host]) && r.screen(&a) && a.Protocol != policy.DNS {
 			needs = append(needs, r.connection(a)...)
 		}
 	}
-	needs = r.fit(needs, func(n need) { r.leave(n.from, whyCeiling) })
+	needs = slices.DeleteFunc(needs, func(n need) bool {
+		fits := r.fits(n)
+		if !fits {
+			r.leave(n.from, whyCeiling)
+		}
+		return !fits
+	})
 	for _, n := range needs {
 		if addr, err := netip.ParseAddr(n.host); err == nil {
-			r.settled[reverseName(addr)] = true // A granted address may be asked after.
+			r.settled[reverseName(addr)] = true // The reverse look-up of a granted address is allowed.
 		}
 	}
 	return append(needs, r.guesses(lookups)...)
@@ -98,7 +108,8 @@ func (r *review) leave(a attempt, why string) {
 	if a.Port != 0 {
 		what += " port " + strconv.Itoa(int(a.Port))
 	}
-	if what += " (" + string(a.Protocol) + ")"; !r.noted[what+why] {
+	what += " (" + string(a.Protocol) + ")"
+	if !r.noted[what+why] {
 		r.noted[what+why] = true
 		r.leftOut = append(r.leftOut, LeftOut{what, why})
 	}
@@ -189,8 +200,8 @@ func nameable(binary string) bool {
 	if binary == "" || strings.TrimSpace(binary) != binary || strings.ContainsFunc(binary, func(c rune) bool { return !strconv.IsPrint(c) }) {
 		return false
 	}
-	_, report := policy.Admit(policy.Input{File: policyOf([]Grant{{Host: "a.example", Protocol: policy.TCP, Ports: []uint16{1}, Binary: binary}})})
-	return report.Valid
+	_, report := policy.Entry{Binary: binary}.Normalize()
+	return !slices.ContainsFunc(report.Errors, func(p policy.Problem) bool { return p.Path == "/binary" })
 }
 
 // guesses gives the web's ports to names that were only looked up, or SSH's if
@@ -207,8 +218,10 @@ func (r *review) guesses(lookups []attempt) []need {
 				}
 			}
 		}
-		for _, n := range r.fit(tried, func(need) {}) {
-			needs, r.settled[n.host] = append(needs, n), true
+		for _, n := range tried {
+			if r.fits(n) {
+				needs, r.settled[n.host] = append(needs, n), true
+			}
 		}
 	}
 	for _, a := range lookups {
@@ -219,30 +232,10 @@ func (r *review) guesses(lookups []attempt) []need {
 	return needs
 }
 
-// fit returns the needs that the ceilings admit. Each admission reads the
-// ceilings anew, so it is given many needs, and its errors say which are outside.
-func (r *review) fit(needs []need, reject func(need)) (kept []need) {
-	const batchSize = 8192
-	for batch := range slices.Chunk(needs, batchSize) {
-		var grants []Grant
-		for _, n := range batch {
-			grants = append(grants, n.grant())
-		}
-		_, report := policy.Admit(policy.Input{File: policyOf(grants), Ceilings: r.Ceilings})
-		refused := map[string]bool{}
-		for _, p := range report.Errors {
-			index, _, _ := strings.Cut(strings.TrimPrefix(p.Path, "/network/grants/"), "/")
-			refused[index] = true
-		}
-		for i, n := range batch {
-			if refused[strconv.Itoa(i)] {
-				reject(n)
-			} else {
-				kept = append(kept, n)
-			}
-		}
-	}
-	return kept
+// fits reports whether a need makes a valid grant inside the ceilings.
+func (r *review) fits(n need) bool {
+	e, valid := n.grant().entry()
+	return valid && r.base.Fits(e)
 }
 
 // owner strips "_service._proto.": a grant of the rest covers that look-up.

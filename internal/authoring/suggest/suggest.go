@@ -6,7 +6,9 @@ package suggest
 import (
 	"net/netip"
 
+	"github.com/postern/postern/internal/authoring/policyfile"
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/policy"
 )
 
@@ -22,7 +24,7 @@ type Input struct {
 
 // Suggestion is a policy, with how it came about. Its lists are never nil.
 type Suggestion struct {
-	// File is Text in the encoding of the policy that it extends.
+	// File is Text as bytes, in UTF-8.
 	File     []byte    `json:"-"`
 	Text     string    `json:"policy"`
 	Added    []Grant   `json:"added"`
@@ -53,42 +55,49 @@ func Make(in Input) (Suggestion, error) {
 	for _, run := range in.Runs {
 		s.Warnings = append(s.Warnings, run.gaps()...)
 	}
-	return s, s.write(in)
+	err := s.write(in)
+	s.Text = string(s.File)
+	return s, err
 }
 
 const freshPolicy = `# Suggested by postern from what the job tried. Review each grant before use.
 version: 1
 `
 
-// write tries the edit that changes least first. It trusts none: admission must
-// read the outcome as the old policy followed by the new grants.
+// write extends the policy, with its aliases if that works and else without.
+// The result must have the digest of the old policy followed by the new grants.
 func (s *Suggestion) write(in Input) error {
 	old := policy.Source{Name: "the suggestion", Data: []byte(freshPolicy)}
 	if in.Policy != nil {
 		old = *in.Policy
 	}
-	text, encode := decode(old.Data)
-	if s.Text, s.File = text, old.Data; len(s.Added) == 0 {
+	s.File = document.UTF8(old.Data)
+	if len(s.Added) == 0 {
 		return nil
 	}
-	added, report := policy.Admit(policy.Input{File: policyOf(s.Added)})
-	if !report.Valid {
-		return report.Errors[0]
+	var entries []policy.Entry
+	var grants []policyfile.Grant
+	for _, g := range s.Added {
+		e, _ := g.entry()
+		entries, grants = append(entries, e), append(grants, policyfile.Grant{Entry: e, Comment: g.comment})
 	}
-	want := expected(old, added.Network.Grants())
-	for n, edit := range []func(string, []Grant) string{splice, rebuild} {
-		s.Text = edit(text, s.Added)
-		s.File = encode(s.Text)
-		edited := policy.Source{Name: old.Name, Dir: old.Dir, Data: s.File}
-		if expected(edited, nil).equals(want) {
-			if n > 0 {
-				s.Warnings = append(s.Warnings, old.Name+" could not be extended in place: aliases are written out, and spacing may differ")
-			}
-			if _, report = policy.Admit(policy.Input{File: &edited, Ceilings: in.Ceilings}); !report.Valid {
-				return report.Errors[0]
-			}
-			return nil
+	want, report := policy.Admit(policy.Input{File: &old, Entries: entries, Ceilings: in.Ceilings})
+	if !report.Valid {
+		problem := report.Errors[0]
+		problem.Place = policy.Place{File: old.Name}
+		return problem
+	}
+	for _, expandAliases := range []bool{false, true} {
+		text, err := policyfile.Extend(old.Data, grants, expandAliases)
+		got, _ := policy.Admit(policy.Input{File: &policy.Source{Dir: old.Dir, Data: text}, Ceilings: in.Ceilings})
+		if err != nil || got == nil || got.Digest() != want.Digest() {
+			continue
 		}
+		if expandAliases {
+			s.Warnings = append(s.Warnings, old.Name+" could not be extended in place: aliases are written out, and spacing may differ")
+		}
+		s.File = text
+		return nil
 	}
 	return policy.Problem{
 		Place: policy.Place{File: old.Name}, Code: code.InvalidValue,

@@ -2,6 +2,7 @@ package suggest
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -79,45 +80,75 @@ func TestWhatIsAddedAndLeftOut(t *testing.T) {
 	}
 }
 
-func TestExtendingKeepsTheFile(t *testing.T) {
-	expand := strings.NewReplacer("@", "- n.test:7  # seen in a run", "%", `"n.test:7"`).Replace
-	for old, want := range map[string]string{
-		"":                       "network:\n  grants:\n    @\n",
-		"# é\nenv: [A] # b":      "# é\nenv: [A] # b\nnetwork:\n  grants:\n    @",
-		"network:\nenv: A\n":     "network:\n  grants:\n    @\nenv: A\n",
-		"network: ~ # c\n":       "network: # c\n  grants:\n    @\n",
-		"network:\n deny: a.b\n": "network:\n deny: a.b\n grants:\n   @\n",
-		"network:\n  grants: &g\n  - a.b # c\n\n  # d\n  deny: c.d\n": "network:\n  grants: &g\n  - a.b # c\n  @\n\n  # d\n  deny: c.d\n",
-		"\ufeffnetwork:\r\n  grants:\r\n    - a.b\r\n":                "\ufeffnetwork:\r\n  grants:\r\n    - a.b\r\n    @\r\n",
-		"network:\n  grants: a.b:1,2 # c\nenv: A\n":                   "network:\n  grants:\n    - a.b:1,2 # c\n    @\nenv: A\n",
-		"network:\n  grants:\n    host: a.b\n    ports: 1\n":          "network:\n  grants:\n    - host: a.b\n      ports: 1\n    @\n",
-		"network: {grants: [a.b, '[::1]:1']} # ]":                     "network: {grants: [a.b, '[::1]:1', %]} # ]",
-		"network:\n  grants: [\n    a.b # c\n  ]\n":                   "network:\n  grants: [\n    a.b, # c\n    %\n  ]\n",
-		`{}`:                             `{"network": {"grants": [%]}}`,
-		`{"network": null}`:              `{"network": {"grants": [%]}}`,
-		`{"network": {"grants": []}}`:    `{"network": {"grants": [%]}}`,
-		`{"network": {"grants": "a.b"}}`: `{"network": {"grants": ["a.b", %]}}`,
-		"{\n\t\"env\": [\"A\"]\n}\n":     "{\n\t\"env\": [\"A\"],\n\t\"network\": {\"grants\": [%]}\n}\n",
+func extended(t *testing.T, old string) Suggestion {
+	t.Helper()
+	return suggestion(t, Input{Policy: source(old)}, entries("tcp,n.test,,7"), "")
+}
+
+func TestExtendingKeepsCommentsAndOrder(t *testing.T) {
+	expand := strings.NewReplacer("@", "    - n.test:7 # seen in a run\n", "%", "network:\n  grants:\n").Replace
+	for _, c := range [][2]string{
+		{"", "%@"},
+		{"# only\n\n# comments\n", "# only\n\n# comments\n%@"},
+		{"# é\nenv: [A] # b", "# é\nenv: [A] # b\n%@"},
+		{"network:\nenv: A\n", "%@env: A\n"},
+		{"network: ~ # c\n", "network: # c\n  grants:\n@"},
+		{"Network:\n deny: a.b\n\t\n", "Network:\n  deny: a.b\n  grants:\n@"},
+		{"network:\n  grants: &g\n  - a.b # c\n\n  # d\n  deny: c.d\n", "network:\n  grants: &g\n    - a.b # c\n@  # d\n  deny: c.d\n"},
+		{"\ufeffnetwork:\r\n  grants:\r\n    - a.b\r\n", "%    - a.b\n@"},
+		{"\xff\xfe#\x00a\x00", "#a\n%@"},
+		{"network:\n  grants: a.b:1,2 # c\nenv: A\n", "network:\n  grants: # c\n    - a.b:1,2\n@env: A\n"},
+		{"network:\n  grants:\n    host: a.b\n    ports: 1\n", "%    - host: a.b\n      ports: 1\n@"},
+		{"network: {grants: [a.b, '[::1]:1']} # ]", "network: # ]\n  grants:\n    - a.b\n    - '[::1]:1'\n@"},
+		{"network:\n  grants: [\n    a.b # c\n  ]\n", "%    - a.b # c\n@"},
+		{"filesystem: {read: &r [/a], <<: {hide: *r}}", "filesystem: {read: &r [/a], <<: {hide: *r}}\n%@"},
 	} {
-		if got := string(suggestion(t, Input{Policy: source(old)}, entries("tcp,n.test,,7"), "").File); got != expand(want) {
-			t.Errorf("%q became\n%q, want\n%q", old, got, expand(want))
+		if got := extended(t, c[0]).Text; got != expand(c[1]) {
+			t.Errorf("%q became\n%q, want\n%q", c[0], got, expand(c[1]))
+		}
+	}
+}
+
+func TestNoCommentIsLost(t *testing.T) {
+	for _, old := range []string{
+		"#1\n---\n#2\nnetwork: #3\n  #4\n  grants: #5\n    #6\n    - a.b #7\n    #8\n  #9\n#10\n---\n#11\n",
+		"---\n#1\n---\nenv: A #2\n",
+		"{ #1\n network: { #2\n  grants: [ #3\n   a.b, #4\n   #5\n  ] #6\n } #7\n} #8\n#9",
+		"network: #1\n  grants: #2\n    [] #3\nenv: [ #4\n A, #5\n #6\n]\n",
+		"network:\n  grants:\n    #1\n  deny: #2\n#3\n",
+		"#1\n--- #2\n#3\n",
+		"network:\n  grants: &g #1\n    - a.b #2\n  deny: *g #3\n",
+	} {
+		got := extended(t, old).Text
+		for n := 1; n <= strings.Count(old, "#"); n++ {
+			if !regexp.MustCompile(fmt.Sprintf(`#%d\b`, n)).MatchString(got) {
+				t.Errorf("%q became %q, without #%d", old, got, n)
+			}
+		}
+	}
+}
+
+func TestJSONStaysJSON(t *testing.T) {
+	for old, want := range map[string]string{
+		`{}`:                             `{"network":{"grants":["n.test:7"]}}`,
+		`{"network": null}`:              `{"network":{"grants":["n.test:7"]}}`,
+		`{"network": {"grants": []}}`:    `{"network":{"grants":["n.test:7"]}}`,
+		`{"network": {"grants": "a.b"}}`: `{"network":{"grants":["a.b","n.test:7"]}}`,
+		"{\n\t\"version\": 1.0, \"env\": [\"A=<\\ud83d\\ude00\"]\n}\n": `{"version":1.0,"env":["A=<😀"],"network":{"grants":["n.test:7"]}}`,
+	} {
+		if got := extended(t, old).Text; strings.Join(strings.Fields(got), "") != want {
+			t.Errorf("%q became\n%s, want\n%s", old, got, want)
 		}
 	}
 }
 
 func TestASharedListGrowsAlone(t *testing.T) {
 	for _, old := range []string{"# c\nnetwork:\n  grants: &g [a.b]\n  deny: *g\n", "# c\nnetwork:\n  deny: &g [a.b]\n  grants: *g\n"} {
-		s := suggestion(t, Input{Policy: source(old)}, entries("tcp,n.test,,7"), "")
-		if m := expected(*source(s.Text), nil); len(m.grants) != 2 || len(m.deny) != 1 || !strings.HasPrefix(s.Text, "# c\n") {
-			t.Errorf("%q became %q", old, s.Text)
+		s := extended(t, old)
+		p, _ := policy.Admit(policy.Input{File: source(s.Text)})
+		if len(p.Network.Grants()) != 2 || len(p.Network.Deny()) != 1 || !strings.HasPrefix(s.Text, "# c\n") || len(s.Warnings) != 1 {
+			t.Errorf("%q became %+v", old, s)
 		}
-	}
-}
-
-func TestUTF16StaysUTF16(t *testing.T) {
-	s := suggestion(t, Input{Policy: source("\xff\xfe{\x00}\x00")}, entries("dns,n.test"), "")
-	if !strings.HasPrefix(string(s.File), "\xff\xfe{\x00\"\x00n\x00") || !strings.Contains(s.Text, "n.test:80,443") {
-		t.Errorf("got %q", s.File)
 	}
 }
 

@@ -41,7 +41,7 @@ type unfitError string
 
 func (e unfitError) Error() string { return string(e) }
 
-// Walk shows visit everything below root, in the order of a digest. The data can
+// Walk calls visit for everything below root, in the order of a digest. The data can
 // be read only until visit returns.
 func Walk(root *os.Root, visit func(File, io.Reader) error) error {
 	w := walker{visit: visit, left: MaxSize}
@@ -121,7 +121,7 @@ func openFile(root *os.Root, name string) (*os.File, error) {
 	return root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 }
 
-// Open returns the data of an entry that Walk has shown, as it is now.
+// Open returns the data of an entry that Walk has visited, as it is now.
 func Open(root *os.Root, file File) (io.ReadCloser, error) {
 	switch file.Kind {
 	case Folder:

@@ -21,7 +21,7 @@ type Digest struct {
 // NewDigest begins with the manifest, byte for byte.
 func NewDigest(manifest []byte) *Digest {
 	d := &Digest{records: sha256.New()}
-	_, _ = d.Begin(File{Kind: "manifest", Size: int64(len(manifest))}).Write(manifest) // a hash takes everything
+	_, _ = d.Begin(File{Kind: "manifest", Size: int64(len(manifest))}).Write(manifest) // writing to a hash never fails
 	return d
 }
 

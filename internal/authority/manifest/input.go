@@ -31,7 +31,7 @@ func resolve(value any) (*jsonschema.Resolved, error) {
 	return schema.Resolve(nil)
 }
 
-// checkKeywords refuses what a validator would pass over, such as "requird".
+// checkKeywords refuses what a validator would ignore, such as "requird".
 func checkKeywords(s *jsonschema.Schema) error {
 	if s == nil {
 		return nil

@@ -15,7 +15,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// Folder is where a package's files are seen inside.
+// Folder is where a package's files are mounted in the sandbox.
 const Folder = "/package"
 
 const (
@@ -23,7 +23,7 @@ const (
 	largestStateSize = 64 << 20
 )
 
-// Manifest is what a package says about itself. Saying grants nothing.
+// Manifest is what a package declares. It grants nothing until the package is installed.
 type Manifest struct {
 	Name    string   `json:"name"`
 	Command []string `json:"command"`
@@ -93,7 +93,7 @@ func (r *reader) read(root *document.Node) *Manifest {
 		}
 	}
 	if files, ok := r.Text(fields["files"]); ok {
-		// Whoever registers a package may be able to read much more than its author.
+		// Keep to the manifest's folder: whoever registers a package may be able to read more than its author.
 		if m.Files = path.Clean(files); !filepath.IsLocal(files) {
 			r.invalid(fields["files"], "write it like ./dist", "%s is not inside the manifest's folder", document.Quote(files))
 		}
@@ -148,13 +148,11 @@ func (r *reader) command(root, n *document.Node) (args []string) {
 func (r *reader) names(n *document.Node) []string {
 	names := []string{}
 	for _, item := range document.Items(n) {
-		name, ok := r.Text(item)
+		name, ok := r.Secret(item)
 		if !ok {
 			continue
 		}
-		if _, report := policy.Admit(policy.Input{Flags: []policy.Flag{{Name: "secret", Value: name}}}); !report.Valid {
-			r.invalid(item, report.Errors[0].Hint, "%s", report.Errors[0].Message)
-		} else if r.variables[name] {
+		if r.variables[name] {
 			r.invalid(item, "", "%s is declared twice", name)
 		}
 		r.variables[name], names = true, append(names, name)

@@ -3,14 +3,11 @@
 package document
 
 import (
-	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/postern/postern/internal/code"
@@ -73,7 +70,7 @@ type Problem struct {
 	Code, Message, Hint string
 }
 
-// Parse reads one document, in UTF-8 or UTF-16. An empty one is a Null node.
+// Parse reads one document, as [Text] decodes it. An empty one is a Null node.
 // The root is nil when there is nothing to walk. After duplicate keys there is
 // a root, without the repeats, so that other problems can be reported as well.
 func Parse(data []byte) (*Node, []Problem) {
@@ -81,7 +78,11 @@ func Parse(data []byte) (*Node, []Problem) {
 	root := &Node{Position: Position{1, 1}}
 	if len(data) > MaxSize {
 		b.exceed(root.Position, "is larger than 8 MiB")
-	} else if text := b.decode(data); json.Valid(text) {
+		return nil, b.problems
+	}
+	text := Text(data)
+	b.checkCharacters(text)
+	if !b.stopped && json.Valid(text) {
 		(&jsonReader{builder: &b, text: text, at: root.Position}).read(root, 1)
 	} else if !b.stopped {
 		b.readYAML(root, text)
@@ -161,41 +162,6 @@ func duplicate(n, earlier *Node) Problem {
 		Message: fmt.Sprintf("duplicate key %s, first given on line %d", Quote(n.Key), earlier.KeyAt.Line),
 		Hint:    "merge the two into one",
 	}
-}
-
-// decode returns the text as UTF-8 with no byte order mark and LF line ends.
-func (b *builder) decode(data []byte) []byte {
-	if len(data) >= 2 && len(data)%2 == 0 {
-		switch first := binary.BigEndian.Uint16(data); {
-		case first == 0xfffe, data[0] != 0 && data[1] == 0:
-			data = fromUTF16(data, binary.LittleEndian)
-		case first == 0xfeff, data[0] == 0 && data[1] != 0:
-			data = fromUTF16(data, binary.BigEndian)
-		}
-	}
-	data = bytes.TrimLeft(data, "\ufeff")
-	if bytes.IndexByte(data, '\r') >= 0 {
-		data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
-	}
-	at := Position{1, 1}
-	for rest := data; len(rest) > 0; {
-		r, size := utf8.DecodeRune(rest)
-		if r == utf8.RuneError && size == 1 || r < ' ' && r != '\n' && r != '\t' {
-			b.stop(at, code.Syntax, fmt.Sprintf("byte 0x%02x is not UTF-8 text", rest[0]), "save the file as UTF-8")
-			return nil
-		}
-		at.advance(rest[:size])
-		rest = rest[size:]
-	}
-	return data
-}
-
-func fromUTF16(data []byte, order binary.ByteOrder) []byte {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return []byte(string(utf16.Decode(units)))
 }
 
 func (p *Position) advance(text []byte) {

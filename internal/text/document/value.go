@@ -1,6 +1,8 @@
 package document
 
 import (
+	"bytes"
+	"encoding/json"
 	"strconv"
 	"strings"
 )
@@ -34,4 +36,38 @@ func (n *Node) Value() any {
 	case String:
 	}
 	return n.Text
+}
+
+// MarshalJSON writes a tree that was read from JSON, with its fields in their order.
+func (n *Node) MarshalJSON() ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	var write func(n *Node)
+	write = func(n *Node) {
+		switch n.Kind {
+		case Null:
+			out.WriteString("null")
+		case Bool, Number:
+			out.WriteString(n.Text)
+		case String:
+			_ = encoder.Encode(n.Text) // a string always encodes
+		case List, Map:
+			brackets := map[Kind]string{List: "[]", Map: "{}"}[n.Kind]
+			out.WriteByte(brackets[0])
+			for i, child := range n.Children {
+				if i > 0 {
+					out.WriteByte(',')
+				}
+				if n.Kind == Map {
+					_ = encoder.Encode(child.Key)
+					out.WriteByte(':')
+				}
+				write(child)
+			}
+			out.WriteByte(brackets[1])
+		}
+	}
+	write(n)
+	return out.Bytes(), nil
 }

@@ -3,9 +3,9 @@ package document
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -14,12 +14,11 @@ import (
 )
 
 func (b *builder) readYAML(root *Node, text []byte) {
-	// The library builds its whole tree before we see any of it.
+	// The library builds the whole tree in memory before the limits can be applied.
 	if estimateValues(text) > MaxValues {
 		b.tooManyValues(root.Position)
 		return
 	}
-	text = clearBlankLines(text)
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	for !b.stopped {
 		var doc yaml.Node
@@ -27,9 +26,9 @@ func (b *builder) readYAML(root *Node, text []byte) {
 		case errors.Is(err, io.EOF):
 			return
 		case err != nil:
-			b.diagnose(text, err)
+			b.syntaxError(err)
 		case doc.Content[0].ShortTag() == "!!null":
-			// A stray "---" says nothing, so nothing is ambiguous.
+			// An empty document, as after a final "---", is ignored.
 			b.charge(position(&doc), "", 0)
 		case root.Kind != Null:
 			b.stop(position(&doc), code.Syntax, "a second YAML document starts here", `remove the "---" and merge the two`)
@@ -39,22 +38,7 @@ func (b *builder) readYAML(root *Node, text []byte) {
 	}
 }
 
-// clearBlankLines drops tabs that indent nothing, which the library would refuse.
-func clearBlankLines(text []byte) []byte {
-	if bytes.IndexByte(text, '\t') < 0 {
-		return text
-	}
-	cleared := make([]byte, 0, len(text))
-	for line := range bytes.Lines(text) {
-		if len(bytes.TrimSpace(line)) == 0 {
-			line = []byte{'\n'}
-		}
-		cleared = append(cleared, line...)
-	}
-	return cleared
-}
-
-// estimateValues counts the punctuation that can bring a value with it.
+// estimateValues counts the punctuation that can start a value.
 func estimateValues(text []byte) int {
 	count := 0
 	for line := range bytes.Lines(text) {
@@ -160,83 +144,17 @@ func (b *builder) merge(n *Node, sources []*Node) {
 	}
 }
 
-// diagnose names the usual causes of the library's errors. These give no
-// column, and often the line where the enclosing block began, so the cause is
-// looked for from that line on.
-func (b *builder) diagnose(text []byte, err error) {
+// syntaxError reports the library's error. That has no column, and its line, if
+// it has one, may be where the enclosing block began.
+func (b *builder) syntaxError(err error) {
 	message, at := strings.TrimPrefix(err.Error(), "yaml: "), Position{1, 1}
-	if rest, ok := strings.CutPrefix(message, "line "); ok {
-		number, cause, _ := strings.Cut(rest, ": ")
-		if line, err := strconv.Atoi(number); err == nil {
-			message, at.Line = cause, line
-		}
+	if _, err := fmt.Sscanf(message, "line %d:", &at.Line); err == nil {
+		_, message, _ = strings.Cut(message, ": ")
 	}
-	has := func(part string) bool { return strings.Contains(message, part) }
-	find := func(offset func(line string) int) bool { return locate(text, at.Line, &at, offset) }
-	findAnywhere := func(offset func(line string) int) bool { return locate(text, 1, &at, offset) }
-	switch {
-	case has("exceeded max depth"):
+	if strings.HasPrefix(message, "exceeded max depth") {
 		b.tooDeep(at)
-	case (has("alphabetic or numeric") || has("unknown anchor")) && find(bareStar):
-		b.stop(at, code.Syntax, "a value that starts with an unquoted * is a YAML alias, and this one names no anchor",
-			`put it in quotes, as in "*.d.example"`)
-	case (has("tab character") || has("cannot start any token")) && find(leadingTab):
-		b.stop(at, code.Syntax, "YAML does not allow a tab as indentation", "indent with spaces")
-	case has("did not find expected") && find(bareBracket):
-		b.stop(at, code.Syntax, "YAML reads the unquoted brackets of an address as a list", `put it in quotes, as in "[2001:db8::1]:443"`)
-	case findAnywhere(startsWith("```")):
-		b.stop(at, code.Syntax, "the file has a Markdown code fence", "remove the lines that start with ```")
-	case findAnywhere(startsWith("//")), findAnywhere(startsWith("/*")):
-		b.stop(at, code.Syntax, "neither YAML nor JSON has comments that start with a slash", "remove the comment, or start it with #")
-	case findAnywhere(func(line string) int { return strings.IndexRune(line, '\u00a0') }):
-		b.stop(at, code.Syntax, "YAML does not take a no-break space (U+00A0) for a space", "type a plain space in its place")
-	default:
-		b.stop(at, code.Syntax, "not valid YAML or JSON: "+shorten(message), "check the indentation, quotes and brackets from this line on")
+		return
 	}
-}
-
-// locate moves at to the first place, on firstLine or later, that offset finds.
-func locate(text []byte, firstLine int, at *Position, offset func(line string) int) bool {
-	number := 0
-	for line := range strings.Lines(string(text)) {
-		if number++; number < firstLine || strings.HasPrefix(strings.TrimSpace(line), "#") {
-			continue
-		}
-		if i := offset(line); i >= 0 {
-			*at = Position{number, 1}
-			at.advance([]byte(line[:i]))
-			return true
-		}
-	}
-	return false
-}
-
-func startsWith(mark string) func(line string) int {
-	return func(line string) int {
-		if !strings.HasPrefix(strings.TrimSpace(line), mark) {
-			return -1
-		}
-		return strings.Index(line, mark)
-	}
-}
-
-func bareStar(line string) int {
-	for i := range len(line) {
-		if line[i] == '*' && (i == 0 || strings.IndexByte(" \t[,", line[i-1]) >= 0) {
-			return i
-		}
-	}
-	return -1
-}
-
-func leadingTab(line string) int {
-	return strings.IndexByte(line[:len(line)-len(strings.TrimLeft(line, " \t-"))], '\t')
-}
-
-func bareBracket(line string) int {
-	before, _, found := strings.Cut(line, "]:")
-	if !found || strings.ContainsAny(before, `"'`) {
-		return -1
-	}
-	return strings.LastIndexByte(before, '[')
+	b.stop(at, code.Syntax, "not valid YAML or JSON: "+shorten(message),
+		`from this line on, check the brackets, indent with spaces, and quote a value that starts with * or [, as in "*.d.example"`)
 }
