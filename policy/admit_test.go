@@ -72,7 +72,8 @@ func summary(problems []Problem) string {
 
 func TestExample(t *testing.T) {
 	const want = `{"version":1,"network":{"access":"restricted","grants":["github.com",` +
-		`{"id":"wheels","host":"*.pkgs.example","protocol":"tcp","ports":["443","8440-8449","9000-9010"],"binary":"/usr/bin/python3.11"}],` +
+		`{"id":"wheels","host":"*.pkgs.example","protocol":"tcp","ports":["443","8440-8449","9000-9010"],` +
+		`"binary":"/usr/bin/python3.11"}],` +
 		`"deny":["uploads.pkgs.example"]},` +
 		`"filesystem":{"read":["~/.rustup","/project/.git/hooks"],"write":["/project","~/.cargo"],"hide":["/project/.env"]},` +
 		`"env":["CI","LANG=C.UTF-8"],"secrets":["GH_TOKEN"],"limits":{"timeout":"10m0s","grace":"2s","memory":"2GiB","scratch":"1GiB"}}`
@@ -123,28 +124,34 @@ func grant(text string) string { return "network: {grants: [" + text + "]}" }
 func invalidFiles() map[string]string {
 	const first = " /network/grants/0"
 	return map[string]string{
-		grant("{id: a, host: a.test, ports: [{from: 65535, to: 1}]}, {id: a, host: a.test, ports: []}, {host: -a..test, binary: /usr/../bin/x}"): "" +
+		grant("{id: a, host: a.test, ports: [{from: 65535, to: 1}]}, {id: a, host: a.test, ports: []}, " +
+			"{host: -a..test, binary: /usr/../bin/x}"): "" +
 			"INVALID_RANGE" + first + "/ports/0/to; DUPLICATE_ID /network/grants/1/id; MIN_ITEMS /network/grants/1/ports; " +
 			"INVALID_VALUE /network/grants/2/host; INVALID_VALUE /network/grants/2/binary",
 		grant("{id: A_b}"): "REQUIRED" + first + "/host; INVALID_VALUE" + first + "/id",
-		grant("{host: a.test, ports: null, binary: ''}"):       "MIN_ITEMS" + first + "/ports; INVALID_VALUE" + first + "/binary",
-		grant("{host: a.test, ports: [0, 9-1, {from: 1}]}"):    "INVALID_VALUE" + first + "/ports/0; INVALID_RANGE" + first + "/ports/1; REQUIRED" + first + "/ports/2/to",
-		grant("{host: a.test, protocol: udp}"):                 "REQUIRED" + first + "/ports",
-		grant("{host: a.test, protocol: icmp, ports: 1}"):      "INVALID_VALUE" + first + "/ports",
-		grant("{host: 'udp://a.test:1', binary: /bin/x}"):      "INVALID_VALUE" + first + "/binary",
-		grant("{host: 'ssh://a.test', protocol: udp}"):         "INVALID_VALUE" + first + "/protocol",
-		grant("{host: 'a.test:1', ports: 2}"):                  "INVALID_VALUE" + first + "/ports",
-		grant("{a.test: 443}"):                                 "INVALID_VALUE" + first,
-		grant("a.test:22,443"):                                 "INVALID_VALUE /network/grants/1",
-		grant(strings.Repeat("a.test,", maxEntries+1)):         "TOO_LARGE /network/grants",
-		"network: {deny: [{host: a.test, binary: /bin/x}]}":    "UNKNOWN_FIELD /network/deny/0/binary",
-		"network: {access: open, grnats: []}":                  "INVALID_VALUE /network/access; UNKNOWN_FIELD /network/grnats",
-		"version: 2\nuser: 'a:'\nuser: b\nnetwork: [a.test]":   "INVALID_VALUE /version; INVALID_VALUE /user; SYNTAX /user; INVALID_VALUE /network",
-		"filesystem: {hide: [~], read: ~bob/x, write: ~/../x}": "INVALID_VALUE /filesystem/hide/0; INVALID_VALUE /filesystem/read; INVALID_VALUE /filesystem/write",
-		"env: [=x, a b, {A: b}]\nsecrets: [T=hunter2]":         "INVALID_VALUE /env/0; INVALID_VALUE /env/1; INVALID_VALUE /env/2; INVALID_VALUE /secrets/0",
-		"env: [T=hunter2]\nsecrets: [T]":                       "INVALID_VALUE /env/0",
-		"limits: {timeout: 30, cpus: NaN, pids: 0, memory: 0}": "INVALID_VALUE /limits/timeout; INVALID_VALUE /limits/cpus; INVALID_VALUE /limits/pids; INVALID_VALUE /limits/memory",
-		"just some words":                                      "INVALID_VALUE ",
+		grant("{host: a.test, ports: null, binary: ''}"): "MIN_ITEMS" + first + "/ports; INVALID_VALUE" + first + "/binary",
+		grant("{host: a.test, ports: [0, 9-1, {from: 1}]}"): "INVALID_VALUE" + first + "/ports/0; " +
+			"INVALID_RANGE" + first + "/ports/1; REQUIRED" + first + "/ports/2/to",
+		grant("{host: a.test, protocol: udp}"):              "REQUIRED" + first + "/ports",
+		grant("{host: a.test, protocol: icmp, ports: 1}"):   "INVALID_VALUE" + first + "/ports",
+		grant("{host: 'udp://a.test:1', binary: /bin/x}"):   "INVALID_VALUE" + first + "/binary",
+		grant("{host: 'ssh://a.test', protocol: udp}"):      "INVALID_VALUE" + first + "/protocol",
+		grant("{host: 'a.test:1', ports: 2}"):               "INVALID_VALUE" + first + "/ports",
+		grant("{a.test: 443}"):                              "INVALID_VALUE" + first,
+		grant("a.test:22,443"):                              "INVALID_VALUE /network/grants/1",
+		grant(strings.Repeat("a.test,", maxEntries+1)):      "TOO_LARGE /network/grants",
+		"network: {deny: [{host: a.test, binary: /bin/x}]}": "UNKNOWN_FIELD /network/deny/0/binary",
+		"network: {access: open, grnats: []}":               "INVALID_VALUE /network/access; UNKNOWN_FIELD /network/grnats",
+		"version: 2\nuser: 'a:'\nuser: b\nnetwork: [a.test]": "INVALID_VALUE /version; INVALID_VALUE /user; " +
+			"SYNTAX /user; INVALID_VALUE /network",
+		"filesystem: {hide: [~], read: ~bob/x, write: ~/../x}": "INVALID_VALUE /filesystem/hide/0; " +
+			"INVALID_VALUE /filesystem/read; INVALID_VALUE /filesystem/write",
+		"env: [=x, a b, {A: b}]\nsecrets: [T=hunter2]": "INVALID_VALUE /env/0; INVALID_VALUE /env/1; " +
+			"INVALID_VALUE /env/2; INVALID_VALUE /secrets/0",
+		"env: [T=hunter2]\nsecrets: [T]": "INVALID_VALUE /env/0",
+		"limits: {timeout: 30, cpus: NaN, pids: 0, memory: 0}": "INVALID_VALUE /limits/timeout; " +
+			"INVALID_VALUE /limits/cpus; INVALID_VALUE /limits/pids; INVALID_VALUE /limits/memory",
+		"just some words": "INVALID_VALUE ",
 	}
 }
 
@@ -199,7 +206,8 @@ func readsBack(t *testing.T, p *Policy) {
 	again := admit(t, Input{File: file(text)})
 	same := func(a, b Entry) bool { return fmt.Sprintf("%#v", a) == fmt.Sprintf("%#v", b) }
 	if again.Digest() != p.Digest() || again.Limits != p.Limits ||
-		!slices.EqualFunc(again.Network.Grants(), p.Network.Grants(), same) || !slices.EqualFunc(again.Network.Deny(), p.Network.Deny(), same) {
+		!slices.EqualFunc(again.Network.Grants(), p.Network.Grants(), same) ||
+		!slices.EqualFunc(again.Network.Deny(), p.Network.Deny(), same) {
 		t.Errorf("%s\nreads back as\n%s", text, marshal(t, again))
 	}
 }
@@ -231,7 +239,8 @@ func BenchmarkAdmit(b *testing.B) {
 		return strings.TrimSuffix(text.String(), ",")
 	}
 	long := `{"id": "g%[1]d", "host": "h%[1]d.example", "ports": [443, {"from": 1, "to": 2}], "protocol": "tcp", "binary": "/bin/x"},`
-	block := "  - id: g%[1]d\n    host: h%[1]d.example\n    ports:\n    - 443\n    - from: 1\n      to: 2\n    protocol: tcp\n    binary: /bin/x\n"
+	block := "  - id: g%[1]d\n    host: h%[1]d.example\n    ports:\n    - 443\n    - from: 1\n      to: 2\n" +
+		"    protocol: tcp\n    binary: /bin/x\n"
 	for name, in := range map[string]Input{
 		"3 flags":     {Flags: flags(repeat(3, "allow=h%d.example "))},
 		"1000 flags":  {Flags: flags(repeat(1000, "allow=h%d.example "))},

@@ -12,7 +12,8 @@ func request(text string) Request {
 	words := strings.Fields(text)
 	addr, _ := netip.ParseAddr(words[2])
 	port, _ := strconv.ParseUint(words[3], 10, 16)
-	return Request{Protocol: Protocol(words[0]), Name: strings.TrimPrefix(words[1], "-"), Addr: addr, Port: uint16(port), Own: len(words) > 4}
+	return Request{Protocol: Protocol(words[0]), Name: strings.TrimPrefix(words[1], "-"), Addr: addr, Port: uint16(port),
+		Own: len(words) > 4}
 }
 
 func describe(v Verdict) string {
@@ -68,7 +69,8 @@ func TestDecide(t *testing.T) {
 
 func TestLearning(t *testing.T) {
 	n, r := admit(t, Input{Flags: flags("learn allow=a.test")}).Network, request("tcp b.test - 80")
-	if !n.Unrestricted() || !n.Decide(r).Allowed || n.Learning().Decide(r).Allowed || !n.Learning().Decide(request("tcp a.test - 80")).Allowed {
+	if !n.Unrestricted() || !n.Decide(r).Allowed || n.Learning().Decide(r).Allowed ||
+		!n.Learning().Decide(request("tcp a.test - 80")).Allowed {
 		t.Error("learning must allow everything public, and keep the policy as written")
 	}
 	if admit(t, Input{Flags: flags("unrestricted")}).Network.Learning() != nil {
@@ -97,7 +99,8 @@ func TestCeilings(t *testing.T) {
 		}
 	}
 
-	n := admit(t, Input{Flags: flags("allow=a.cdn.test:80 allow=bad.cdn.test:80 allow=exact.cdn.test:80-81 allow=203.0.113.7"), Ceilings: ceiling}).Network
+	n := admit(t, Input{Flags: flags("allow=a.cdn.test:80 allow=bad.cdn.test:80 allow=exact.cdn.test:80-81 " +
+		"allow=203.0.113.7"), Ceilings: ceiling}).Network
 	for text, want := range map[string]string{
 		"tcp b.cdn.test - 80":            "not-granted",
 		"tcp bad.cdn.test - 80":          "deny-rule bad.cdn.test",

@@ -30,7 +30,8 @@ func TestDecideAgreesWithTheModel(t *testing.T) {
 
 // checkPreference checks that the owner and the name count only when they must.
 func checkPreference(t *rapid.T, n *Network, r Request, s sample, got Verdict) {
-	if r.Runs = nil; modelConnection(n, r, s) != "" {
+	r.Runs = nil
+	if modelConnection(n, r, s) != "" {
 		return
 	}
 	r.Runs = func(string) bool { t.Fatalf("%+v: asked for the owner without need", r); return false }
@@ -81,7 +82,8 @@ func checkDisjoint(t *rapid.T, spans []Span) {
 			t.Fatalf("malformed span %v", a)
 		}
 		for _, b := range spans[:i] {
-			if a.Protocol == b.Protocol && a.Ports.From <= b.Ports.To && b.Ports.From <= a.Ports.To && !a.Last.Less(b.First) && !b.Last.Less(a.First) {
+			if a.Protocol == b.Protocol && a.Ports.From <= b.Ports.To && b.Ports.From <= a.Ports.To &&
+				!a.Last.Less(b.First) && !b.Last.Less(a.First) {
 				t.Fatalf("%v overlaps %v", a, b)
 			}
 		}
@@ -105,10 +107,10 @@ func TestSpansAgreeWithDecide(t *testing.T) {
 			if isGuarded != (s.class != public) {
 				t.Fatalf("%s: guarded is %v", r.Addr, isGuarded)
 			}
-			learned := n.Learn(r.Name, r.Addr, r.Own)
-			checkDisjoint(t, learned)
+			resolved := n.Learn(r.Name, r.Addr, r.Own)
+			checkDisjoint(t, resolved)
 			if r.Protocol == DNS || s.class == loopback {
-				if inSpans(granted, r) || inSpans(learned, r) {
+				if inSpans(granted, r) || inSpans(resolved, r) {
 					t.Fatalf("%+v is open", r)
 				}
 				return
@@ -125,8 +127,8 @@ func TestSpansAgreeWithDecide(t *testing.T) {
 			if isDenied != (bare.Reason == DenyRule) || bare.Allowed != (open && !isDenied) {
 				t.Fatalf("%+v: %+v, but denied is %v and open is %v", r, bare, isDenied, open)
 			}
-			if isLearned := inSpans(learned, r); isLearned && !named.Allowed || named.ByName && !isLearned {
-				t.Fatalf("%+v: %+v, but learned is %v", r, named, isLearned)
+			if isResolved := inSpans(resolved, r); isResolved && !named.Allowed || named.ByName && !isResolved {
+				t.Fatalf("%+v: %+v, but resolved is %v", r, named, isResolved)
 			}
 		})
 	})

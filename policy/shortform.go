@@ -47,7 +47,8 @@ func (d *destination) parse(text string) *Problem {
 
 func (d *destination) parseScheme(scheme string) *Problem {
 	var port uint16
-	switch scheme = strings.ToLower(scheme); scheme {
+	scheme = strings.ToLower(scheme)
+	switch scheme {
 	case "tcp", "udp", "icmp":
 		d.Protocol = Protocol(scheme)
 		return nil
@@ -83,12 +84,14 @@ func authority(text string) (string, *Problem) {
 	if length := text[end+1:]; err == nil && text[end] == '/' && length != "" && isDigit(rune(length[0])) {
 		return text, nil
 	}
-	return "", invalid("name the whole host: "+document.Quote(text[:end]), "a destination cannot have a path, because paths are not enforced")
+	return "", invalid("name the whole host: "+document.Quote(text[:end]),
+		"a destination cannot have a path, because paths are not enforced")
 }
 
 func cutPorts(text string) (host, ports string, found bool) {
 	if strings.HasPrefix(text, "[") {
-		if host, ports, found = strings.Cut(text, "]:"); found {
+		host, ports, found = strings.Cut(text, "]:")
+		if found {
 			return host + "]", ports, true
 		}
 	}

@@ -49,6 +49,7 @@ func (n *Network) Spans(own []netip.Addr) (denied, granted []Span) {
 
 // Learn returns the disjoint boxes that name grants open when name resolves to
 // addr. Deny entries and the guard are applied, and binaries are ignored.
+// Despite its name, it has nothing to do with the learn flag.
 func (n *Network) Learn(name string, addr netip.Addr, own bool) []Span {
 	if !addr.IsValid() {
 		return nil

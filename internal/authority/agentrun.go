@@ -27,10 +27,11 @@ func (r AgentRun) workspaces() (names []string) {
 func (t tx) agentRun(name string) (AgentRun, error) {
 	run := AgentRun{Name: name}
 	var id string
-	err := t.each("SELECT installation, started FROM agent_runs WHERE name = $1 ORDER BY installation", []any{name}, []any{&id, &run.Started}, func() error {
-		run.Installations = append(run.Installations, id)
-		return nil
-	})
+	err := t.each("SELECT installation, started FROM agent_runs WHERE name = $1 ORDER BY installation", []any{name},
+		[]any{&id, &run.Started}, func() error {
+			run.Installations = append(run.Installations, id)
+			return nil
+		})
 	if err == nil && run.Installations == nil {
 		err = sql.ErrNoRows
 	}

@@ -22,7 +22,8 @@ const (
 	admin    = "acme-admin"
 	id       = "acme/tool"
 	eligible = "name: tool\ncommand: [/bin/true]\nworkspaceAdminMayAllowUnrestricted: true\npolicy: {network: {grants: [web.example]}}\n"
-	ceiling  = `network: {access: unrestricted, grants: ["*.db.example:*", "icmp://*.db.example", "[2001:db8::/32]:*"], deny: [bad.example]}`
+	ceiling  = `network: {access: unrestricted, grants: ["*.db.example:*", "icmp://*.db.example", ` +
+		`"[2001:db8::/32]:*"], deny: [bad.example]}`
 )
 
 // fixture is a store with the workspaces acme and other.
@@ -55,7 +56,8 @@ func (f fixture) write(name, text string) string {
 }
 
 func (f fixture) register(manifest string, reviewed bool) (Package, error) {
-	return f.AddPackage("root", ReadPackage(policy.Source{Name: "package.yaml", Data: []byte(manifest), Dir: f.dir}, account.Account{UID: os.Geteuid()}), reviewed)
+	return f.AddPackage("root", ReadPackage(policy.Source{Name: "package.yaml", Data: []byte(manifest), Dir: f.dir},
+		account.Account{UID: os.Geteuid()}), reviewed)
 }
 
 func (f fixture) install(manifest string, c Change) View {
@@ -72,7 +74,8 @@ func (f fixture) set(c Change) error {
 }
 
 func (f fixture) start(flags ...policy.Flag) (*Session, error) {
-	return f.Start(f.Context(), Request{Actor: "controller", Invoker: account.Account{UID: os.Geteuid()}, Installation: id, Run: "r1", Flags: flags, Stdin: strings.NewReader("")})
+	return f.Start(f.Context(), Request{Actor: "controller", Invoker: account.Account{UID: os.Geteuid()}, Installation: id,
+		Run: "r1", Flags: flags, Stdin: strings.NewReader("")})
 }
 
 // refused checks for exactly these errors, each as "CODE" or "CODE path".
@@ -161,7 +164,8 @@ func TestOnlyACurrentAdminChangesAnything(t *testing.T) {
 		c := Change{Actor: actor, NetworkAccess: Unrestricted}
 		_, _, setErr := f.Set(id, c)
 		_, _, workspaceErr := f.SetWorkspace(actor, "acme", []string{"x"}, nil)
-		for _, err := range []error{setErr, workspaceErr, errorOf(f.Install(ref, "acme", "a", c)), errorOf(f.Upgrade(id, ref, c)), errorOf(f.Remove(id, c))} {
+		for _, err := range []error{setErr, workspaceErr, errorOf(f.Install(ref, "acme", "a", c)),
+			errorOf(f.Upgrade(id, ref, c)), errorOf(f.Remove(id, c))} {
 			f.refused(err, "NOT_ADMIN")
 		}
 	}
@@ -187,7 +191,8 @@ func TestUnrestrictedNeedsReviewEligibilityAndTheCeiling(t *testing.T) {
 func TestPreviewSaveStartAndReloadShareOneAdmission(t *testing.T) {
 	f := newFixture(t)
 	f.install(eligible, Change{})
-	additions := source("network: {grants: [a.db.example, {id: pg, host: b.db.example, ports: [1-2, 5432], binary: /bin/x}, 'icmp://a.db.example', '2001:db8:1::/48']}")
+	additions := source("network: {grants: [a.db.example, {id: pg, host: b.db.example, ports: [1-2, 5432]," +
+		" binary: /bin/x}, 'icmp://a.db.example', '2001:db8:1::/48']}")
 	must(0, f.set(Change{Additions: additions, DryRun: true}))
 	if v := must(f.Installation(id)); v.Version != 1 || len(v.Additions) != 0 {
 		t.Errorf("the preview was saved: %+v", v)
@@ -197,13 +202,15 @@ func TestPreviewSaveStartAndReloadShareOneAdmission(t *testing.T) {
 		t.Error(diff)
 	}
 	f.refused(f.set(Change{Additions: additions, ExpectVersion: new(int64(1))}), "VERSION_CONFLICT")
-	f.refused(f.set(Change{Additions: source("network: {access: unrestricted}\nenv: [A]")}), "UNKNOWN_FIELD /network/access", "UNKNOWN_FIELD /env")
+	f.refused(f.set(Change{Additions: source("network: {access: unrestricted}\nenv: [A]")}), "UNKNOWN_FIELD /network/access",
+		"UNKNOWN_FIELD /env")
 
 	live := must(f.start())
 	defer live.Close()
 	_, runs, _ := f.SetWorkspace(admin, "acme", nil, source("network: {grants: ['a.db.example', 'icmp://a.db.example', '2001:db8::/32']}"))
 	_, report := live.Reload()
-	for _, err := range []error{f.set(Change{Additions: additions, DryRun: true}), f.set(Change{Additions: additions}), errorOf(f.start()), Refusal(report.Errors)} {
+	for _, err := range []error{f.set(Change{Additions: additions, DryRun: true}), f.set(Change{Additions: additions}),
+		errorOf(f.start()), Refusal(report.Errors)} {
 		f.refused(err, "OUTSIDE_CEILING /network/grants/1")
 	}
 	if v := must(f.Installation(id)); v.Version != 2 || v.Policy != nil || len(runs) != 1 {
@@ -248,7 +255,8 @@ func TestFreezing(t *testing.T) {
 		thaw := freeze()
 		c := Change{Actor: admin}
 		for _, err := range []error{f.set(Change{NetworkAccess: Unrestricted}), errorOf(f.Upgrade(id, ref, c)), errorOf(f.Remove(id, c))} {
-			if f.refused(err, "FROZEN"); !strings.Contains(fmt.Sprint(err), holder) {
+			f.refused(err, "FROZEN")
+			if !strings.Contains(fmt.Sprint(err), holder) {
 				t.Errorf("%v does not name %s", err, holder)
 			}
 		}
@@ -282,7 +290,8 @@ func TestInputIsChecked(t *testing.T) {
 	start := func(input string) (*Session, error) {
 		return f.Start(f.Context(), Request{Installation: id, Run: "r", Stdin: strings.NewReader(input)})
 	}
-	for _, input := range []string{"", "q: a", "{}", `{"q": "long"}`, `{"q": 1, "q": "a"}`, `{"q": "a"} {}`, `{"q": "a"}` + strings.Repeat(" ", 8<<20)} {
+	for _, input := range []string{"", "q: a", "{}", `{"q": "long"}`, `{"q": 1, "q": "a"}`, `{"q": "a"} {}`,
+		`{"q": "a"}` + strings.Repeat(" ", 8<<20)} {
 		f.refused(errorOf(start(input)), "INVALID_INPUT")
 	}
 	must(start(`{"q": "a"}`)).Close()
@@ -336,14 +345,16 @@ func TestTheDatabaseItselfRefusesBadRows(t *testing.T) {
 	f := newFixture(t)
 	f.install("name: tool\ncommand: x", Change{})
 	addition := func(protocol, program string, from, to int) string {
-		return fmt.Sprintf("INSERT INTO additions VALUES ('acme/tool', 0, '', 'a.example', '%s', '%s', %d, %d)", protocol, program, from, to)
+		return fmt.Sprintf("INSERT INTO additions VALUES ('acme/tool', 0, '', 'a.example', '%s', '%s', %d, %d)", protocol,
+			program, from, to)
 	}
 	for _, query := range []string{
 		"UPDATE installations SET network_access = 'open'", "UPDATE installations SET network_access = 'unrestricted'",
 		"UPDATE installations SET network_access = 'unrestricted', eligible = 1", "UPDATE packages SET reviewed = 0, eligible = 1",
 		"UPDATE packages SET manifest = x'00'", "DELETE FROM audit", "UPDATE audit SET actor = 'x'",
 		"INSERT INTO bindings VALUES ('acme/tool', 'A', 'auth', 'a value')",
-		addition("tcp", "", 9, 1), addition("tcp", "", 0, 1), addition("tcp", "", 1, 70000), addition("sctp", "", 1, 1), addition("udp", "/bin/x", 1, 1),
+		addition("tcp", "", 9, 1), addition("tcp", "", 0, 1), addition("tcp", "", 1, 70000), addition("sctp", "", 1, 1),
+		addition("udp", "/bin/x", 1, 1),
 	} {
 		if err := f.sql(query); err == nil || !strings.Contains(err.Error(), "constraint") {
 			t.Errorf("%s: %v", query, err)
@@ -354,7 +365,8 @@ func TestTheDatabaseItselfRefusesBadRows(t *testing.T) {
 
 func TestAStoreThatIsNotOursIsLeftUntouched(t *testing.T) {
 	for query, want := range map[string]string{
-		"UPDATE schema_version SET version = 99": "newer postern", "PRAGMA user_version = 99": "newer postern", "DROP TABLE schema_version": "other program",
+		"UPDATE schema_version SET version = 99": "newer postern", "PRAGMA user_version = 99": "newer postern",
+		"DROP TABLE schema_version": "other program",
 	} {
 		f := newFixture(t)
 		if mode := must(os.Stat(f.path)).Mode(); mode != 0o600 {
@@ -362,7 +374,8 @@ func TestAStoreThatIsNotOursIsLeftUntouched(t *testing.T) {
 		}
 		must(0, f.sql(query))
 		before := must(os.ReadFile(f.path))
-		for _, err := range []error{errorOf(f.Workspaces()), errorOf(f.AddWorkspace("root", "new", []string{"a"}, nil)), errorOf(f.start())} {
+		for _, err := range []error{errorOf(f.Workspaces()), errorOf(f.AddWorkspace("root", "new", []string{"a"}, nil)),
+			errorOf(f.start())} {
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%s: %v", query, err)
 			}

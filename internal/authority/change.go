@@ -26,7 +26,10 @@ type Change struct {
 
 func (c Change) act(verb, id string) *act {
 	workspace, _, _ := strings.Cut(id, "/")
-	a := &act{actor: c.Actor, action: "installation." + verb, subject: id, workspaces: []string{workspace}, preview: c.DryRun, after: c.asked()}
+	a := &act{
+		actor: c.Actor, action: "installation." + verb, subject: id, workspaces: []string{workspace},
+		preview: c.DryRun, after: c.asked(),
+	}
 	if c.DryRun {
 		a.action += ".preview"
 	}
@@ -88,7 +91,8 @@ func (s *Store) Set(id string, c Change) (v View, live []LiveRun, err error) {
 				return err
 			}
 		}
-		if v, err = t.apply(a, i, c); err == nil && c.Additions != nil && !c.DryRun {
+		v, err = t.apply(a, i, c)
+		if err == nil && c.Additions != nil && !c.DryRun {
 			live = s.liveRuns(id)
 		}
 		return err
@@ -156,7 +160,8 @@ func (t tx) current(a *act, id string, c Change) (Installation, error) {
 		return i, err
 	}
 	if findErr == nil && c.ExpectVersion != nil && *c.ExpectVersion != i.Version {
-		return i, refuse(code.VersionConflict, "read it again, and decide anew", "%s is at version %d, not %d", id, i.Version, *c.ExpectVersion)
+		return i, refuse(code.VersionConflict, "read it again, and decide anew",
+			"%s is at version %d, not %d", id, i.Version, *c.ExpectVersion)
 	}
 	return i, findErr
 }
@@ -171,7 +176,8 @@ func (t tx) apply(a *act, i Installation, c Change) (View, error) {
 	refusal := Refusal(slices.Concat(c.Problems, report.Errors))
 	if i.NetworkAccess != Restricted && i.NetworkAccess != Unrestricted {
 		refusal = append(refusal, policy.Problem{
-			Place: policy.Place{Path: "/networkAccess"}, Code: code.InvalidValue, Message: "the network access is restricted or unrestricted",
+			Place: policy.Place{Path: "/networkAccess"}, Code: code.InvalidValue,
+			Message: "the network access is restricted or unrestricted",
 		})
 	}
 	if len(refusal) > 0 {

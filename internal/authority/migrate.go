@@ -79,7 +79,8 @@ func (t tx) version() (version int, err error) {
 	if err := t.row("PRAGMA user_version").Scan(&header); err != nil || header > currentVersion {
 		return header, err
 	}
-	if err = t.row("SELECT version FROM schema_version").Scan(&version); err == nil {
+	err = t.row("SELECT version FROM schema_version").Scan(&version)
+	if err == nil {
 		return version, nil
 	}
 	tables, listErr := t.column("SELECT name FROM sqlite_schema")

@@ -19,8 +19,9 @@ func limitsOf(p *policy.Policy) map[string]float64 {
 // Widens is the refusal of a flag that a call of an installation cannot have.
 func Widens(flag string) policy.Problem {
 	return policy.Problem{
-		Place: policy.Place{Flag: "--" + flag}, Code: code.InvalidValue, Message: "a call cannot widen or replace its installation's policy",
-		Hint: "a call can only add --deny and tighten limits; the workspace's admin decides the rest",
+		Place: policy.Place{Flag: "--" + flag}, Code: code.InvalidValue,
+		Message: "a call cannot widen or replace its installation's policy",
+		Hint:    "a call can only add --deny and tighten limits; the workspace's admin decides the rest",
 	}
 }
 

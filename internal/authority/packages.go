@@ -40,7 +40,8 @@ func (s *Store) AddPackage(actor string, u *Upload, reviewed bool) (Package, err
 		a.subject, a.after = p.Ref, p
 		if err == nil {
 			a.before = known
-			return t.exec("UPDATE packages SET reviewed = $1, eligible = $2 WHERE ref = $3", bit(p.Reviewed), bit(p.mayBeUnrestricted()), p.Ref)
+			return t.exec("UPDATE packages SET reviewed = $1, eligible = $2 WHERE ref = $3", bit(p.Reviewed),
+				bit(p.mayBeUnrestricted()), p.Ref)
 		} else if _, absent := errors.AsType[Refusal](err); !absent {
 			return err
 		}
@@ -62,11 +63,14 @@ func bit(set bool) int {
 
 func (t tx) pkg(ref string) (p Package, err error) {
 	p.source.Name = ref
-	if err := t.row("SELECT ref, reviewed, manifest FROM packages WHERE ref = $1", ref).Scan(&p.Ref, &p.Reviewed, &p.source.Data); err != nil {
+	err = t.row("SELECT ref, reviewed, manifest FROM packages WHERE ref = $1", ref).
+		Scan(&p.Ref, &p.Reviewed, &p.source.Data)
+	if err != nil {
 		return p, notFound(err, "package", ref)
 	}
 	var problems []policy.Problem
-	if p.Manifest, problems = manifest.Read(p.source); problems != nil {
+	p.Manifest, problems = manifest.Read(p.source)
+	if problems != nil {
 		return p, fmt.Errorf("the manifest of %s is damaged: %s", ref, problems[0].Message)
 	}
 	return p, nil

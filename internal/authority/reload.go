@@ -63,7 +63,8 @@ func (c *Session) refresh(asked time.Time) (admission, error) {
 	var i Installation
 	err := c.store.transact(context.Background(), reading, func(t tx) (err error) {
 		next.read = time.Now()
-		if next.stamp, err = stampOf(t.file); err == nil {
+		next.stamp, err = stampOf(t.file)
+		if err == nil {
 			i, err = t.installation(c.request.Installation)
 		}
 		return err

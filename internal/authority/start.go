@@ -78,7 +78,8 @@ func (s *Store) Start(ctx context.Context, request Request) (*Session, error) {
 	// The audit has the details, which would show the call what its admin chose.
 	for n, problem := range refusal {
 		if problem.Code == code.OutsideCeiling {
-			refusal[n].Message, refusal[n].Hint = "the installation no longer fits its workspace's ceiling", "its admin finds the cause with `postern installation show`"
+			refusal[n].Message = "the installation no longer fits its workspace's ceiling"
+			refusal[n].Hint = "its admin finds the cause with `postern installation show`"
 		}
 	}
 	return nil, refusal
@@ -115,7 +116,10 @@ func (c *Session) prepare(ctx context.Context) error {
 		file := strings.TrimPrefix(i.Auth[name], "file:")
 		value, err := blocking.Call(ctx, func() (string, error) { return ReadCredential(c.request.Invoker, file) }, nil)
 		if err != nil {
-			return Refusal{{Place: policy.Place{Path: "/auth/" + name}, Code: code.PathNotFound, Message: "cannot read the credential " + name + ": " + err.Error()}}
+			return Refusal{{
+				Place: policy.Place{Path: "/auth/" + name}, Code: code.PathNotFound,
+				Message: "cannot read the credential " + name + ": " + err.Error(),
+			}}
 		}
 		c.Environ, c.CredentialFiles = append(c.Environ, name+"="+value), append(c.CredentialFiles, file)
 	}

@@ -32,7 +32,9 @@ func (w Workspace) bound() policy.Source {
 
 func (t tx) workspace(name string) (w Workspace, err error) {
 	var bounded bool
-	if err := t.row("SELECT name, ceiling IS NOT NULL, ceiling FROM workspaces WHERE name = $1", name).Scan(&w.Name, &bounded, &w.ceiling); err != nil {
+	err = t.row("SELECT name, ceiling IS NOT NULL, ceiling FROM workspaces WHERE name = $1", name).
+		Scan(&w.Name, &bounded, &w.ceiling)
+	if err != nil {
 		return w, notFound(err, "workspace", name)
 	}
 	if bounded {
@@ -45,7 +47,8 @@ func (t tx) workspace(name string) (w Workspace, err error) {
 // setCeiling distinguishes an empty ceiling, which allows nothing, from no ceiling.
 func (w *Workspace) setCeiling(data []byte) {
 	root, _ := document.Parse(data) // admission reports the problems
-	if w.ceiling, w.Ceiling = append([]byte{}, data...), root.Value(); w.Ceiling == nil {
+	w.ceiling, w.Ceiling = append([]byte{}, data...), root.Value()
+	if w.Ceiling == nil {
 		w.Ceiling = map[string]any{}
 	}
 }
@@ -100,7 +103,8 @@ func (s *Store) SetWorkspace(actor, name string, admins []string, ceiling *polic
 			return err
 		}
 		a.before = w
-		if w, err = t.changeWorkspace(a, w, admins, ceiling); err != nil || ceiling == nil {
+		w, err = t.changeWorkspace(a, w, admins, ceiling)
+		if err != nil || ceiling == nil {
 			return err
 		}
 		ids, err := t.column("SELECT id FROM installations WHERE workspace = $1 ORDER BY id", name)

@@ -23,7 +23,8 @@ func TestRemedy(t *testing.T) {
 		{Denial{Host: `a\x1b.example`, Protocol: policy.DNS, Reason: policy.NotGranted}, "", "no grant can allow it"},
 		{tcp("", "2001:db8::1", policy.NotGranted), "", "to allow it: --allow '[2001:db8::1]:22'"},
 		{tcp("", "203.0.113.1", policy.NameMismatch), "", "to allow it: --allow 203.0.113.1:22"},
-		{tcp("self.example", "198.51.100.2", policy.GuardedAddress), "", "to allow it, if the command should reach an internal address: --allow 198.51.100.2:22"},
+		{tcp("self.example", "198.51.100.2", policy.GuardedAddress), "",
+			"to allow it, if the command should reach an internal address: --allow 198.51.100.2:22"},
 		{Denial{Address: "203.0.113.1", Protocol: "ip-132", Reason: policy.NotGranted}, "", "no grant can allow it"},
 	} {
 		terms := Terms{Own: func(addr netip.Addr) bool { return addr.String() == "198.51.100.2" }}

@@ -59,7 +59,8 @@ func (c *converter) e2b(root *document.Node) {
 		c.warn(n, "rules are not applied: postern does not rewrite headers", "pass credentials with --secret")
 	}
 	if n := f["egressProxy"]; given(n) {
-		c.warn(n, "every destination is left out: a policy cannot send traffic through egressProxy", "remove it, import again and run with --upstream-proxy")
+		c.warn(n, "every destination is left out: a policy cannot send traffic through egressProxy",
+			"remove it, import again and run with --upstream-proxy")
 		c.closeNetwork()
 	}
 	// The default is open, so even at the top a misspelt field could widen.

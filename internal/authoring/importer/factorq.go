@@ -43,7 +43,8 @@ func (c *converter) factorQ(root *document.Node) {
 		}
 		if !l.inside(c.write) {
 			c.write = append(c.write, l)
-			c.warn(l.node, document.Quote(l.name)+" is writable, as commands write into exec_cwd", "if they need not, move it to filesystem.read")
+			c.warn(l.node, document.Quote(l.name)+" is writable, as commands write into exec_cwd",
+				"if they need not, move it to filesystem.read")
 		}
 	}
 	c.addReads(c.agentPaths(f["fs_read"]))

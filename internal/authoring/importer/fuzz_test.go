@@ -7,7 +7,8 @@ import "testing"
 func FuzzImport(f *testing.F) {
 	for _, seed := range []string{
 		`{"additions": [` + addition("*.a.test", `{"from": 80, "to": 81}`) + "]}",
-		shell("{host: a.test, port: 443, protocol: rest, enforcement: enforce, deny_rules: [{method: PUT}]}, {ports: [22], allowed_ips: [10.0.0.0/8]}", "/bin/x"),
+		shell("{host: a.test, port: 443, protocol: rest, enforcement: enforce, deny_rules: [{method: PUT}]}, "+
+			"{ports: [22], allowed_ips: [10.0.0.0/8]}", "/bin/x"),
 		"filesystem_policy: {include_workdir: true, read_only: [/usr, /srv/a], read_write: [/sandbox]}",
 		"---\nsandbox: {fs_read: ['${workspace}/x'], exec_cwd: [/srv], env: [CI], network: [a.test]}\n---\nA prompt.",
 		`{"timeoutMs": 5000, "network": {"allowOut": ["192.0.2.0/25", "*.a.test"], "denyOut": ["192.0.2.0/24", "::/0"]}}`,

@@ -73,22 +73,27 @@ func TestTranslations(t *testing.T) {
 		{"openshell", shell(rest+"access: read-only, enforcement: enforce}", "/bin/x"), "", at},
 		{"openshell", shell(rest+"access: full, enforcement: enforce}", "/bin/x"), "a.test:443 /bin/x", ""},
 		{"openshell", shell(rest+"access: read-only}", "/**"), "a.test:443", at},
-		{"openshell", shell(rest+"access: full, enforcement: enforce, deny_rules: [{method: PUT}]}, {host: '*.b.test', port: 443}, {host: a.test, port: 443}", "/**"), "*.b.test:443", at},
+		{"openshell", shell(rest+"access: full, enforcement: enforce, deny_rules: [{method: PUT}]}, "+
+			"{host: '*.b.test', port: 443}, {host: a.test, port: 443}", "/**"), "*.b.test:443", at},
 		{"openshell", shell("{host: a.test, port: 22, allowed_ips: [10.0.0.0/8]}", "/**"), "", at + "/allowed_ips"},
 		{"openshell", shell("{port: 22, allowed_ips: [10.0.0.0/8]}", "/**"), "10.0.0.0/8:22", ""},
 		{"openshell", shell("{host: a.test, port: 22, quota: 1}", "/**"), "", at + "/quota"},
 		{"openshell", shell("{host: localhost, port: 22}", "/**"), "", at + "/host"},
 		{"openshell", shell("{host: a.test, port: 22}", "/bin/*"), "", "/network_policies/p/binaries/0/path"},
-		{"openshell", "filesystem_policy: {read_only: [/usr, /proc, /var/log, /srv/o/x], read_write: [/sandbox, /tmp, /dev/null, /etc, /srv/o]}",
+		{"openshell", "filesystem_policy: {read_only: [/usr, /proc, /var/log, /srv/o/x], read_write: [/sandbox, /tmp, " +
+			"/dev/null, /etc, /srv/o]}",
 			"write @; write /srv/o; workdir @", "/filesystem_policy/read_write/3"},
-		{"openshell", shell("{host: 169.254.169.254, port: 80}, {host: '64:ff9b::a9fe:a9fe', port: 80}, {host: 'fe80::1', port: 80}", "/**"), "", at + "/host"},
+		{"openshell", shell("{host: 169.254.169.254, port: 80}, {host: '64:ff9b::a9fe:a9fe', port: 80}, "+
+			"{host: 'fe80::1', port: 80}", "/**"), "", at + "/host"},
 		{"openshell", shell("{port: 22, allowed_ips: [10.0.0.0/8, 0.0.0.0/0]}", "/**"), "", at + "/allowed_ips/0"},
-		{"openshell", shell("{host: a.test, ports: [443, 2379, 2380, 6443, 10250, 10255]}, {port: 6443, allowed_ips: [10.0.0.0/8]}, {host: '*.b.test', port: 6443}", "/**"),
+		{"openshell", shell("{host: a.test, ports: [443, 2379, 2380, 6443, 10250, 10255]}, {port: 6443, "+
+			"allowed_ips: [10.0.0.0/8]}, {host: '*.b.test', port: 6443}", "/**"),
 			"a.test:443; *.b.test:6443", at + "/host"},
 		{"openshell", shell(rest+"path: /admin/**, access: read-only, enforcement: enforce}, {host: a.test, port: 443}", "/**"), "", at},
 		{"openshell", shell(rest+"path: /v1/**, access: full}, {host: b.test, port: 443, mcp: {max_body_bytes: 9}}", "/**"), "", at},
 		{"openshell", shell(rest+"access: full, credential_binding: {provider: p}}", "/**"), "a.test:443", at + "/credential_binding"},
-		{"factor-q", "---\r\nsandbox:\r\n  fs_read: ['${workspace}/x']\r\n  exec_cwd: ['${workspace}']\r\n  env: [CI]\r\n  network: [a.test]\r\n---\r\n: {",
+		{"factor-q", "---\r\nsandbox:\r\n  fs_read: ['${workspace}/x']\r\n  exec_cwd: ['${workspace}']\r\n" +
+			"  env: [CI]\r\n  network: [a.test]\r\n---\r\n: {",
 			"a.test; write @; workdir @; CI", "/sandbox/exec_cwd/0"},
 		{"factor-q", "---\nsandbox: {fs_write: [/srv], fs_deny: [/srv/x]}\n---\n", "", "/sandbox/fs_deny"},
 		{"e2b", `{}`, "unrestricted", ""},
@@ -96,7 +101,8 @@ func TestTranslations(t *testing.T) {
 		{"e2b", `{"network": {"allowOut": ["192.0.2.0/25"], "denyOut": ["192.0.2.0/24"]}}`,
 			"unrestricted; 192.0.2.0/25:*; udp://192.0.2.0/25:*; icmp://192.0.2.0/25; deny 192.0.2.128/25", ""},
 		{"e2b", `{"network": {"egressProxy": {"address": "p.test:1"}}}`, "", "/network/egressProxy"},
-		{"e2b", `{"network": {"denyOut": ["0.0.0.0/0"], "allowOut": ["169.254.169.254", "10.0.0.0/8", "::ffff:10.0.0.1", "fd00::1", "168.63.129.16"]}}`,
+		{"e2b", `{"network": {"denyOut": ["0.0.0.0/0"], "allowOut": ["169.254.169.254", "10.0.0.0/8", ` +
+			`"::ffff:10.0.0.1", "fd00::1", "168.63.129.16"]}}`,
 			"", "/network/allowOut/0"},
 		{"e2b", `{"allow_internet_access": false, "network": {"allowOut": ["a.test"]}}`,
 			"a.test; deny 10.0.0.0/8; deny 100.64.0.0/10; deny 172.16.0.0/12; deny 192.168.0.0/16; deny fc00::/7", ""},
@@ -145,7 +151,8 @@ func TestErrorsPointIntoTheSource(t *testing.T) {
 		{"occ", "[" + good + ",\n" + good + "]", "/1/id", "DUPLICATE_ID", 2},
 		{"occ", "[" + strings.Replace(good, "/bin/x", "/bin/../x", 1) + "]", "/0/binary", "INVALID_VALUE", 1},
 		{"occ", "{}", "/additions", "REQUIRED", 1},
-		{"openshell", shell("{host: a.test, port: 1, enforcement: enforced}", "/**"), "/network_policies/p/endpoints/0/enforcement", "INVALID_VALUE", 1},
+		{"openshell", shell("{host: a.test, port: 1, enforcement: enforced}", "/**"),
+			"/network_policies/p/endpoints/0/enforcement", "INVALID_VALUE", 1},
 		{"factor-q", "---\nsandbox:\n  fs_read: ['${workspace}']\n---\n", "/sandbox/fs_read/0", "REQUIRED", 3},
 		{"factor-q", "A prompt.\n---\n---\n", "", "SYNTAX", 1},
 		{"e2b", `{"network": {"denyOut": ["a.test"]}}`, "/network/denyOut/0", "INVALID_VALUE", 1},
@@ -154,7 +161,8 @@ func TestErrorsPointIntoTheSource(t *testing.T) {
 		{"srt", `{"network": {"allowedDomains": ["a.test:1-9"]}}`, "/network/allowedDomains/0", "INVALID_VALUE", 1},
 	} {
 		result := translate(c.format, c.source, Options{Dir: "/srv"})
-		if e := result.Errors; result.Valid || result.Policy != "" || len(e) != 1 || e[0].Path != c.path || e[0].Code != c.code || e[0].Line != c.line {
+		if e := result.Errors; result.Valid || result.Policy != "" || len(e) != 1 || e[0].Path != c.path ||
+			e[0].Code != c.code || e[0].Line != c.line {
 			t.Errorf("%s\nwant %s at %s, got %+v", c.source, c.code, c.path, result)
 		}
 	}

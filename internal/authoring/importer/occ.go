@@ -39,7 +39,8 @@ func (c *converter) occ(root *document.Node) {
 		if !ok || c.foreignWildcard(f["host"], host) {
 			continue
 		}
-		if host, ok = c.host(f["host"], host); !ok {
+		host, ok = c.host(f["host"], host)
+		if !ok {
 			continue
 		}
 		if len(c.Problems) > before {

@@ -27,7 +27,8 @@ func (c *converter) openShell(root *document.Node) {
 		c.Choice(f["version"], "1")
 	}
 	if given(f["process"]) {
-		c.warn(f["process"], "process names accounts of OpenShell's image: the command runs as whoever invokes postern", "to choose an account, run with --user")
+		c.warn(f["process"], "process names accounts of OpenShell's image: the command runs as whoever invokes postern",
+			"to choose an account, run with --user")
 	}
 	c.openShellFiles(root, f["filesystem_policy"])
 
@@ -50,7 +51,8 @@ func (c *converter) openShell(root *document.Node) {
 	}
 	c.grantEndpoints(root, all)
 	if n := f["network_middlewares"]; given(n) {
-		c.warn(n, "every endpoint is left out: postern cannot run network_middlewares", "to go without their checks, remove the field and import again")
+		c.warn(n, "every endpoint is left out: postern cannot run network_middlewares",
+			"to go without their checks, remove the field and import again")
 		c.closeNetwork()
 	}
 }
@@ -95,7 +97,8 @@ func (e endpoint) overlaps(other endpoint) bool {
 func (c *converter) openShellBinaries(entry, list *document.Node) []string {
 	items := document.Items(list)
 	if len(items) == 0 {
-		c.warn(entry, document.Quote(entry.Key)+" is left out: it lists no binaries, so it matches no process", `list them, or "/**" for any`)
+		c.warn(entry, document.Quote(entry.Key)+" is left out: it lists no binaries, so it matches no process",
+			`list them, or "/**" for any`)
 	}
 	var binaries []string
 	for _, n := range items {
@@ -114,7 +117,8 @@ func (c *converter) openShellBinaries(entry, list *document.Node) []string {
 		case binary == "/**", binary == "**":
 			binaries = append(binaries, "")
 		case strings.ContainsAny(binary, globCharacters):
-			c.warn(n, "the binary "+document.Quote(binary)+" is left out: postern matches one file, not a pattern", "list each executable by itself")
+			c.warn(n, "the binary "+document.Quote(binary)+" is left out: postern matches one file, not a pattern",
+				"list each executable by itself")
 		case c.checkField(n, "binary", policy.Entry{Binary: binary}):
 			binaries = append(binaries, binary)
 		}

@@ -30,7 +30,8 @@ func (c *converter) openShellFiles(root, section *document.Node) {
 	writes = slices.DeleteFunc(writes, func(l location) bool {
 		scratch := slices.Contains([]string{"/tmp", "/var/tmp", "/run", "/sandbox"}, l.name) || within(l.name, "/dev")
 		if ofImage(l) && !scratch {
-			c.warn(l.node, document.Quote(l.name)+" is left out: it is part of OpenShell's image, and here would be the host's", "to let the command change the host's, add it to filesystem.write")
+			c.warn(l.node, document.Quote(l.name)+" is left out: it is part of OpenShell's image, and here would be the host's",
+				"to let the command change the host's, add it to filesystem.write")
 		}
 		return ofImage(l)
 	})

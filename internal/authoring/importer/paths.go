@@ -31,7 +31,8 @@ func (c *converter) location(n *document.Node, text string) (location, bool) {
 	if c.exceeds(n, c.paths, mostPaths, "paths") {
 		return l, false
 	}
-	if text = strings.TrimSuffix(text, "/**"); text == "" {
+	text = strings.TrimSuffix(text, "/**")
+	if text == "" {
 		text = "/"
 	}
 	if i := strings.IndexAny(text, globCharacters); i >= 0 {
@@ -89,9 +90,11 @@ func (c *converter) grantable(all []location) []location {
 	return slices.DeleteFunc(all, func(l location) bool {
 		switch {
 		case l.glob:
-			c.warn(l.node, document.Quote(l.node.Text)+" is left out: postern grants paths, not patterns", "name the files or folders that it matches")
+			c.warn(l.node, document.Quote(l.node.Text)+" is left out: postern grants paths, not patterns",
+				"name the files or folders that it matches")
 		case fresh(l.real), within(l.real, "/sys"):
-			c.warn(l.node, document.Quote(l.name)+" is left out: the sandbox does not share the host's", "name the files or folders that the command needs")
+			c.warn(l.node, document.Quote(l.name)+" is left out: the sandbox does not share the host's",
+				"name the files or folders that the command needs")
 		default:
 			return false
 		}

@@ -47,7 +47,8 @@ func neverWidens(t *testing.T, format string, generate func(*rand.Rand) (any, fu
 						if !network.Decide(r).Allowed {
 							continue
 						}
-						if allowed++; !model(r) {
+						allowed++
+						if !model(r) {
 							t.Fatalf("%s does not allow %+v", source, r)
 						}
 					}

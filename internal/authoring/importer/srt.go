@@ -78,7 +78,8 @@ func (c *converter) srtNetwork(section *document.Node) {
 
 // srtDestination splits HOST[:PORT]. The port keeps its colon.
 func (c *converter) srtDestination(n *document.Node) (host, port string, ok bool) {
-	if host, ok = c.Text(n); !ok || c.foreignWildcard(n, host) {
+	host, ok = c.Text(n)
+	if !ok || c.foreignWildcard(n, host) {
 		return "", "", false
 	}
 	if strings.Contains(host, "/") {

@@ -22,7 +22,8 @@ func (c *converter) srtFiles(section *document.Node) {
 	if c.unknown(others, "every allowed path is left out") {
 		allowRead, allowWrite = nil, nil
 	}
-	c.warn(section, "reads are closed: only the system folders and the paths named are visible", "add what else the command reads to filesystem.read")
+	c.warn(section, "reads are closed: only the system folders and the paths named are visible",
+		"add what else the command reads to filesystem.read")
 
 	// An allowRead reopens a denied folder, unless a pattern may match inside it.
 	unreadable := func(l location) bool {
@@ -40,7 +41,8 @@ func (c *converter) srtFiles(section *document.Node) {
 	for _, l := range allowWrite {
 		switch {
 		case unreadable(l):
-			c.warn(l.node, document.Quote(l.name)+" is left out: denyRead covers it, and a writable path is readable", "to allow both, add it to filesystem.write")
+			c.warn(l.node, document.Quote(l.name)+" is left out: denyRead covers it, and a writable path is readable",
+				"to allow both, add it to filesystem.write")
 		case l.inside(denyWrite):
 			c.warn(l.node, document.Quote(l.name)+" is read-only: denyWrite covers it", "to allow writing, move it to filesystem.write")
 			readOnly = append(readOnly, l)
@@ -68,7 +70,8 @@ func (c *converter) srtFiles(section *document.Node) {
 	}
 	for _, l := range denyRead {
 		if fresh(l.real) {
-			c.warn(l.node, document.Quote(l.name)+" cannot be hidden: the system folders and a fresh /proc and /dev stay visible", "add single paths to filesystem.hide")
+			c.warn(l.node, document.Quote(l.name)+" cannot be hidden: the system folders and a fresh /proc and /dev stay visible",
+				"add single paths to filesystem.hide")
 		} else if unreadable(l) {
 			c.hide = append(c.hide, l)
 		}

@@ -135,11 +135,15 @@ func TestPolicyAndPackageSchemasHaveTheFieldsThatAreRead(t *testing.T) {
 func TestPolicySchemaAgreesWithTheParser(t *testing.T) {
 	texts := []string{
 		"", "network:", "version: 2", "network: {access: open}", "network: {grants: a.example}", "network: {grants: [a.example, null]}",
-		"network: {grants: [{ports: [1]}]}", "network: {grants: [{host: a.example, ports: []}]}", "network: {grants: [{host: a.example, ports: 0}]}",
-		`network: {grants: [{host: a.example, ports: ["443", 1-2, "*", {from: 1, to: "2"}]}]}`, "network: {grants: [{host: a.example, ports: [{from: 1}]}]}",
+		"network: {grants: [{ports: [1]}]}", "network: {grants: [{host: a.example, ports: []}]}",
+		"network: {grants: [{host: a.example, ports: 0}]}",
+		`network: {grants: [{host: a.example, ports: ["443", 1-2, "*", {from: 1, to: "2"}]}]}`,
+		"network: {grants: [{host: a.example, ports: [{from: 1}]}]}",
 		"network: {grants: [{host: a.example, id: Bad}]}", "network: {grants: [{host: a.example, binary: git}]}",
-		"network: {deny: [{host: a.example, binary: /bin/git}]}", "limits: {timeout: 1h30m, grace: 0s, memory: 1.5GB, cpus: 0.5, pids: 9, scratch: 4096}",
-		"limits: {timeout: 30}", "limits: {pids: 0}", "limits: {memory: lots}", "env: [A, B=1]", "env: {A: 1}", "secrets: [A=1]", "user: 1000",
+		"network: {deny: [{host: a.example, binary: /bin/git}]}",
+		"limits: {timeout: 1h30m, grace: 0s, memory: 1.5GB, cpus: 0.5, pids: 9, scratch: 4096}",
+		"limits: {timeout: 30}", "limits: {pids: 0}", "limits: {memory: lots}", "env: [A, B=1]", "env: {A: 1}",
+		"secrets: [A=1]", "user: 1000",
 	}
 	examples, _ := filepath.Glob("../../../examples/policies/*.yaml")
 	for _, name := range examples {

@@ -25,7 +25,8 @@ func TestWorkGrowsLinearly(t *testing.T) {
 		"names outside a ceiling": {ceiling: "c%d.test", denied: "tcp,h%d.test,,443"},
 		"ports outside a ceiling": {ceiling: "c%d.test", denied: "tcp,c1.test,,1%04d"},
 		"look-ups and a ceiling":  {ceiling: "c%d.test", denied: "dns,h%d.test"},
-		"grants with binaries":    {policy: "{host: 'h%[1]d.test:1%04[1]d', binary: /bin/x}", denied: "tcp,h%d.test,,22,port-not-granted,/bin/x"},
+		"grants with binaries": {policy: "{host: 'h%[1]d.test:1%04[1]d', binary: /bin/x}",
+			denied: "tcp,h%d.test,,22,port-not-granted,/bin/x"},
 	} {
 		work := func(n int) float64 {
 			var in Input

@@ -131,6 +131,7 @@ func (r *review) screen(a *attempt) bool {
 
 func (r *review) objection(a attempt, isName bool) string {
 	request := r.request(a)
+	grantable := []policy.Reason{"", policy.NotGranted, policy.PortNotGranted, policy.BinaryNotGranted, policy.NameMismatch}
 	switch {
 	case a.Reason == policy.DenyRule, r.base.Decide(request).Reason == policy.DenyRule:
 		return whyDenied
@@ -154,7 +155,7 @@ func (r *review) objection(a attempt, isName bool) string {
 		return "only TCP, UDP and ICMP echo can be granted"
 	case (a.Protocol == policy.TCP || a.Protocol == policy.UDP) && (a.Port == 0 || a.Port == 53):
 		return "no grant opens that port"
-	case !slices.Contains([]policy.Reason{"", policy.NotGranted, policy.PortNotGranted, policy.BinaryNotGranted, policy.NameMismatch}, a.Reason):
+	case !slices.Contains(grantable, a.Reason):
 		return "it was denied for a reason that this postern does not know"
 	}
 	return ""
@@ -197,7 +198,8 @@ func (r *review) connection(a attempt) []need {
 }
 
 func nameable(binary string) bool {
-	if binary == "" || strings.TrimSpace(binary) != binary || strings.ContainsFunc(binary, func(c rune) bool { return !strconv.IsPrint(c) }) {
+	if binary == "" || strings.TrimSpace(binary) != binary ||
+		strings.ContainsFunc(binary, func(c rune) bool { return !strconv.IsPrint(c) }) {
 		return false
 	}
 	_, report := policy.Entry{Binary: binary}.Normalize()
@@ -213,7 +215,8 @@ func (r *review) guesses(lookups []attempt) []need {
 		for _, a := range lookups {
 			for _, port := range ports {
 				host := owner(a.Host)
-				if !r.settled[host] && r.base.Decide(policy.Request{Name: host, Protocol: policy.TCP, Port: port}).Reason != policy.DenyRule {
+				if !r.settled[host] &&
+					r.base.Decide(policy.Request{Name: host, Protocol: policy.TCP, Port: port}).Reason != policy.DenyRule {
 					tried = append(tried, need{target{host, policy.TCP, port, ""}, guessComment, a})
 				}
 			}

@@ -16,7 +16,8 @@ func source(text string) *policy.Source {
 func suggestion(t *testing.T, in Input, denied, allowed string) Suggestion {
 	t.Helper()
 	var err error
-	in.Runs, err = Read(*source(`{"version": 1, "status": "exited", "network": {"denied": [` + denied + `], "allowed": [` + allowed + `]}}`))
+	in.Runs, err = Read(*source(`{"version": 1, "status": "exited", "network": {"denied": [` + denied + `],` +
+		` "allowed": [` + allowed + `]}}`))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,24 +42,36 @@ func entries(words string) string {
 func TestWhatIsAddedAndLeftOut(t *testing.T) {
 	const forGit = "network: {grants: [{host: a.test, binary: /bin/git}]}"
 	for name, c := range map[string]struct{ policy, ceiling, denied, allowed, added, leftOut string }{
-		"ports merge":     {denied: "dns,a.test tcp,a.test,,81 tcp,A.test,,80 tcp,a.test,,22 udp,a.test,,7 icmp,a.test", added: "icmp://a.test a.test:22,80-81 udp://a.test:7"},
-		"addresses":       {denied: "tcp,,2001:db8::1,7 icmp,,203.0.113.1 dns,1.113.0.203.in-addr.arpa", added: "[2001:db8::1]:7 icmp://203.0.113.1"},
-		"guess":           {denied: "dns,a.test dns,_ldap._tcp.a.test", added: "a.test:80,443?"},
-		"narrowed guess":  {ceiling: "network: {grants: [a.test:443, b.test:22]}", denied: "dns,a.test dns,b.test dns,c.test", added: "a.test:443? b.test:22?", leftOut: "ceiling"},
-		"ceiling":         {ceiling: "network: {grants: [a.test]}", denied: "tcp,a.test,,80 tcp,a.test,,81", added: "a.test:80", leftOut: "ceiling"},
-		"deny":            {policy: "network: {deny: [a.test, b.test:80]}", denied: "dns,a.test dns,b.test", added: "b.test:443?", leftOut: "deny entry"},
+		"ports merge": {denied: "dns,a.test tcp,a.test,,81 tcp,A.test,,80 tcp,a.test,,22 udp,a.test,,7 icmp,a.test",
+			added: "icmp://a.test a.test:22,80-81 udp://a.test:7"},
+		"addresses": {denied: "tcp,,2001:db8::1,7 icmp,,203.0.113.1 dns,1.113.0.203.in-addr.arpa",
+			added: "[2001:db8::1]:7 icmp://203.0.113.1"},
+		"guess": {denied: "dns,a.test dns,_ldap._tcp.a.test", added: "a.test:80,443?"},
+		"narrowed guess": {ceiling: "network: {grants: [a.test:443, b.test:22]}",
+			denied: "dns,a.test dns,b.test dns,c.test", added: "a.test:443? b.test:22?", leftOut: "ceiling"},
+		"ceiling": {ceiling: "network: {grants: [a.test]}", denied: "tcp,a.test,,80 tcp,a.test,,81",
+			added: "a.test:80", leftOut: "ceiling"},
+		"deny": {policy: "network: {deny: [a.test, b.test:80]}", denied: "dns,a.test dns,b.test",
+			added: "b.test:443?", leftOut: "deny entry"},
 		"already allowed": {policy: "network: {grants: ['*.a.test']}", denied: "dns,x.a.test tcp,x.a.test,,443"},
-		"guarded":         {denied: "dns,a.test dns,a.test,10.0.0.1,,guarded-address tcp,,::ffff:169.254.7.7,80 tcp,localhost,,80", leftOut: "guarded"},
-		"binary":          {policy: forGit, denied: "tcp,a.test,,80,binary-not-granted,/bin/curl", added: "a.test:80/bin/curl"},
-		"bound host":      {policy: forGit, denied: "tcp,a.test,,22,port-not-granted,/bin/git tcp,a.test,,23,port-not-granted udp,a.test,,7,port-not-granted tcp,b.test,,22,not-granted", added: "a.test:22/bin/git b.test:22", leftOut: "certain programs"},
-		"partly bound":    {policy: "network: {grants: [{host: a.test, binary: /bin/git}, a.test:7]}", denied: "tcp,a.test,,22,port-not-granted", added: "a.test:22"},
-		"bound in a run":  {allowed: "tcp,a.test,,443,,/bin/git", denied: "tcp,a.test,,22,port-not-granted", added: "a.test:443/bin/git", leftOut: "certain programs"},
-		"unknown binary":  {policy: forGit, denied: `tcp,a.test,,80 tcp,a.test,,80,binary-not-granted,/x\ny`, leftOut: "certain programs"},
-		"hostile names":   {denied: `dns,*.a.test dns,a.test\n-b.test tcp,a.test#,,80 dns,0.0.0.0/0 dns,a.test:*`, leftOut: "valid host name"},
-		"masked":          {denied: "dns,[masked:KEY].a.test", leftOut: "secret"},
-		"limit":           {denied: "tcp,a.test,,80,limit", leftOut: "limit"},
-		"used grants":     {allowed: "tcp,a.test,,443 tcp,b.test,,22,,/bin/git", added: "a.test:443 b.test:22/bin/git"},
-		"name of a range": {policy: "network: {grants: ['203.0.113.0/24:7']}", denied: "dns,a.test", allowed: "tcp,a.test,203.0.113.1,7", added: "a.test:7"},
+		"guarded": {denied: "dns,a.test dns,a.test,10.0.0.1,,guarded-address tcp,,::ffff:169.254.7.7,80 " +
+			"tcp,localhost,,80", leftOut: "guarded"},
+		"binary": {policy: forGit, denied: "tcp,a.test,,80,binary-not-granted,/bin/curl", added: "a.test:80/bin/curl"},
+		"bound host": {policy: forGit,
+			denied: "tcp,a.test,,22,port-not-granted,/bin/git tcp,a.test,,23,port-not-granted " +
+				"udp,a.test,,7,port-not-granted tcp,b.test,,22,not-granted", added: "a.test:22/bin/git b.test:22", leftOut: "certain programs"},
+		"partly bound": {policy: "network: {grants: [{host: a.test, binary: /bin/git}, a.test:7]}",
+			denied: "tcp,a.test,,22,port-not-granted", added: "a.test:22"},
+		"bound in a run": {allowed: "tcp,a.test,,443,,/bin/git", denied: "tcp,a.test,,22,port-not-granted",
+			added: "a.test:443/bin/git", leftOut: "certain programs"},
+		"unknown binary": {policy: forGit, denied: `tcp,a.test,,80 tcp,a.test,,80,binary-not-granted,/x\ny`, leftOut: "certain programs"},
+		"hostile names": {denied: `dns,*.a.test dns,a.test\n-b.test tcp,a.test#,,80 dns,0.0.0.0/0 dns,a.test:*`,
+			leftOut: "valid host name"},
+		"masked":      {denied: "dns,[masked:KEY].a.test", leftOut: "secret"},
+		"limit":       {denied: "tcp,a.test,,80,limit", leftOut: "limit"},
+		"used grants": {allowed: "tcp,a.test,,443 tcp,b.test,,22,,/bin/git", added: "a.test:443 b.test:22/bin/git"},
+		"name of a range": {policy: "network: {grants: ['203.0.113.0/24:7']}", denied: "dns,a.test",
+			allowed: "tcp,a.test,203.0.113.1,7", added: "a.test:7"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var in Input
@@ -73,7 +86,8 @@ func TestWhatIsAddedAndLeftOut(t *testing.T) {
 			for _, g := range s.Added {
 				added = append(added, g.String()+g.Binary+map[bool]string{true: "?"}[g.Guessed])
 			}
-			if strings.Join(added, " ") != c.added || (c.leftOut == "") != (len(s.LeftOut) == 0) || !strings.Contains(fmt.Sprint(s.LeftOut), c.leftOut) {
+			if strings.Join(added, " ") != c.added || (c.leftOut == "") != (len(s.LeftOut) == 0) ||
+				!strings.Contains(fmt.Sprint(s.LeftOut), c.leftOut) {
 				t.Errorf("added %q and left out %q", added, s.LeftOut)
 			}
 		})

@@ -56,7 +56,8 @@ func Read(source policy.Source) (*Manifest, []policy.Problem) {
 	r := reader{variables: map[string]bool{}}
 	var root *document.Node
 	var m *Manifest
-	if root, r.Problems = document.Parse(source.Data); root != nil {
+	root, r.Problems = document.Parse(source.Data)
+	if root != nil {
 		m = r.read(root)
 	}
 	var problems []policy.Problem
@@ -88,13 +89,15 @@ func (r *reader) read(root *document.Node) *Manifest {
 	if fields["name"] == nil {
 		r.Missing(root, "name", "")
 	} else if name, ok := r.Text(fields["name"]); ok {
-		if m.Name = name; !ValidName(name) {
+		m.Name = name
+		if !ValidName(name) {
 			r.invalid(fields["name"], NameRule, "%s cannot be a package's name", document.Quote(name))
 		}
 	}
 	if files, ok := r.Text(fields["files"]); ok {
 		// Keep to the manifest's folder: whoever registers a package may be able to read more than its author.
-		if m.Files = path.Clean(files); !filepath.IsLocal(files) {
+		m.Files = path.Clean(files)
+		if !filepath.IsLocal(files) {
 			r.invalid(fields["files"], "write it like ./dist", "%s is not inside the manifest's folder", document.Quote(files))
 		}
 	}
@@ -117,7 +120,8 @@ const NameRule = "use up to 64 lower-case letters, digits and ._- and begin with
 
 // ValidName reports whether name follows NameRule.
 func ValidName(name string) bool {
-	return name != "" && len(name) <= 64 && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789._-") == "" && !strings.ContainsAny(name[:1], "._-")
+	return name != "" && len(name) <= 64 && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789._-") == "" &&
+		!strings.ContainsAny(name[:1], "._-")
 }
 
 // command keeps its arguments exactly, empty ones and spaces included.
@@ -129,7 +133,8 @@ func (r *reader) command(root, n *document.Node) (args []string) {
 	}
 	items := n.Children
 	if n.Kind != document.List {
-		if items = []*document.Node{n}; strings.Contains(n.Text, " ") {
+		items = []*document.Node{n}
+		if strings.Contains(n.Text, " ") {
 			r.invalid(n, hint, "a command is a list of arguments, never shell text")
 		}
 	} else if len(items) == 0 {
@@ -167,14 +172,16 @@ func (r *reader) state(n *document.Node) *State {
 	const hint = "write it like /state/cookies.json"
 	fields, state := r.Fields(n, "path", "maxSize"), &State{MaxSize: usualStateSize}
 	if size, ok := r.Size(fields["maxSize"]); ok {
-		if state.MaxSize = size; size > largestStateSize {
+		state.MaxSize = size
+		if size > largestStateSize {
 			r.invalid(fields["maxSize"], "", "a state file can be at most 64MiB")
 		}
 	}
 	if fields["path"] == nil {
 		r.Missing(n, "path", hint)
 	} else if name, ok := r.Text(fields["path"]); ok {
-		if state.Path = name; !inOwnFolder(name) {
+		state.Path = name
+		if !inOwnFolder(name) {
 			r.invalid(fields["path"], hint, "%s is not an absolute path in a folder of its own", document.Quote(name))
 		}
 	}

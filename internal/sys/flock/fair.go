@@ -51,7 +51,8 @@ func awaitWriter(file *os.File) error {
 	if err != nil || held == unix.F_UNLCK {
 		return err
 	}
-	if _, err = firstByte(file, unix.F_OFD_SETLKW, unix.F_RDLCK); err == nil {
+	_, err = firstByte(file, unix.F_OFD_SETLKW, unix.F_RDLCK)
+	if err == nil {
 		_, err = firstByte(file, unix.F_OFD_SETLK, unix.F_UNLCK)
 	}
 	return err

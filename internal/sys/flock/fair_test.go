@@ -33,8 +33,8 @@ func behindAReader(ctx context.Context, t *testing.T) (path string, reader Lock,
 	return
 }
 
-func read(t *testing.T, path string, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+func read(t *testing.T, path string, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()
 	reader, err := OpenFair(ctx, path, 0, unix.LOCK_SH)
 	reader.Release()

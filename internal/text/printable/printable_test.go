@@ -13,7 +13,8 @@ func TestLine(t *testing.T) {
 }
 
 func TestWord(t *testing.T) {
-	for text, want := range map[string]string{"a.example:80": "a.example:80", "": "''", "[::1]:80": "'[::1]:80'", "it's $x": `'it'\''s $x'`} {
+	for text, want := range map[string]string{"a.example:80": "a.example:80", "": "''", "[::1]:80": "'[::1]:80'",
+		"it's $x": `'it'\''s $x'`} {
 		if got := Word(text); got != want {
 			t.Errorf("%q became %s", text, got)
 		}
