@@ -3,18 +3,11 @@
 package integration
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 )
-
-// onlyFor returns flags that grant the lab's sites to one program.
-func (h *host) onlyFor(binary string) string {
-	return "--read . --policy " + h.write("binary.yaml", fmt.Sprintf(
-		"network: {grants: [{host: web.example, binary: %[1]q}, {host: v6.example, binary: %[1]q}, {host: git.example, binary: %[1]q}]}", binary))
-}
 
 // deniedTo checks that a denial names the file behind path.
 func (r result) deniedTo(path string) result {

@@ -8,12 +8,6 @@ import (
 	"testing"
 )
 
-// everything makes a run hold each kind of resource.
-const everything = "--allow web.example --write . --memory 256MiB --pids 64 --cpus 1"
-
-// daemon leaves a process that has its own session, ignores SIGTERM and keeps stdout open.
-const daemon = `(trap '' TERM; exec setsid sleep 1000) & `
-
 func TestNothingIsLeft(t *testing.T) {
 	for _, c := range []struct {
 		name, flags string

@@ -101,3 +101,17 @@ func TestSearchDomains(t *testing.T) {
 		})
 	}
 }
+
+func TestEveryClientSearchesInTheHostsOrder(t *testing.T) {
+	for _, kind := range []string{"glibc", "musl", "go"} {
+		t.Run(kind, func(t *testing.T) {
+			h := newHost(t)
+			client := append(h.fetcher(kind), "api.dev")
+			h.searchIn("search svc.example\noptions ndots:5")
+			h.records("api.dev A "+lab.Forbidden4, "api.dev.svc.example A "+lab.Private4)
+			h.run("--read . --fail-on-denial -a api.dev", client...).exits(0).prints("hello from api.dev")
+			// The guard stops the service's address, and the public name must not take its place.
+			h.run("--read . --unrestricted", client...).denied("api.dev", "guarded-address").fails()
+		})
+	}
+}

@@ -7,34 +7,12 @@ import (
 	"io"
 	"net"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/postern/postern/integration/internal/lab"
 )
-
-// The addresses that silence makes deaf.
-const (
-	silent4 = "203.0.113.77"
-	silent6 = "2001:db8:2::77"
-)
-
-// silence makes the internet drop all packets to silent4 and silent6 during this test.
-func (h *host) silence() { h.dropInInternet("ip daddr "+silent4, "ip6 daddr "+silent6) }
-
-// dropInInternet drops the packets that match, in nft's syntax, until the test ends or restore is called.
-func (h *host) dropInInternet(matches ...string) (restore func()) {
-	h.Helper()
-	root := &host{T: h.T}
-	nft := func(script string) { root.exec("ip", "netns", "exec", lab.Internet, "nft", script).exits(0) }
-	rules := strings.Join(matches, " drop; ") + " drop;"
-	nft("table inet silence { chain arriving { type filter hook prerouting priority raw; " + rules + " }; }")
-	restore = sync.OnceFunc(func() { nft("delete table inet silence") })
-	h.Cleanup(restore)
-	return restore
-}
 
 func TestDeadAAAAFallsBack(t *testing.T) {
 	h := newHost(t)
@@ -150,24 +128,6 @@ while block := s.recv(1 << 16):
     time.sleep(0.001)
 print(echo == data)`, port).prints("True")
 }
-
-// idleStreams leaves a WebSocket, a TLS connection and one that has not spoken
-// yet alone for that many seconds.
-const idleStreams = `
-import ssl, time
-def dial(port): return socket.create_connection(("other.example", port))
-upgraded, unspoken = dial(7), dial(7)
-secure = ssl.create_default_context().wrap_socket(dial(443), server_hostname="other.example")
-head = b"GET /chat HTTP/1.1\r\nHost: other.example\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
-upgraded.sendall(head)
-assert upgraded.recv(len(head), socket.MSG_WAITALL) == head
-time.sleep(float(sys.argv[1]))
-for s in upgraded, unspoken:
-    s.sendall(b"\x81\2hi")
-    assert s.recv(4, socket.MSG_WAITALL) == b"\x81\2hi"
-secure.sendall(b"GET / HTTP/1.0\r\nHost: other.example\r\n\r\n")
-assert b"hello from" in secure.makefile("rb").read()
-print("alive")`
 
 // Eleven seconds is past the longest of the relay's timers for a connection.
 func TestIdleStreamsOutliveTheRelaysTimers(t *testing.T) {

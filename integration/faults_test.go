@@ -74,18 +74,6 @@ func (t *trial) calls() (n int) {
 	return n
 }
 
-// intercepted is exec under intercept.
-func (h *host) intercepted(argv []string, decide func(first *os.Process, call systemCall) syscall.Errno) outcome {
-	h.Helper()
-	var stdout, stderr strings.Builder
-	cmd := h.command(argv...)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	wait := h.intercept(cmd, func(call systemCall) syscall.Errno { return decide(cmd.Process, call) })
-	status := h.status(cmd, cmd.Wait())
-	wait()
-	return outcome{h.T, argv, status, stdout.String(), stderr.String()}
-}
-
 // Every step of start-up and teardown is made of system calls, in the runner,
 // the helper, the stage and PID 1. A soak fails each of them in turn.
 func TestAnySystemCallMayFail(t *testing.T) {
@@ -124,8 +112,6 @@ func killAt(n int) func(*os.Process, systemCall) syscall.Errno {
 		return 0
 	}
 }
-
-const killed = 128 + int(syscall.SIGKILL)
 
 func TestKilledAtAnyMomentOfARun(t *testing.T) {
 	eachCaller(t, func(h *host) {

@@ -41,3 +41,9 @@ func eachCaller(t *testing.T, test func(h *host)) {
 		})
 	}
 }
+
+// onOddHost runs postern after script, as root in a mount namespace of its own.
+func (h *host) onOddHost(script string, args ...string) outcome {
+	h.Helper()
+	return h.exec(append([]string{"unshare", "--mount", "sh", "-ec", script + "\n" + `exec $wrap "$@"`, "sh", world.Postern}, args...)...)
+}

@@ -172,3 +172,17 @@ func answerCalls(listener int, decide func(systemCall) syscall.Errno) {
 		ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer))
 	}
 }
+
+// intercepted is exec under intercept.
+func (h *host) intercepted(argv []string, decide func(first *os.Process, call systemCall) syscall.Errno) outcome {
+	h.Helper()
+	var stdout, stderr strings.Builder
+	cmd := h.command(argv...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	wait := h.intercept(cmd, func(call systemCall) syscall.Errno { return decide(cmd.Process, call) })
+	status := h.status(cmd, cmd.Wait())
+	wait()
+	return outcome{h.T, argv, status, stdout.String(), stderr.String()}
+}
+
+const killed = 128 + int(syscall.SIGKILL)

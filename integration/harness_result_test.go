@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/google/jsonschema-go/jsonschema"
 )
 
 // outcome is how a program ended. Its checks chain, and a failed one shows all of it.
@@ -126,5 +128,53 @@ func (r result) denied(destination, reason string) result {
 		return (d.Host == destination || d.Address == destination) && d.Reason == reason && d.Count > 0
 	})
 	r.expect(found, "%s denied as %s, got %+v", destination, reason, r.Network.Denied)
+	return r
+}
+
+// decode reads a command's JSON into a T.
+func decode[T any](o outcome) (value T) {
+	o.t.Helper()
+	if err := json.Unmarshal([]byte(o.stdout), &value); err != nil {
+		o.expect(false, "JSON: %v", err)
+		o.t.FailNow()
+	}
+	return value
+}
+
+// fitsSchema checks a JSON value against what `postern schema KIND` prints.
+func (h *host) fitsSchema(kind, text string) {
+	h.Helper()
+	resolved, err := new(decode[jsonschema.Schema](h.postern("schema", kind).exits(0))).Resolve(nil)
+	h.must(err)
+	var value any
+	h.must(json.Unmarshal([]byte(text), &value))
+	h.must(resolved.Validate(value))
+}
+
+// cell returns what a table has under a heading, in the next row that starts with key.
+func (o outcome) cell(heading, key string) string {
+	column := -1
+	for line := range strings.Lines(o.stdout) {
+		if slices.Contains(strings.Fields(line), heading) {
+			column = strings.Index(line, heading)
+		} else if strings.HasPrefix(line, key+" ") && column > 0 && column < len(line) && line[column-1] == ' ' {
+			value, _, _ := strings.Cut(line[column:], "  ")
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+func (r result) deniedHosts() (hosts []string) {
+	for _, d := range r.Network.Denied {
+		hosts = append(hosts, d.Host)
+	}
+	return hosts
+}
+
+func (r result) warns(code, text string) result {
+	r.t.Helper()
+	r.expect(slices.ContainsFunc(r.Warnings, func(p problem) bool { return p.Code == code && strings.Contains(p.Message, text) }),
+		"a warning %s with %q, got %+v", code, text, r.Warnings)
 	return r
 }

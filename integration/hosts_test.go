@@ -102,12 +102,6 @@ func TestAStalledReaderStopsNeitherTimeoutNorSignalNorEvents(t *testing.T) {
 	}
 }
 
-// onOddHost runs postern after script, as root in a mount namespace of its own.
-func (h *host) onOddHost(script string, args ...string) outcome {
-	h.Helper()
-	return h.exec(append([]string{"unshare", "--mount", "sh", "-ec", script + "\n" + `exec $wrap "$@"`, "sh", world.Postern}, args...)...)
-}
-
 // remountCgroups is a script for a mount namespace of the test's own. mode is "ro" or "rw".
 func remountCgroups(mode string) string {
 	return `for m in $(awk '$3 ~ /^cgroup/ {print $2}' /proc/mounts); do mount -o remount,bind,` + mode + " $m; done\n"

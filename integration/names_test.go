@@ -14,21 +14,6 @@ import (
 	"github.com/postern/postern/integration/internal/lab"
 )
 
-// replace changes one of the lab's own files in /etc for this test.
-func (h *host) replace(path, text string) {
-	h.Helper()
-	old := h.read(path)
-	h.Cleanup(func() { h.write(path, old) })
-	h.write(path, text)
-}
-
-func (r result) deniedHosts() (hosts []string) {
-	for _, d := range r.Network.Denied {
-		hosts = append(hosts, d.Host)
-	}
-	return hosts
-}
-
 func TestCNAMEChainGrantsOnlyItsFirstName(t *testing.T) {
 	h := newHost(t)
 	h.records("first.example CNAME second.example.", "second.example CNAME alias.example.")

@@ -3,7 +3,6 @@
 package integration
 
 import (
-	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -11,20 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/google/jsonschema-go/jsonschema"
-
 	"github.com/postern/postern/integration/internal/lab"
 )
-
-// decode reads a command's JSON into a T.
-func decode[T any](o outcome) (value T) {
-	o.t.Helper()
-	if err := json.Unmarshal([]byte(o.stdout), &value); err != nil {
-		o.expect(false, "JSON: %v", err)
-		o.t.FailNow()
-	}
-	return value
-}
 
 type report struct {
 	Valid            bool
@@ -77,16 +64,6 @@ func TestRulesPrintsWhatARunApplies(t *testing.T) {
 	}
 }
 
-// connections keeps a connection to each host that it is told of, and says how that one is.
-const connections = `print("ready"); held = {}
-for line in sys.stdin:
-    host = line.strip()
-    try:
-        if host not in held: held[host] = socket.create_connection((host, 7), 10)
-        held[host].sendall(b"x"); print("open" if held[host].recv(1) else "closed")
-    except OSError as e:
-        held.pop(host, None); print(type(e).__name__)`
-
 func TestUpdateChangesALiveRunInsideItsCeiling(t *testing.T) {
 	h := newHost(t)
 	h.write("ceiling.yaml", "network: {grants: [web.example:7, other.example:7, git.example:7]}")
@@ -121,16 +98,6 @@ func TestUpdateChangesALiveRunInsideItsCeiling(t *testing.T) {
 		t.Errorf("%d updated events", n)
 	}
 	update("").exits(1).says("NOT_FOUND")
-}
-
-// fitsSchema checks a JSON value against what `postern schema KIND` prints.
-func (h *host) fitsSchema(kind, text string) {
-	h.Helper()
-	resolved, err := new(decode[jsonschema.Schema](h.postern("schema", kind).exits(0))).Resolve(nil)
-	h.must(err)
-	var value any
-	h.must(json.Unmarshal([]byte(text), &value))
-	h.must(resolved.Validate(value))
 }
 
 func TestRealResultsAndEventsFitTheirSchemas(t *testing.T) {

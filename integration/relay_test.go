@@ -12,17 +12,6 @@ import (
 	"github.com/postern/postern/integration/internal/lab"
 )
 
-// connect prints how a connection attempt ends. Its timeout is shorter than
-// the harness's, so that a dropped SYN shows as what it is.
-const connect = `
-try:
-    socket.create_connection((sys.argv[1], int(sys.argv[2])), 10)
-    print("connected")
-except TimeoutError:
-    print("hung")
-except OSError:
-    print("refused")`
-
 func TestConnectIsHonest(t *testing.T) {
 	h := newHost(t)
 	for _, address := range []string{lab.Other4, lab.Other6} {

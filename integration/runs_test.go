@@ -34,20 +34,6 @@ func (o outcome) decode(value any) outcome {
 	return o.exits(0).expect(err == nil, "JSON: %v", err)
 }
 
-// cell returns what a table has under a heading, in the next row that starts with key.
-func (o outcome) cell(heading, key string) string {
-	column := -1
-	for line := range strings.Lines(o.stdout) {
-		if slices.Contains(strings.Fields(line), heading) {
-			column = strings.Index(line, heading)
-		} else if strings.HasPrefix(line, key+" ") && column > 0 && column < len(line) && line[column-1] == ' ' {
-			value, _, _ := strings.Cut(line[column:], "  ")
-			return strings.TrimSpace(value)
-		}
-	}
-	return ""
-}
-
 // busy starts a run that has made one connection and been denied another.
 func (h *host) busy() *live {
 	h.Helper()

@@ -13,11 +13,6 @@ import (
 	"github.com/postern/postern/integration/internal/lab"
 )
 
-// searchIn gives the host the lab's name server and these further lines.
-func (h *host) searchIn(lines string) {
-	h.replace("/etc/resolv.conf", "nameserver "+lab.Resolver+"\n"+lines+"\n")
-}
-
 func TestNamesResolveAsOnTheHost(t *testing.T) {
 	const script = `
 for name in sys.argv[1:]:
@@ -42,20 +37,6 @@ for name in sys.argv[1:]:
 			for _, flags := range []string{grants, "--unrestricted"} {
 				h.python("--fail-on-denial "+flags, script, names...).exits(0).prints(want)
 			}
-		})
-	}
-}
-
-func TestEveryClientSearchesInTheHostsOrder(t *testing.T) {
-	for _, kind := range []string{"glibc", "musl", "go"} {
-		t.Run(kind, func(t *testing.T) {
-			h := newHost(t)
-			client := append(h.fetcher(kind), "api.dev")
-			h.searchIn("search svc.example\noptions ndots:5")
-			h.records("api.dev A "+lab.Forbidden4, "api.dev.svc.example A "+lab.Private4)
-			h.run("--read . --fail-on-denial -a api.dev", client...).exits(0).prints("hello from api.dev")
-			// The guard stops the service's address, and the public name must not take its place.
-			h.run("--read . --unrestricted", client...).denied("api.dev", "guarded-address").fails()
 		})
 	}
 }

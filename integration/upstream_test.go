@@ -5,7 +5,6 @@ package integration
 import (
 	"encoding/base64"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -35,13 +34,6 @@ func behindProxy(t *testing.T) (log func() string) {
 `)).exits(0)
 	t.Cleanup(func() { h.exec("nft", "delete", "table", "inet", "closed").exits(0) })
 	return log
-}
-
-func (r result) warns(code, text string) result {
-	r.t.Helper()
-	r.expect(slices.ContainsFunc(r.Warnings, func(p problem) bool { return p.Code == code && strings.Contains(p.Message, text) }),
-		"a warning %s with %q, got %+v", code, text, r.Warnings)
-	return r
 }
 
 func TestUpstreamProxyCarriesOnlyWhatIsGranted(t *testing.T) {
