@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
@@ -42,40 +43,40 @@ while sys.argv[2] == "SOCK_STREAM" and socket.socket().connect_ex((sys.argv[1], 
 func TestOpenFlowsAreBounded(t *testing.T) {
 	for kind, bound := range map[string]string{"SOCK_STREAM": "4096", "SOCK_DGRAM": "1024"} {
 		t.Run(kind, func(t *testing.T) {
-			h := newHost(t)
-			run := h.start("-a "+lab.Other4+":7 -a udp://"+lab.Other4+":7", pythonArgv(hoard, lab.Other4, kind)...)
-			held := run.line()
-			h.curl("-a other.example", "other.example").prints("hello from other.example")
-			h.python("-a udp://"+lab.Other4+":7", datagram, lab.Other4, lab.EchoPort, 9).prints("echoed")
-			fmt.Fprintln(run.stdin)
-			run.wait().denied(lab.Other4, "limit").prints("a").expect(held == bound, "%s flows, got %s", bound, held)
+			h := harness.New(t)
+			run := h.Start("-a "+lab.Other4+":7 -a udp://"+lab.Other4+":7", harness.PythonArgv(hoard, lab.Other4, kind)...)
+			held := run.Line()
+			h.Curl("-a other.example", "other.example").Prints("hello from other.example")
+			h.Python("-a udp://"+lab.Other4+":7", datagram, lab.Other4, lab.EchoPort, 9).Prints("echoed")
+			fmt.Fprintln(run.Stdin)
+			run.Wait().Denied(lab.Other4, "limit").Prints("a").Expect(held == bound, "%s flows, got %s", bound, held)
 		})
 	}
 }
 
 func TestClosedConnectionsFreeTheirPlaces(t *testing.T) {
-	eachCaller(t, func(h *host) {
+	harness.EachCaller(t, func(h *harness.Host) {
 		halfClosed := make(chan net.Conn, 1)
 		// Neither server ever closes. One answers the half-closed client when the other hears "end".
-		waits := h.serve(func(c net.Conn) {
+		waits := h.Serve(func(c net.Conn) {
 			halfClosed <- c
 			<-h.Context().Done()
 		})
-		holds := h.serve(func(c net.Conn) {
+		holds := h.Serve(func(c net.Conn) {
 			if text, _ := io.ReadAll(c); string(text) == "end" {
 				fmt.Fprint(<-halfClosed, "answer")
 			}
 			<-h.Context().Done()
 		})
 		// This limit leaves postern 96 places.
-		h.exec(append([]string{"prlimit", "--nofile=256"}, runArgv("-a other.example:*", pythonArgv(`
+		h.Exec(append([]string{"prlimit", "--nofile=256"}, harness.RunArgv("-a other.example:*", harness.PythonArgv(`
 def dial(port): return socket.create_connection(("other.example", port))
 waiting = dial(sys.argv[1])
 waiting.shutdown(socket.SHUT_WR)
 for _ in range(300):
     dial(sys.argv[2]).close()
 dial(sys.argv[2]).send(b"end")
-print(waiting.recv(6).decode())`, waits, holds))...)...).prints("answer")
+print(waiting.recv(6).decode())`, waits, holds))...)...).Prints("answer")
 	})
 }
 
@@ -92,32 +93,32 @@ def dial(address, ports):
 `
 
 func TestParallelConnectsToADistantServerAllSucceed(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	stop, err := lab.Delay(50 * time.Millisecond)
-	h.must(err)
+	h.Must(err)
 	defer stop()
 	var accepted atomic.Int32
-	port := h.serve(func(c net.Conn) {
+	port := h.Serve(func(c net.Conn) {
 		accepted.Add(1)
 		lab.Echo(c)
 	})
-	r := h.python("-a "+lab.Distant4+":*", dials+`
+	r := h.Python("-a "+lab.Distant4+":*", dials+`
 held = dial(sys.argv[1], [int(sys.argv[2])] * 2000)
 for s in held:
     s.setblocking(True)
     s.send(b"\0")
 print(sum(len(s.recv(1)) for s in held))`, lab.Distant4, port)
-	r.prints("2000").expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
-	r.expect(accepted.Load() == 2000, "one dial for each, got %d", accepted.Load())
+	r.Prints("2000").Expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
+	r.Expect(accepted.Load() == 2000, "one dial for each, got %d", accepted.Load())
 }
 
 func TestSilentDestinationTakesNoOthersPlace(t *testing.T) {
 	for name, ports := range map[string]string{"one port": "[80] * 500", "many ports": "range(1000, 1500)"} {
 		t.Run(name, func(t *testing.T) {
-			h := newHost(t)
-			h.silence()
+			h := harness.New(t)
+			h.Silence()
 			// This limit leaves postern 96 places. A connect that had to wait for one would have sent its SYN again.
-			argv := runArgv("--json -a "+silent4+":* -a "+lab.Other4+":7", pythonArgv(dials+`
+			argv := harness.RunArgv("--json -a "+harness.Silent4+":* -a "+lab.Other4+":7", harness.PythonArgv(dials+`
 ports = list(`+ports+`)
 for n in range(0, 500, 100):
     silent = dial(sys.argv[1], ports[n:n + 100])
@@ -126,11 +127,11 @@ for n in range(0, 500, 100):
     s.send(b"\0")
     assert s.recv(1)
     print(int.from_bytes(s.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 104)[100:], sys.byteorder)) # tcpi_total_retrans
-    del silent`, silent4, lab.Other4))
-			out := h.exec(append([]string{"prlimit", "--nofile=256"}, argv...)...)
-			r := parseResult(out, out.stdout)
-			r.exits(0).expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
-			r.expect(r.Stdout.Text == strings.Repeat("0\n", 5), "no SYN to be sent again")
+    del silent`, harness.Silent4, lab.Other4))
+			out := h.Exec(append([]string{"prlimit", "--nofile=256"}, argv...)...)
+			r := harness.ParseResult(out, out.Out)
+			r.Exits(0).Expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
+			r.Expect(r.Stdout.Text == strings.Repeat("0\n", 5), "no SYN to be sent again")
 		})
 	}
 }
@@ -156,21 +157,21 @@ while n <= 5000 or not select.select([0], [], [], 0)[0]:
         print("ready")`
 
 func TestFloodHarmsNeitherTheRunnerNorAnotherRun(t *testing.T) {
-	h := newHost(t)
-	neighbour := h.start("-a web.example", "sh", "-c", `echo ready; while read -r site; do curl -fsS "$site" || echo failed; done`)
-	run := h.start("-a *.cdn.example -a "+lab.Other4+":7", pythonArgv(flood, lab.Forbidden4, lab.Other4, lab.Resolver)...)
+	h := harness.New(t)
+	neighbour := h.Start("-a web.example", "sh", "-c", `echo ready; while read -r site; do curl -fsS "$site" || echo failed; done`)
+	run := h.Start("-a *.cdn.example -a "+lab.Other4+":7", harness.PythonArgv(flood, lab.Forbidden4, lab.Other4, lab.Resolver)...)
 	for range 10 {
-		if got := neighbour.ask("https://web.example"); got != "hello from web.example" {
+		if got := neighbour.Ask("https://web.example"); got != "hello from web.example" {
 			t.Errorf("the other run got %q", got)
 		}
 	}
-	h.postern("inspect", run.id).exits(0).says("more are not listed")
+	h.Postern("inspect", run.ID).Exits(0).Says("more are not listed")
 
-	kib := h.footprint(run.cmd.Process.Pid).peakKiB
-	r := run.wait()
-	r.exits(0).expect(kib < 200<<10, "the runner under 200 MiB, got %d KiB", kib)
-	r.expect(len(r.Network.Denied) == 1000 && r.Network.Omitted > 0, "1000 denials and more omitted, got %d and %d", len(r.Network.Denied), r.Network.Omitted)
-	r.expect(!h.asked("flood.example"), "no server to hear a denied name")
-	quiet := neighbour.wait()
-	quiet.expect(len(quiet.Network.Denied) == 0, "no denial in the other run, got %+v", quiet.Network.Denied)
+	kib := h.Footprint(run.Cmd.Process.Pid).PeakKiB
+	r := run.Wait()
+	r.Exits(0).Expect(kib < 200<<10, "the runner under 200 MiB, got %d KiB", kib)
+	r.Expect(len(r.Network.Denied) == 1000 && r.Network.Omitted > 0, "1000 denials and more omitted, got %d and %d", len(r.Network.Denied), r.Network.Omitted)
+	r.Expect(!h.Asked("flood.example"), "no server to hear a denied name")
+	quiet := neighbour.Wait()
+	quiet.Expect(len(quiet.Network.Denied) == 0, "no denial in the other run, got %+v", quiet.Network.Denied)
 }

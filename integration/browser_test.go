@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
@@ -34,7 +35,7 @@ var theSignIn = sync.OnceValue(func() *signIn {
 		http.Redirect(w, r, "https://"+to+"?"+url.Values{"q": {r.FormValue("q")}, "proof": {proof}}.Encode(), http.StatusSeeOther)
 	}
 	route := func(pattern, proof string, handle http.HandlerFunc) {
-		world.Web.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		harness.Lab.Web.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			if r.TLS == nil || r.FormValue("proof") != proof {
 				http.Error(w, "no HTTPS, or a step was left out", http.StatusForbidden)
 				return
@@ -74,9 +75,9 @@ var theSignIn = sync.OnceValue(func() *signIn {
 
 // walkthrough returns the paragraphs of the manual's shell block: the
 // variables, the package, the restricted call, the grant and the upgrade.
-func (h *host) walkthrough() []string {
+func walkthrough(h *harness.Host) []string {
 	h.Helper()
-	steps := strings.Split(h.examples("docs/installations.md")[0].text, "\n\n")
+	steps := strings.Split(h.Examples("docs/installations.md")[0].Text, "\n\n")
 	if len(steps) != 5 {
 		h.Fatalf("the sh block of docs/installations.md has %d paragraphs, and this test knows 5", len(steps))
 	}
@@ -84,49 +85,49 @@ func (h *host) walkthrough() []string {
 }
 
 func TestTheManualSignsABrowserInOnlyWithTheAdminsGrant(t *testing.T) {
-	h := newHost(t)
-	if !h.exists("/usr/lib/chromium/chromium") {
+	h := harness.New(t)
+	if !h.Exists("/usr/lib/chromium/chromium") {
 		t.Fatal("this test needs Debian's chromium package: Ubuntu's is a snap, which cannot start in a sandbox, so use a Debian container or VM")
 	}
 	site := theSignIn()
 	site.posts.Store(0)
-	h.records("reports.example A "+lab.Web4, "login.example A "+lab.Other4, "broker.example A "+lab.Git4)
-	h.must(os.CopyFS(h.path("copy"), os.DirFS("../examples/report-browser")))
-	h.env = []string{"PASSWORD=" + site.password, "PATH=" + filepath.Dir(world.Postern) + ":" + os.Getenv("PATH")}
+	h.Records("reports.example A "+lab.Web4, "login.example A "+lab.Other4, "broker.example A "+lab.Git4)
+	h.Must(os.CopyFS(h.Path("copy"), os.DirFS("../examples/report-browser")))
+	h.Env = []string{"PASSWORD=" + site.password, "PATH=" + filepath.Dir(harness.Lab.Postern) + ":" + os.Getenv("PATH")}
 
 	// Each paragraph has a shell of its own, so that the test can look in between.
-	steps := h.walkthrough()
-	shell := func(script string) outcome {
+	steps := walkthrough(h)
+	shell := func(script string) harness.Outcome {
 		t.Helper()
-		out := h.exec("sh", "-ec", "cd copy\n"+steps[0]+"\n"+script)
-		return out.expect(!strings.Contains(out.stdout+out.stderr, site.password), "no password in the output")
+		out := h.Exec("sh", "-ec", "cd copy\n"+steps[0]+"\n"+script)
+		return out.Expect(!strings.Contains(out.Out+out.Err, site.password), "no password in the output")
 	}
-	denied := func(script, stdout string) outcome {
+	denied := func(script, stdout string) harness.Outcome {
 		t.Helper()
-		seen := len(world.Web.Requests())
-		out := shell(script).exits(0).says(stdout, "denied login.example", "cannot load https://login.example")
-		requests := world.Web.Requests()[seen:]
+		seen := len(harness.Lab.Web.Requests())
+		out := shell(script).Exits(0).Says(stdout, "denied login.example", "cannot load https://login.example")
+		requests := harness.Lab.Web.Requests()[seen:]
 		elsewhere := slices.ContainsFunc(requests, func(r string) bool { return !strings.HasPrefix(r, "reports.example/") })
-		return out.expect(len(requests) > 0 && !elsewhere, "requests to reports.example alone, got %q", requests)
+		return out.Expect(len(requests) > 0 && !elsewhere, "requests to reports.example alone, got %q", requests)
 	}
 	const sales = `echo '{"query": "sales"}' | postern run --installation acme/report-browser`
 
-	undo, err := world.Web.TrustInChromium()
-	h.must(err)
+	undo, err := harness.Lab.Web.TrustInChromium()
+	h.Must(err)
 	undo = sync.OnceValue(undo)
-	t.Cleanup(func() { h.must(undo()) })
+	t.Cleanup(func() { h.Must(undo()) })
 
 	denied(steps[1]+"\n"+steps[2], "still restricted")
-	out := shell(steps[3]).exits(0).says("Report on sales", "Report on costs")
-	out.expect(site.posts.Load() == 1, "the password to be posted once in two calls, got %d", site.posts.Load())
-	denied(steps[4], "restricted again").says("installation.set", "installation.upgrade")
-	shell(sales).prints("Report on sales")
+	out := shell(steps[3]).Exits(0).Says("Report on sales", "Report on costs")
+	out.Expect(site.posts.Load() == 1, "the password to be posted once in two calls, got %d", site.posts.Load())
+	denied(steps[4], "restricted again").Says("installation.set", "installation.upgrade")
+	shell(sales).Prints("Report on sales")
 
 	// Without the lab's authority the same call fails, so the example does verify certificates.
-	h.must(undo())
-	shell(sales).fails().says("cannot load https://reports.example")
+	h.Must(undo())
+	shell(sales).Fails().Says("cannot load https://reports.example")
 
 	const search = `grep -rlaF -e "$1" store.db*`
-	h.exec("sh", "-c", search, "sh", "SITE_PASSWORD").exits(0)
-	h.exec("sh", "-c", search, "sh", site.password).exits(1)
+	h.Exec("sh", "-c", search, "sh", "SITE_PASSWORD").Exits(0)
+	h.Exec("sh", "-c", search, "sh", site.password).Exits(1)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
@@ -13,16 +14,16 @@ import (
 const readAll = `print(socket.create_connection((sys.argv[1], sys.argv[2])).makefile().read())`
 
 func TestLocalhostGrant(t *testing.T) {
-	eachCaller(t, func(h *host) {
+	harness.EachCaller(t, func(h *harness.Host) {
 		for _, service := range []string{"127.0.0.1", "::1"} {
-			granted, other := h.serveOnHost(service), h.serveOnHost(service)
+			granted, other := serveOnHost(h, service), serveOnHost(h, service)
 			flags := fmt.Sprint("-a localhost:", granted)
 			for _, address := range []string{"localhost", "127.0.0.1", "::1"} {
-				h.python(flags, readAll, address, granted).prints("the host")
+				h.Python(flags, readAll, address, granted).Prints("the host")
 			}
-			h.python(flags, connect, service, other).prints("refused")
-			h.python(fmt.Sprint("-a 127.0.0.1:", other), readAll, service, other).prints("the host")
-			h.python("--unrestricted", connect, service, granted).prints("refused")
+			h.Python(flags, harness.ConnectScript, service, other).Prints("refused")
+			h.Python(fmt.Sprint("-a 127.0.0.1:", other), readAll, service, other).Prints("the host")
+			h.Python("--unrestricted", harness.ConnectScript, service, granted).Prints("refused")
 		}
 	})
 }
@@ -34,39 +35,39 @@ s = socket.socket(family, kind)
 s.connect(address)
 s.send(b"echo")
 print(s.recv(9).decode())`
-	eachCaller(t, func(h *host) {
-		h.curl("-a web.example", "https://forbidden.example").denied("forbidden.example", "not-granted").
-			fails().expect(!h.asked("forbidden.example"), "no server to hear the name")
+	harness.EachCaller(t, func(h *harness.Host) {
+		h.Curl("-a web.example", "https://forbidden.example").Denied("forbidden.example", "not-granted").
+			Fails().Expect(!h.Asked("forbidden.example"), "no server to hear the name")
 		for _, to := range []struct{ name, address, literal string }{{"other.example", lab.Other4, lab.Other4}, {"v6.example", lab.Web6, "[" + lab.Web6 + "]"}} {
 			for _, site := range []string{to.name, to.literal} {
-				h.curl("-a "+site, "https://"+site).prints("hello from " + site)
+				h.Curl("-a "+site, "https://"+site).Prints("hello from " + site)
 			}
-			h.curl("-a git.example", to.literal).denied(to.address, "not-granted").fails()
-			h.curl("-a "+to.name, "-H", "Host: neighbour.example", to.name).denied("neighbour.example", "name-mismatch").fails()
-			h.python("-a udp://"+to.name+":7", echoUDP, to.name).prints("echo")
-			h.python("-a "+to.name+":7", echoUDP, to.name).denied(to.name, "port-not-granted").fails()
+			h.Curl("-a git.example", to.literal).Denied(to.address, "not-granted").Fails()
+			h.Curl("-a "+to.name, "-H", "Host: neighbour.example", to.name).Denied("neighbour.example", "name-mismatch").Fails()
+			h.Python("-a udp://"+to.name+":7", echoUDP, to.name).Prints("echo")
+			h.Python("-a "+to.name+":7", echoUDP, to.name).Denied(to.name, "port-not-granted").Fails()
 		}
-		h.curl("-a "+lab.LinkLocal, lab.LinkLocal).exits(0)
-		h.curl("--unrestricted", lab.LinkLocal).denied(lab.LinkLocal, "guarded-address").fails()
-		h.sh(h.onlyFor("/usr/bin/git"), "git clone -q https://git.example/repo.git /tmp/repo").exits(0)
-		h.curl(h.onlyFor("/usr/bin/git"), "git.example").deniedTo("/usr/bin/curl")
+		h.Curl("-a "+lab.LinkLocal, lab.LinkLocal).Exits(0)
+		h.Curl("--unrestricted", lab.LinkLocal).Denied(lab.LinkLocal, "guarded-address").Fails()
+		h.Sh(h.OnlyFor("/usr/bin/git"), "git clone -q https://git.example/repo.git /tmp/repo").Exits(0)
+		expectDeniedTo(h.Curl(h.OnlyFor("/usr/bin/git"), "git.example"), "/usr/bin/curl")
 	})
 }
 
 func TestEveryCallerControlsALiveRun(t *testing.T) {
-	eachCaller(t, func(h *host) {
-		run := h.start("-a web.example:7", pythonArgv(connections)...)
-		got := run.ask("web.example") + " " + run.ask("other.example")
-		h.postern("update", run.id, "-p", h.write("next.yaml", "network: {grants: [other.example:7]}")).exits(0)
-		got += " " + run.ask("web.example") + " " + run.ask("other.example")
+	harness.EachCaller(t, func(h *harness.Host) {
+		run := h.Start("-a web.example:7", harness.PythonArgv(harness.ConnectionsScript)...)
+		got := run.Ask("web.example") + " " + run.Ask("other.example")
+		h.Postern("update", run.ID, "-p", h.Write("next.yaml", "network: {grants: [other.example:7]}")).Exits(0)
+		got += " " + run.Ask("web.example") + " " + run.Ask("other.example")
 		if want := "open gaierror ConnectionResetError open"; got != want {
 			h.Errorf("want %s, got %s", want, got)
 		}
-		table := h.postern("ps")
-		table.expect(table.cell("STATUS", run.id) == "running", "the run")
-		h.postern("inspect", run.id).exits(0).says("table inet postern", lab.Other4+` . 7 comment "other.example"`)
-		h.postern("stop", run.id).exits(0)
-		run.result().ends("stopped", 143)
-		h.postern("ps", "--json").prints("[]")
+		table := h.Postern("ps")
+		table.Expect(table.Cell("STATUS", run.ID) == "running", "the run")
+		h.Postern("inspect", run.ID).Exits(0).Says("table inet postern", lab.Other4+` . 7 comment "other.example"`)
+		h.Postern("stop", run.ID).Exits(0)
+		run.Result().Ends("stopped", 143)
+		h.Postern("ps", "--json").Prints("[]")
 	})
 }

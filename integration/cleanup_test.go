@@ -6,6 +6,8 @@ import (
 	"os"
 	"syscall"
 	"testing"
+
+	"github.com/postern/postern/integration/internal/harness"
 )
 
 func TestNothingIsLeft(t *testing.T) {
@@ -14,65 +16,65 @@ func TestNothingIsLeft(t *testing.T) {
 		argv        []string
 		status      int
 	}{
-		{"exit", "", []string{"sh", "-c", daemon + "curl -s web.example"}, 0},
-		{"timeout", "--timeout 300ms --grace 50ms", []string{"sh", "-c", daemon + "wait"}, 124},
+		{"exit", "", []string{"sh", "-c", harness.DaemonScript + "curl -s web.example"}, 0},
+		{"timeout", "--timeout 300ms --grace 50ms", []string{"sh", "-c", harness.DaemonScript + "wait"}, 124},
 		{"missing command", "", []string{"no-such-command"}, 127},
 		{"missing path", "--read missing", []string{"true"}, 125},
 		{"missing workdir", "--workdir /usr/missing", []string{"true"}, 125},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h, id := newHost(t), newID()
-			before := h.traces(id)
-			h.run(everything+" --name "+id+" "+c.flags, c.argv...).exits(c.status)
-			h.expectTraces(id, before)
+			h, id := harness.New(t), harness.NewID()
+			before := h.Traces(id)
+			h.Run(harness.AllResources+" --name "+id+" "+c.flags, c.argv...).Exits(c.status)
+			h.ExpectTraces(id, before)
 		})
 	}
 }
 
 func TestNothingIsLeftAfterASignal(t *testing.T) {
-	h := newHost(t)
-	before := h.traces("")
-	run := h.start(everything, "sh", "-c", daemon+"echo ready; wait")
-	if len(cgroups(run.id)) == 0 || !h.exists("/run/netns/postern-"+run.id) || !h.exists("/run/postern/runs/"+run.id) {
-		t.Errorf("a live run's traces are not where these tests look: %v", h.traces(run.id))
+	h := harness.New(t)
+	before := h.Traces("")
+	run := h.Start(harness.AllResources, "sh", "-c", harness.DaemonScript+"echo ready; wait")
+	if len(harness.Cgroups(run.ID)) == 0 || !h.Exists("/run/netns/postern-"+run.ID) || !h.Exists("/run/postern/runs/"+run.ID) {
+		t.Errorf("a live run's traces are not where these tests look: %v", h.Traces(run.ID))
 	}
-	run.signal(syscall.SIGTERM)
-	run.result().ends("signaled", 143)
-	h.expectTraces(run.id, before)
+	run.Signal(syscall.SIGTERM)
+	run.Result().Ends("signaled", 143)
+	h.ExpectTraces(run.ID, before)
 }
 
 func TestNothingIsLeftAfterKill9(t *testing.T) {
-	h := newHost(t)
-	before, running, network := h.traces(""), processes(), h.networkState()
+	h := harness.New(t)
+	before, running, network := h.Traces(""), harness.Processes(), h.NetworkState()
 	// Limits come last, so that a broken cleanup leaves no cgroup on the machine.
-	for _, flags := range []string{"-a web.example", everything} {
-		run := h.start(flags, "sh", "-c", daemon+"echo ready; wait")
-		run.signal(syscall.SIGKILL)
-		run.end().exits(137)
+	for _, flags := range []string{"-a web.example", harness.AllResources} {
+		run := h.Start(flags, "sh", "-c", harness.DaemonScript+"echo ready; wait")
+		run.Signal(syscall.SIGKILL)
+		run.End().Exits(137)
 
 		// The processes die with the runner; the rest may wait for the next run.
-		h.expectProcesses(running)
-		h.run("", "true").expect(h.networkState() == network, "the host's network as before").exits(0)
-		if h.expectTraces(run.id, before); t.Failed() {
+		h.ExpectProcesses(running)
+		h.Run("", "true").Expect(h.NetworkState() == network, "the host's network as before").Exits(0)
+		if h.ExpectTraces(run.ID, before); t.Failed() {
 			return
 		}
-		h.run(flags+" --name "+run.id, "true").exits(0)
+		h.Run(flags+" --name "+run.ID, "true").Exits(0)
 	}
 }
 
 func TestCleanupSparesLiveRuns(t *testing.T) {
-	h := newHost(t)
-	run := h.start(everything, "sh", "-c", "echo ready; read -r _; curl -fsS web.example")
-	before := h.traces(run.id)
-	h.run(everything, "true").exits(0)
-	h.expectTraces(run.id, before)
-	run.wait().prints("hello from web.example")
+	h := harness.New(t)
+	run := h.Start(harness.AllResources, "sh", "-c", "echo ready; read -r _; curl -fsS web.example")
+	before := h.Traces(run.ID)
+	h.Run(harness.AllResources, "true").Exits(0)
+	h.ExpectTraces(run.ID, before)
+	run.Wait().Prints("hello from web.example")
 }
 
 func TestNoTemporaryFileIsLeft(t *testing.T) {
-	h := newHost(t)
-	h.env = []string{"TMPDIR=" + h.dir}
-	out := h.run(everything, "true").exits(0)
-	left, err := os.ReadDir(h.dir)
-	out.expect(err == nil && len(left) == 0, "an empty folder, got %v, %v", left, err)
+	h := harness.New(t)
+	h.Env = []string{"TMPDIR=" + h.Dir}
+	out := h.Run(harness.AllResources, "true").Exits(0)
+	left, err := os.ReadDir(h.Dir)
+	out.Expect(err == nil && len(left) == 0, "an empty folder, got %v, %v", left, err)
 }

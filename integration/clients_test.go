@@ -11,6 +11,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
@@ -37,28 +38,28 @@ func init() {
 
 // fetcher builds a client in the current folder. Given one more argument, HOST,
 // it prints the body of http://HOST/.
-func (h *host) fetcher(kind string) []string {
+func fetcher(h *harness.Host, kind string) []string {
 	h.Helper()
 	source := func(name string) string {
 		text, err := os.ReadFile("testdata/clients/" + name)
-		h.must(err)
-		return h.write(name, string(text))
+		h.Must(err)
+		return h.Write(name, string(text))
 	}
 	switch kind {
 	case "glibc":
-		h.exec("gcc", "-o", kind, source("fetch.c")).exits(0)
+		h.Exec("gcc", "-o", kind, source("fetch.c")).Exits(0)
 	case "musl":
-		h.exec("musl-gcc", "-static", "-o", kind, source("fetch.c")).exits(0)
+		h.Exec("musl-gcc", "-static", "-o", kind, source("fetch.c")).Exits(0)
 	case "go":
-		h.exec("cp", fmt.Sprintf("/proc/%d/exe", os.Getpid()), kind).exits(0)
-		return []string{h.path(kind), goClient}
+		h.Exec("cp", fmt.Sprintf("/proc/%d/exe", os.Getpid()), kind).Exits(0)
+		return []string{h.Path(kind), goClient}
 	case "java":
-		h.exec("javac", source("Fetch.java")).exits(0)
-		return []string{"java", "-cp", h.dir, "Fetch"}
+		h.Exec("javac", source("Fetch.java")).Exits(0)
+		return []string{"java", "-cp", h.Dir, "Fetch"}
 	case "node":
 		return []string{"node", "-e", `require("http").get("http://" + process.argv[1], body => body.pipe(process.stdout))`}
 	}
-	return []string{h.path(kind)}
+	return []string{h.Path(kind)}
 }
 
 const wrongProxies = " -e http_proxy=http://" + lab.Forbidden4 + ":8080 -e ALL_PROXY=socks5://" + lab.Forbidden4 + " -e NO_PROXY=other.example"
@@ -66,15 +67,15 @@ const wrongProxies = " -e http_proxy=http://" + lab.Forbidden4 + ":8080 -e ALL_P
 func TestEveryRuntimeGetsTheSameVerdict(t *testing.T) {
 	for _, kind := range []string{"glibc", "musl", "go", "node", "java"} {
 		t.Run(kind, func(t *testing.T) {
-			h := newHost(t)
-			client := h.fetcher(kind)
-			fetch := func(flags, site string) result { return h.run("--read . "+flags, append(client, site)...) }
+			h := harness.New(t)
+			client := fetcher(h, kind)
+			fetch := func(flags, site string) harness.Result { return h.Run("--read . "+flags, append(client, site)...) }
 			for _, variables := range []string{"", wrongProxies} {
-				fetch("-a other.example"+variables, "other.example").prints("hello from other.example")
-				fetch("-a web.example"+variables, "other.example").denied("other.example", "not-granted").fails()
+				fetch("-a other.example"+variables, "other.example").Prints("hello from other.example")
+				fetch("-a web.example"+variables, "other.example").Denied("other.example", "not-granted").Fails()
 			}
-			fetch("-a v6.example", "v6.example").prints("hello from v6.example")
-			fetch("-a web.example", lab.Other4).denied(lab.Other4, "not-granted").fails()
+			fetch("-a v6.example", "v6.example").Prints("hello from v6.example")
+			fetch("-a web.example", lab.Other4).Denied(lab.Other4, "not-granted").Fails()
 		})
 	}
 }
@@ -82,22 +83,22 @@ func TestEveryRuntimeGetsTheSameVerdict(t *testing.T) {
 func TestSearchDomains(t *testing.T) {
 	for _, kind := range []string{"glibc", "musl", "go"} {
 		t.Run(kind, func(t *testing.T) {
-			h := newHost(t)
-			client := h.fetcher(kind)
-			h.replace("/etc/resolv.conf", "nameserver "+lab.Resolver+"\nsearch team.svc.example svc.example\noptions ndots:5\n")
-			h.records("db.svc.example A " + lab.Other4)
+			h := harness.New(t)
+			client := fetcher(h, kind)
+			h.Replace("/etc/resolv.conf", "nameserver "+lab.Resolver+"\nsearch team.svc.example svc.example\noptions ndots:5\n")
+			h.Records("db.svc.example A " + lab.Other4)
 			for _, c := range []struct{ grant, site string }{
 				{"web.example", "web.example"},
 				{"db.svc.example", "db.svc.example"},
 				{"db.svc.example", "db"},
 				{"db", "db"},
 			} {
-				r := h.run("--read . -a "+c.grant, append(client, c.site)...)
-				r.prints("hello from "+c.site).expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
+				r := h.Run("--read . -a "+c.grant, append(client, c.site)...)
+				r.Prints("hello from "+c.site).Expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
 			}
-			r := h.run("--read . -a web.example", append(client, "other.example")...)
-			r.fails().expect(!h.asked("other.example") && !h.asked("postern"), "no server to hear another name")
-			r.expect(slices.Equal(r.deniedHosts(), []string{"other.example"}), "one denial, got %+v", r.Network.Denied)
+			r := h.Run("--read . -a web.example", append(client, "other.example")...)
+			r.Fails().Expect(!h.Asked("other.example") && !h.Asked("postern"), "no server to hear another name")
+			r.Expect(slices.Equal(r.DeniedHosts(), []string{"other.example"}), "one denial, got %+v", r.Network.Denied)
 		})
 	}
 }
@@ -105,13 +106,13 @@ func TestSearchDomains(t *testing.T) {
 func TestEveryClientSearchesInTheHostsOrder(t *testing.T) {
 	for _, kind := range []string{"glibc", "musl", "go"} {
 		t.Run(kind, func(t *testing.T) {
-			h := newHost(t)
-			client := append(h.fetcher(kind), "api.dev")
-			h.searchIn("search svc.example\noptions ndots:5")
-			h.records("api.dev A "+lab.Forbidden4, "api.dev.svc.example A "+lab.Private4)
-			h.run("--read . --fail-on-denial -a api.dev", client...).exits(0).prints("hello from api.dev")
+			h := harness.New(t)
+			client := append(fetcher(h, kind), "api.dev")
+			h.SearchIn("search svc.example\noptions ndots:5")
+			h.Records("api.dev A "+lab.Forbidden4, "api.dev.svc.example A "+lab.Private4)
+			h.Run("--read . --fail-on-denial -a api.dev", client...).Exits(0).Prints("hello from api.dev")
 			// The guard stops the service's address, and the public name must not take its place.
-			h.run("--read . --unrestricted", client...).denied("api.dev", "guarded-address").fails()
+			h.Run("--read . --unrestricted", client...).Denied("api.dev", "guarded-address").Fails()
 		})
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
@@ -23,7 +24,7 @@ for port in 2 * list(range(1000, 1000 + int(sys.argv[2]))):
     assert socket.socket().connect_ex((sys.argv[1], port))`
 
 func TestResultCountsConnectionsAndBytes(t *testing.T) {
-	r := newHost(t).python("-a other.example:7001", `
+	r := harness.New(t).Python("-a other.example:7001", `
 address = socket.gethostbyname("other.example")
 for _ in range(3):
     s = socket.create_connection((address, 7001))
@@ -32,28 +33,28 @@ for _ in range(3):
     s.makefile().read()
 for _ in range(2):
     socket.socket().connect_ex((address, 22))`)
-	allowed := []flow{{
+	allowed := []harness.Flow{{
 		Host: "other.example", Address: lab.Other4, Port: lab.CountPort, Protocol: "tcp", Grant: "other.example",
 		Connections: 3, BytesSent: 300000, BytesReceived: 3 * len("100000\n"),
 	}}
-	denied := []denial{{Host: "other.example", Address: lab.Other4, Port: 22, Protocol: "tcp", Reason: "port-not-granted", Count: 2}}
+	denied := []harness.Denial{{Host: "other.example", Address: lab.Other4, Port: 22, Protocol: "tcp", Reason: "port-not-granted", Count: 2}}
 	diff := cmp.Diff(allowed, r.Network.Allowed) + cmp.Diff(denied, r.Network.Denied)
-	r.exits(0).expect(diff == "", "no difference:\n%s", diff)
+	r.Exits(0).Expect(diff == "", "no difference:\n%s", diff)
 }
 
 func TestFailOnDenial(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	const flags = "--fail-on-denial -a web.example"
-	h.sh(flags, "curl -s web.example").exits(0)
-	h.sh(flags, "curl -s other.example || :").exits(123)
-	h.sh(flags, "curl -s other.example || exit 9").exits(9)
-	h.python(flags, `socket.socket(type=socket.SOCK_DGRAM).sendto(b"", (sys.argv[1], 9)); os._exit(0)`, lab.Forbidden4).exits(123)
+	h.Sh(flags, "curl -s web.example").Exits(0)
+	h.Sh(flags, "curl -s other.example || :").Exits(123)
+	h.Sh(flags, "curl -s other.example || exit 9").Exits(9)
+	h.Python(flags, `socket.socket(type=socket.SOCK_DGRAM).sendto(b"", (sys.argv[1], 9)); os._exit(0)`, lab.Forbidden4).Exits(123)
 }
 
 func TestSuggestedFlagAllowsWhatWasDenied(t *testing.T) {
 	curl := func(args ...string) []string { return append([]string{"curl", "-gfsS"}, args...) }
-	echo := func(to string) []string { return pythonArgv(datagram+"; sys.exit(1)", to, lab.EchoPort, 9) }
-	h := newHost(t)
+	echo := func(to string) []string { return harness.PythonArgv(datagram+"; sys.exit(1)", to, lab.EchoPort, 9) }
+	h := harness.New(t)
 	for name, c := range map[string]struct {
 		flags string
 		argv  []string
@@ -68,80 +69,80 @@ func TestSuggestedFlagAllowsWhatWasDenied(t *testing.T) {
 		"private":     {"-a *.cdn.example", curl("private.cdn.example")},
 		"link-local":  {"--unrestricted", curl(lab.LinkLocal)},
 		"other site":  {"-a web.example", curl("-H", "Host: neighbour.example", "web.example")},
-		"no name":     {"-a web.example:7", pythonArgv(endlessHead)},
-		"binary":      {h.onlyFor("/usr/bin/git"), curl("web.example")},
-		"ceiling":     {"--ceiling " + h.write("ceiling.yaml", "network: {grants: ['web.example:443']}"), curl("https://web.example")},
+		"no name":     {"-a web.example:7", harness.PythonArgv(endlessHead)},
+		"binary":      {h.OnlyFor("/usr/bin/git"), curl("web.example")},
+		"ceiling":     {"--ceiling " + h.Write("ceiling.yaml", "network: {grants: ['web.example:443']}"), curl("https://web.example")},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := newHost(t)
-			out := h.exec(runArgv(c.flags, c.argv)...).fails().says("postern: denied ", "--allow ")
-			_, rest, _ := strings.Cut(out.stderr, "--allow ")
+			h := harness.New(t)
+			out := h.Exec(harness.RunArgv(c.flags, c.argv)...).Fails().Says("postern: denied ", "--allow ")
+			_, rest, _ := strings.Cut(out.Err, "--allow ")
 			grant, _, _ := strings.Cut(rest, "\n")
-			h.run(c.flags+" --fail-on-denial --allow "+strings.Trim(grant, "'"), c.argv...).exits(0)
+			h.Run(c.flags+" --fail-on-denial --allow "+strings.Trim(grant, "'"), c.argv...).Exits(0)
 		})
 	}
 }
 
 func TestDenialLinesAreDistinctAndBounded(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	for _, c := range []struct {
 		flags        string
 		ports, lines int
 	}{{"", 3, 3}, {"", 50, 20}, {"--quiet", 3, 0}} {
-		out := h.exec(runArgv(c.flags, pythonArgv(denyPorts, lab.Forbidden4, c.ports))...).prints("")
-		out.expect(strings.Count(out.stderr, "postern: denied ") == c.lines, "%d lines", c.lines)
-		out.expect(strings.Contains(out.stderr, "further denials") == (c.ports > 20), "a note only when some are left out")
+		out := h.Exec(harness.RunArgv(c.flags, harness.PythonArgv(denyPorts, lab.Forbidden4, c.ports))...).Prints("")
+		out.Expect(strings.Count(out.Err, "postern: denied ") == c.lines, "%d lines", c.lines)
+		out.Expect(strings.Contains(out.Err, "further denials") == (c.ports > 20), "a note only when some are left out")
 	}
 }
 
 // eventPipe makes a named pipe for --events, and returns it with its reading end.
-func (h *host) eventPipe() (string, *os.File) {
-	path := h.path("events")
-	h.must(syscall.Mkfifo(path, 0o600))
+func eventPipe(h *harness.Host) (string, *os.File) {
+	path := h.Path("events")
+	h.Must(syscall.Mkfifo(path, 0o600))
 	reader, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	h.must(err)
+	h.Must(err)
 	h.Cleanup(func() { reader.Close() })
 	return path, reader
 }
 
 func TestEventsComeAsThingsHappen(t *testing.T) {
-	h := newHost(t)
-	path, reader := h.eventPipe()
-	run := h.start("-a web.example --events "+path, "sh", "-c", `echo ready; while read -r site; do curl -s "$site" || echo denied; done`)
+	h := harness.New(t)
+	path, reader := eventPipe(h)
+	run := h.Start("-a web.example --events "+path, "sh", "-c", `echo ready; while read -r site; do curl -s "$site" || echo denied; done`)
 	events := json.NewDecoder(reader)
 	next := func(kind, host string) {
 		var event struct{ Type, Time, ID, Host string }
-		h.must(events.Decode(&event))
-		if event.Type != kind || event.Host != host || event.ID != run.id || event.Time == "" {
+		h.Must(events.Decode(&event))
+		if event.Type != kind || event.Host != host || event.ID != run.ID || event.Time == "" {
 			t.Errorf("got %+v, want %s %s", event, kind, host)
 		}
 	}
 	next("started", "")
-	run.ask("web.example")
+	run.Ask("web.example")
 	next("allowed", "web.example")
-	run.ask("other.example")
+	run.Ask("other.example")
 	next("denied", "other.example")
-	run.wait().exits(0)
+	run.Wait().Exits(0)
 	next("ended", "")
 }
 
 func TestStalledEventReaderDelaysNoVerdict(t *testing.T) {
-	h := newHost(t)
-	path, reader := h.eventPipe()
+	h := harness.New(t)
+	path, reader := eventPipe(h)
 	// These events are twice what a pipe holds, and none is read until the last verdict.
-	run := h.start("-q -a other.example:7 --events "+path,
-		pythonArgv(denyPorts+"\nsocket.create_connection(('other.example', 7))\nprint('ready')", lab.Forbidden4, 900)...)
+	run := h.Start("-q -a other.example:7 --events "+path,
+		harness.PythonArgv(denyPorts+"\nsocket.create_connection(('other.example', 7))\nprint('ready')", lab.Forbidden4, 900)...)
 	data, err := io.ReadAll(reader)
-	h.must(err)
+	h.Must(err)
 	denials := strings.Count(string(data), `"type":"denied"`)
-	run.wait().exits(0).expect(denials == 900 && strings.Contains(string(data), `"type":"ended"`), "900 denials and the end, got %d", denials)
+	run.Wait().Exits(0).Expect(denials == 900 && strings.Contains(string(data), `"type":"ended"`), "900 denials and the end, got %d", denials)
 }
 
 func TestChosenNamesAndPathsStayText(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	const hostile = "x\x1b[2J\r\a\x7f\u009b\u202ey"
-	h.exec("cp", "/usr/bin/curl", hostile).exits(0)
-	run := h.start(h.onlyFor("/usr/bin/python3")+" --events "+h.path("events"), "sh", "-c", `"./$0" -s web.example; "$@"; echo ready; cat`, hostile,
+	h.Exec("cp", "/usr/bin/curl", hostile).Exits(0)
+	run := h.Start(h.OnlyFor("/usr/bin/python3")+" --events "+h.Path("events"), "sh", "-c", `"./$0" -s web.example; "$@"; echo ready; cat`, hostile,
 		"/usr/bin/python3", "-c", `
 import socket, sys
 name = b"x\x1b[2J\x07\x7f\xc2\x9b\xffy"
@@ -156,15 +157,15 @@ except OSError:
     pass`, lab.Resolver)
 	var shown []string
 	show := func() {
-		for _, args := range [][]string{{"ps", "--all"}, {"inspect", run.id}} {
-			shown = append(shown, h.postern(args...).exits(0).stdout, h.postern(append(args, "--json")...).exits(0).stdout)
+		for _, args := range [][]string{{"ps", "--all"}, {"inspect", run.ID}} {
+			shown = append(shown, h.Postern(args...).Exits(0).Out, h.Postern(append(args, "--json")...).Exits(0).Out)
 		}
 	}
 	show()
-	r := run.wait()
+	r := run.Wait()
 	show()
-	r.says(`x\x1b[2J`).expect(len(r.Network.Denied) == 3, "three denials, got %+v", r.Network.Denied)
-	for _, text := range slices.Concat(shown, []string{r.stderr, h.read(run.file), h.read("events")}) {
+	r.Says(`x\x1b[2J`).Expect(len(r.Network.Denied) == 3, "three denials, got %+v", r.Network.Denied)
+	for _, text := range slices.Concat(shown, []string{r.Err, h.Read(run.File), h.Read("events")}) {
 		if at := strings.IndexFunc(text, func(r rune) bool { return r != '\n' && r != '\t' && !unicode.IsPrint(r) }); at >= 0 {
 			t.Errorf("a control character at %d of %q", at, text)
 		}

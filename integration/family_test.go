@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
@@ -30,21 +31,21 @@ func TestAddressFamiliesAreInTheHostsOrder(t *testing.T) {
 		"both, and unique local": {ipv4 + global + uniqueLocal + routed, lab.Web6 + " " + private6},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := newHost(t)
-			h.replace("/etc/hosts", lab.Web4+" public.example inner.example\n"+lab.Web6+" public.example\n"+private6+" inner.example\n")
+			h := harness.New(t)
+			h.Replace("/etc/hosts", lab.Web4+" public.example inner.example\n"+lab.Web6+" public.example\n"+private6+" inner.example\n")
 			// The host is a namespace of its own, whose link leads nowhere.
 			host := []string{"unshare", "--net", "sh", "-ec", `ip link add wire type veth peer name end
 				for link in lo wire end; do ip link set $link up; done
 				` + c.network + `exec "$@"`, "sh"}
-			client := pythonArgv(firstAddresses, "public.example", "inner.example")
-			h.exec(slices.Concat(host, client)...).prints(c.want)
-			h.exec(slices.Concat(host, runArgv("-a public.example -a inner.example", client))...).prints(c.want)
+			client := harness.PythonArgv(firstAddresses, "public.example", "inner.example")
+			h.Exec(slices.Concat(host, client)...).Prints(c.want)
+			h.Exec(slices.Concat(host, harness.RunArgv("-a public.example -a inner.example", client))...).Prints(c.want)
 		})
 	}
 }
 
 func TestEveryCallerPrefersIPv6WhereTheHostDoes(t *testing.T) {
-	eachCaller(t, func(h *host) {
-		h.python("-a dual.example:7", `print(socket.create_connection(("dual.example", 7)).getpeername()[0])`).prints(lab.Web6)
+	harness.EachCaller(t, func(h *harness.Host) {
+		h.Python("-a dual.example:7", `print(socket.create_connection(("dual.example", 7)).getpeername()[0])`).Prints(lab.Web6)
 	})
 }

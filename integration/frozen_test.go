@@ -9,6 +9,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/integration/internal/harness"
 )
 
 // Each folder in testdata/frozen has a policy, a result and a store as a release
@@ -21,23 +23,23 @@ func TestFilesOfEveryReleaseOpenWhole(t *testing.T) {
 	}
 	for _, release := range releases {
 		t.Run(filepath.Base(release), func(t *testing.T) {
-			h := newHost(t)
-			h.must(os.CopyFS(h.dir, os.DirFS(release)))
+			h := harness.New(t)
+			h.Must(os.CopyFS(h.Dir, os.DirFS(release)))
 			// The files name this folder. /run is the lab's own.
-			h.write("/run/frozen/token", "a-frozen-token\n")
+			h.Write("/run/frozen/token", "a-frozen-token\n")
 			h.Cleanup(func() { os.RemoveAll("/run/frozen") })
-			h.env = []string{"POSTERN_STORE=" + h.path("store.db"), "TOKEN=a-frozen-token", "LANG=C"}
-			h.stdin = `{"q": 1}`
+			h.Env = []string{"POSTERN_STORE=" + h.Path("store.db"), "TOKEN=a-frozen-token", "LANG=C"}
+			h.Stdin = `{"q": 1}`
 
-			h.fitsSchema("result", h.read("result.json"))
-			for line := range strings.Lines(h.read("answers.jsonl")) {
+			h.FitsSchema("result", h.Read("result.json"))
+			for line := range strings.Lines(h.Read("answers.jsonl")) {
 				var then struct {
 					Args   []string
 					Answer any
 				}
-				h.must(json.Unmarshal([]byte(line), &then))
-				out := h.postern(then.Args...)
-				out.expect(holds(decode[any](out), then.Answer), "all of %s", line)
+				h.Must(json.Unmarshal([]byte(line), &then))
+				out := h.Postern(then.Args...)
+				out.Expect(holds(harness.Decode[any](out), then.Answer), "all of %s", line)
 			}
 		})
 	}

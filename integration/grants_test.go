@@ -8,19 +8,20 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
 func TestGitCloneOverHTTPS(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	clone := []string{"git", "clone", "https://git.example/repo.git"}
-	h.run("--allow web.example --write .", clone...).denied("git.example", "not-granted").fails()
+	h.Run("--allow web.example --write .", clone...).Denied("git.example", "not-granted").Fails()
 
-	h.exec(runArgv("--allow git.example --write .", clone)...).exits(0)
-	h.exec("cat", "repo/README").prints(lab.Readme)
+	h.Exec(harness.RunArgv("--allow git.example --write .", clone)...).Exits(0)
+	h.Exec("cat", "repo/README").Prints(lab.Readme)
 
-	h.run("--allow git.example --write .", "git", "clone", "https://forbidden.example/repo.git", "second").fails()
-	h.curl("--allow git.example", lab.Forbidden4).denied(lab.Forbidden4, "not-granted").fails()
+	h.Run("--allow git.example --write .", "git", "clone", "https://forbidden.example/repo.git", "second").Fails()
+	h.Curl("--allow git.example", lab.Forbidden4).Denied(lab.Forbidden4, "not-granted").Fails()
 }
 
 // Each destination is fetched under a grant that covers it and one that nearly does.
@@ -44,20 +45,20 @@ func TestGrantForms(t *testing.T) {
 		{"http://[" + lab.Other6 + "]", "[2001:db8:2::20/124]:80", "2001:db8:2::10/124", "not-granted"},
 	} {
 		t.Run(c.covers+" but not "+c.misses, func(t *testing.T) {
-			h := newHost(t)
+			h := harness.New(t)
 			_, site, _ := strings.Cut(c.url, "://")
-			h.curl("--allow "+c.covers, c.url).prints("hello from " + site)
-			h.curl("--allow "+c.misses, c.url).denied(strings.Trim(strings.TrimSuffix(strings.TrimSuffix(site, ":8080"), ":8443"), "[]"), c.reason).fails()
+			h.Curl("--allow "+c.covers, c.url).Prints("hello from " + site)
+			h.Curl("--allow "+c.misses, c.url).Denied(strings.Trim(strings.TrimSuffix(strings.TrimSuffix(site, ":8080"), ":8443"), "[]"), c.reason).Fails()
 		})
 	}
 }
 
 func TestNothingIsGrantedByDefault(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	for _, site := range []string{"forbidden.example", lab.Forbidden4, "[" + lab.Forbidden6 + "]", lab.ForbiddenLinkLocal} {
-		h.curl("", site).fails()
+		h.Curl("", site).Fails()
 	}
-	h.curl("--allow **.cdn.example", "evilcdn.example").denied("evilcdn.example", "not-granted").fails()
+	h.Curl("--allow **.cdn.example", "evilcdn.example").Denied("evilcdn.example", "not-granted").Fails()
 }
 
 func TestPolicyFiles(t *testing.T) {
@@ -66,33 +67,33 @@ func TestPolicyFiles(t *testing.T) {
 		"conf/policy.json": `{"network": {"grants": [{"id": "site", "host": "web.example", "ports": [{"from": 8080, "to": 8081}]}]},
 			"filesystem": {"read": ["data"]}, "env": ["A=file", "B=file"]}`,
 	} {
-		h := newHost(t)
-		h.write(name, text)
-		data := h.write("conf/data", "beside the policy\n")
-		r := h.sh("--policy "+name+" --allow other.example --env B=flag", "curl -fsS web.example:8080 other.example; cat "+data+"; echo $A $B")
-		r.prints("hello from web.example:8080\nhello from other.example\nbeside the policy\nfile flag")
-		r.expect(slices.ContainsFunc(r.Network.Allowed, func(f flow) bool { return f.Grant == "site" }), "the grant's id in %+v", r.Network.Allowed)
-		h.curl("--policy "+name, "web.example").denied("web.example", "port-not-granted").fails()
+		h := harness.New(t)
+		h.Write(name, text)
+		data := h.Write("conf/data", "beside the policy\n")
+		r := h.Sh("--policy "+name+" --allow other.example --env B=flag", "curl -fsS web.example:8080 other.example; cat "+data+"; echo $A $B")
+		r.Prints("hello from web.example:8080\nhello from other.example\nbeside the policy\nfile flag")
+		r.Expect(slices.ContainsFunc(r.Network.Allowed, func(f harness.Flow) bool { return f.Grant == "site" }), "the grant's id in %+v", r.Network.Allowed)
+		h.Curl("--policy "+name, "web.example").Denied("web.example", "port-not-granted").Fails()
 	}
 }
 
 func TestOverlappingAndUselessGrantsDoNoHarm(t *testing.T) {
-	newHost(t).curl("-a web.example -a web.example:80-90 -a absent.example -a 203.0.113.16/28:80-100 -a 203.0.113.20/30:1-90 -a "+lab.Other4,
-		"web.example", lab.Other4).prints("hello from web.example\nhello from " + lab.Other4)
+	harness.New(t).Curl("-a web.example -a web.example:80-90 -a absent.example -a 203.0.113.16/28:80-100 -a 203.0.113.20/30:1-90 -a "+lab.Other4,
+		"web.example", lab.Other4).Prints("hello from web.example\nhello from " + lab.Other4)
 }
 
 func TestProxyVariablesChangeNothing(t *testing.T) {
-	h := newHost(t)
-	h.env = []string{"http_proxy=http://" + lab.Forbidden4 + ":8080"}
-	h.curl("--allow web.example", "web.example").prints("hello from web.example")
-	h.curl("--allow web.example --env http_proxy", "web.example").denied(lab.Forbidden4, "not-granted").fails()
+	h := harness.New(t)
+	h.Env = []string{"http_proxy=http://" + lab.Forbidden4 + ":8080"}
+	h.Curl("--allow web.example", "web.example").Prints("hello from web.example")
+	h.Curl("--allow web.example --env http_proxy", "web.example").Denied(lab.Forbidden4, "not-granted").Fails()
 }
 
 func TestRunsDoNotShareGrants(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	fetch := []string{"sh", "-c", `echo ready; while read -r site; do curl -fs "$site" || echo denied; done`}
-	web, other := h.start("--allow web.example", fetch...), h.start("--allow other.example", fetch...)
-	got := fmt.Sprint([]string{web.ask("web.example"), other.ask("other.example"), web.ask(lab.Other4), other.ask(lab.Web4)})
+	web, other := h.Start("--allow web.example", fetch...), h.Start("--allow other.example", fetch...)
+	got := fmt.Sprint([]string{web.Ask("web.example"), other.Ask("other.example"), web.Ask(lab.Other4), other.Ask(lab.Web4)})
 	if want := "[hello from web.example hello from other.example denied denied]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

@@ -9,94 +9,95 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
 func TestEveryCallerGetsTheSameConfinement(t *testing.T) {
-	eachCaller(t, func(h *host) {
-		owner := h.exec("stat", "-c", "%u:%g", ".").stdout
-		h.sh("-w . -w new/folder --result result", `echo $(id -u):$(id -g); git init -q repo; git -C repo status >/dev/null; touch new/folder/f`).prints(owner)
-		h.exec("sh", "-c", "stat -c %u:%g repo new new/folder/f result | uniq").prints(owner)
-		h.sh("", `grep -cE '^(Cap...:\s0+|NoNewPrivs:\s1|Seccomp:\s2)$' /proc/self/status; whoami >/dev/null
-			! cat /etc/shadow && ! touch /usr/x && ! touch /x && ! unshare -U true && ! cat /proc/1/environ && touch ~/mine`).prints("7")
-		h.sh("-a web.example", "curl -s web.example; ! curl -s "+lab.Forbidden4).prints("hello from web.example")
+	harness.EachCaller(t, func(h *harness.Host) {
+		owner := h.Exec("stat", "-c", "%u:%g", ".").Out
+		h.Sh("-w . -w new/folder --result result", `echo $(id -u):$(id -g); git init -q repo; git -C repo status >/dev/null; touch new/folder/f`).Prints(owner)
+		h.Exec("sh", "-c", "stat -c %u:%g repo new new/folder/f result | uniq").Prints(owner)
+		h.Sh("", `grep -cE '^(Cap...:\s0+|NoNewPrivs:\s1|Seccomp:\s2)$' /proc/self/status; whoami >/dev/null
+			! cat /etc/shadow && ! touch /usr/x && ! touch /x && ! unshare -U true && ! cat /proc/1/environ && touch ~/mine`).Prints("7")
+		h.Sh("-a web.example", "curl -s web.example; ! curl -s "+lab.Forbidden4).Prints("hello from web.example")
 	})
 }
 
 func TestUnderSudoFilesAreOpenedAsTheCaller(t *testing.T) {
-	h := newHost(t)
-	closed := h.folder()
-	policy := h.write(closed+"/p.yaml", "")
-	h.must(os.Chmod(closed, 0o700))
+	h := harness.New(t)
+	closed := h.Folder()
+	policy := h.Write(closed+"/p.yaml", "")
+	h.Must(os.Chmod(closed, 0o700))
 	flags := []string{"-p " + policy, "--ceiling " + policy, "-r " + policy, "-w " + closed + "/new", "--result " + closed + "/r", "--events " + closed + "/e"}
-	h.underSudo()
+	h.UnderSudo()
 	for _, flag := range flags {
-		h.run(flag, "true").refused("PATH_NOT_FOUND")
+		h.Run(flag, "true").Refused("PATH_NOT_FOUND")
 	}
-	h.exec("ls", closed).prints("p.yaml")
-	h.env = nil
+	h.Exec("ls", closed).Prints("p.yaml")
+	h.Env = nil
 	for _, flag := range flags {
-		h.run(flag, "true").exits(0)
+		h.Run(flag, "true").Exits(0)
 	}
 }
 
 func TestUserFlag(t *testing.T) {
-	h := newHost(t)
-	h.sh("--user nobody -w out", "id -un; touch "+h.path("out/f")+" ~/f").prints("nobody")
-	h.exec("stat", "-c", "%U", "out", "out/f").prints("nobody\nnobody")
-	h.sh("--user 4242:4343", "id -u; id -G").prints("4242\n4343")
-	h.sh("--user 4242:0 -w .", "touch /tmp/f; chmod g+s /tmp/f").fails()
-	h.run("--user no-such-user", "true").refused("INVALID_VALUE").says("no-such-user")
-	h.withoutRoot()
-	h.run("--user 0", "true").refused("HOST_UNSUPPORTED").says("sudo")
+	h := harness.New(t)
+	h.Sh("--user nobody -w out", "id -un; touch "+h.Path("out/f")+" ~/f").Prints("nobody")
+	h.Exec("stat", "-c", "%U", "out", "out/f").Prints("nobody\nnobody")
+	h.Sh("--user 4242:4343", "id -u; id -G").Prints("4242\n4343")
+	h.Sh("--user 4242:0 -w .", "touch /tmp/f; chmod g+s /tmp/f").Fails()
+	h.Run("--user no-such-user", "true").Refused("INVALID_VALUE").Says("no-such-user")
+	h.WithoutRoot()
+	h.Run("--user 0", "true").Refused("HOST_UNSUPPORTED").Says("sudo")
 }
 
 func TestOrdinaryUsesOfScratchSpaceWork(t *testing.T) {
-	eachCaller(t, func(h *host) {
-		h.write("f", "under /tmp")
-		h.sh("-w .", `mktemp -d >/dev/null; head -c 256000000 /dev/zero > /dev/shm/big; echo > /dev/stderr
-			/usr/bin/python3 -c 'import multiprocessing as m; print(sum(m.Pool(2).map(abs, [-1, -2])))'; cat /dev/stdin f`).prints("3\nunder /tmp")
+	harness.EachCaller(t, func(h *harness.Host) {
+		h.Write("f", "under /tmp")
+		h.Sh("-w .", `mktemp -d >/dev/null; head -c 256000000 /dev/zero > /dev/shm/big; echo > /dev/stderr
+			/usr/bin/python3 -c 'import multiprocessing as m; print(sum(m.Pool(2).map(abs, [-1, -2])))'; cat /dev/stdin f`).Prints("3\nunder /tmp")
 	})
 }
 
 func TestLinkedWorktreeNeedsTheMainGitFolder(t *testing.T) {
-	h := newHost(t)
-	h.exec("sh", "-ec", "git init -q main; cd main; git -c user.name=t -c user.email=t@example commit -qm one --allow-empty; git worktree add -q ../linked").exits(0)
-	h.run("-w linked -C linked", "git", "log", "--format=%s").fails()
-	h.run("-w linked -C linked -w main/.git", "git", "log", "--format=%s").prints("one")
+	h := harness.New(t)
+	h.Exec("sh", "-ec", "git init -q main; cd main; git -c user.name=t -c user.email=t@example commit -qm one --allow-empty; git worktree add -q ../linked").Exits(0)
+	h.Run("-w linked -C linked", "git", "log", "--format=%s").Fails()
+	h.Run("-w linked -C linked -w main/.git", "git", "log", "--format=%s").Prints("one")
 }
 
 func TestNothingOutlivesOrHoldsUpTheCommand(t *testing.T) {
-	eachCaller(t, func(h *host) {
-		before := processes()
-		h.sh("", "sleep 600 & setsid sh -c 'trap \"\" TERM HUP; sleep 600' & echo done").prints("done")
-		h.sh("--timeout 200ms --grace 100ms", "trap '' TERM; sleep 600 & kill -STOP $$").ends("timeout", 124)
-		if after := processes(); len(after) != len(before) {
+	harness.EachCaller(t, func(h *harness.Host) {
+		before := harness.Processes()
+		h.Sh("", "sleep 600 & setsid sh -c 'trap \"\" TERM HUP; sleep 600' & echo done").Prints("done")
+		h.Sh("--timeout 200ms --grace 100ms", "trap '' TERM; sleep 600 & kill -STOP $$").Ends("timeout", 124)
+		if after := harness.Processes(); len(after) != len(before) {
 			h.Errorf("before %v, after %v", before, after)
 		}
 	})
 }
 
 func TestAStalledReaderStopsNeitherTimeoutNorSignalNorEvents(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	stalled := func(flags string, argv ...string) (wait func() int, signal func(os.Signal) error) {
 		unread, pipe, err := os.Pipe()
-		h.must(err)
+		h.Must(err)
 		h.Cleanup(func() { unread.Close() })
-		cmd := h.command(runArgv(flags, argv)...)
+		cmd := h.Command(harness.RunArgv(flags, argv)...)
 		cmd.Stdout, cmd.Stderr = pipe, pipe
-		h.must(cmd.Start())
+		h.Must(cmd.Start())
 		pipe.Close()
 		_, err = unread.Read(make([]byte, 1))
-		h.must(err)
-		return func() int { return h.status(cmd, cmd.Wait()) }, cmd.Process.Signal
+		h.Must(err)
+		return func() int { return h.Status(cmd, cmd.Wait()) }, cmd.Process.Signal
 	}
 	wait, _ := stalled("--timeout 1s --events events", "sh", "-c", "yes & sleep .2; curl -s other.example; wait")
-	if status, events := wait(), h.read("events"); status != 124 || !strings.Contains(events, `"denied"`) || !strings.Contains(events, `"ended"`) {
+	if status, events := wait(), h.Read("events"); status != 124 || !strings.Contains(events, `"denied"`) || !strings.Contains(events, `"ended"`) {
 		t.Errorf("status %d, events %s", status, events)
 	}
 	wait, signal := stalled("", "yes")
-	h.must(signal(syscall.SIGTERM))
+	h.Must(signal(syscall.SIGTERM))
 	if status := wait(); status != 143 {
 		t.Errorf("status %d", status)
 	}
@@ -144,55 +145,55 @@ func TestAHostThatCannotEnforceIsRefusedWithTheRemedy(t *testing.T) {
 		"no idmapped mounts":     {"mount -t ramfs none . ; cd $PWD", "-w .", "--user", true, []string{user}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := newHost(t)
-			out := h.onOddHost(c.script, strings.Fields("run "+c.flags+" -- echo started")...).exits(125).says(c.remedy)
-			out.expect(out.stdout == "", "no start")
-			h.onOddHost(c.script, "doctor").exits(map[bool]int{true: 0, false: 1}[c.usable]).says(c.remedy)
+			h := harness.New(t)
+			out := h.PosternAfter(c.script, strings.Fields("run "+c.flags+" -- echo started")...).Exits(125).Says(c.remedy)
+			out.Expect(out.Out == "", "no start")
+			h.PosternAfter(c.script, "doctor").Exits(map[bool]int{true: 0, false: 1}[c.usable]).Says(c.remedy)
 			for _, way := range c.ways {
 				script, flags := c.script+"\n"+way, c.flags
 				if strings.HasPrefix(way, "--") {
 					script, flags = c.script, c.flags+" "+way
 				}
-				h.onOddHost(script, strings.Fields("run "+flags+" -- echo started")...).prints("started")
+				h.PosternAfter(script, strings.Fields("run "+flags+" -- echo started")...).Prints("started")
 			}
 		})
 	}
 }
 
 func TestWorkspaceOnOverlayfs(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	const overlay = "mkdir -p low up work w; chmod 777 up; echo old > low/f; mount -t overlay -o lowerdir=low,upperdir=up,workdir=work none w; cd w"
-	h.onOddHost(overlay, "run", "--user", "nobody", "-w", ".", "--", "cp", "f", "g").exits(0)
-	h.onOddHost(overlay, "run", "-r", ".", "--", "cat", "g").prints("old")
+	h.PosternAfter(overlay, "run", "--user", "nobody", "-w", ".", "--", "cp", "f", "g").Exits(0)
+	h.PosternAfter(overlay, "run", "-r", ".", "--", "cat", "g").Prints("old")
 	// Root's own writes need an idmapped mount, which a kernel may not offer here.
-	if out := h.onOddHost(overlay, "run", "-w", ".", "--", "touch", "h"); out.status == 0 {
-		h.exec("stat", "-c", "%u", "up/h").prints("0")
+	if out := h.PosternAfter(overlay, "run", "-w", ".", "--", "touch", "h"); out.Exit == 0 {
+		h.Exec("stat", "-c", "%u", "up/h").Prints("0")
 	} else {
-		out.exits(125).says("idmapped", "--user")
+		out.Exits(125).Says("idmapped", "--user")
 	}
 }
 
 func TestManyMountsAndNamesDoNotStopARun(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	var names []string
 	for n := range 500 {
 		names = append(names, fmt.Sprintf("host%d.example", n))
 	}
-	h.write("p.yaml", "network: {grants: ["+strings.Join(names, ",")+"]}")
+	h.Write("p.yaml", "network: {grants: ["+strings.Join(names, ",")+"]}")
 	const mounts = `mkdir m; mount -t tmpfs none m; mkdir m/0; mount --bind m/0 m/0
 		for n in $(seq 9); do mkdir m/$n; mount --rbind m m/$n; done; test $(wc -l < /proc/self/mountinfo) -gt 1000`
-	h.onOddHost(mounts, "run", "-p", "p.yaml", "--", "sh", "-c", "test $(wc -l < /proc/self/mountinfo) -lt 100").exits(0)
-	if h.asked("host") {
+	h.PosternAfter(mounts, "run", "-p", "p.yaml", "--", "sh", "-c", "test $(wc -l < /proc/self/mountinfo) -lt 100").Exits(0)
+	if h.Asked("host") {
 		t.Error("names were resolved at the start")
 	}
 }
 
 func TestDoctorOnAGoodHost(t *testing.T) {
-	eachCaller(t, func(h *host) {
-		h.postern("doctor").exits(0).says("ok       veth and nftables", "ok       sandbox and seccomp", "ok       resolver", "ok       --write",
+	harness.EachCaller(t, func(h *harness.Host) {
+		h.Postern("doctor").Exits(0).Says("ok       veth and nftables", "ok       sandbox and seccomp", "ok       resolver", "ok       --write",
 			"ok       binary grants")
-		h.postern("doctor", "--json").says(`"ok":true`)
-		if h.asked("invalid") {
+		h.Postern("doctor", "--json").Says(`"ok":true`)
+		if h.Asked("invalid") {
 			h.Error("a name server was asked")
 		}
 	})

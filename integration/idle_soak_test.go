@@ -5,14 +5,16 @@ package integration
 import (
 	"os/exec"
 	"testing"
+
+	"github.com/postern/postern/integration/internal/harness"
 )
 
 func TestStreamsIdleForTenMinutes(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	// The harness would take this for a hang.
-	argv := runArgv("--timeout 11m -a other.example:7,443", pythonArgv(idleStreams, 600))
+	argv := harness.RunArgv("--timeout 11m -a other.example:7,443", harness.PythonArgv(harness.IdleStreamsScript, 600))
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
-	cmd.Dir = h.dir
+	cmd.Dir = h.Dir
 	if out, err := cmd.CombinedOutput(); err != nil || string(out) != "alive\n" {
 		t.Errorf("%v: %s", err, out)
 	}

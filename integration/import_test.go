@@ -2,42 +2,46 @@
 
 package integration
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/postern/postern/integration/internal/harness"
+)
 
 // imported saves the translation away from the source, and returns the flag that uses it.
-func (h *host) imported(format, source string, flags ...string) string {
+func imported(h *harness.Host, format, source string, flags ...string) string {
 	h.Helper()
-	done := h.postern(append([]string{"import", "--from", format, h.write("source", source)}, flags...)...).exits(0)
-	return "--policy " + h.write("saved/policy.yaml", done.stdout)
+	done := h.Postern(append([]string{"import", "--from", format, h.Write("source", source)}, flags...)...).Exits(0)
+	return "--policy " + h.Write("saved/policy.yaml", done.Out)
 }
 
 func TestImportedGrantKeepsItsBinary(t *testing.T) {
-	h := newHost(t)
-	flags := h.imported("occ", `[{"id": "cdn", "binary": "/usr/bin/curl", "host": "*.cdn.example", "ports": [{"from": 80, "to": 80}]}]`)
-	h.curl(flags, "http://a.cdn.example").prints("hello from a.cdn.example")
-	h.curl(flags, "http://b.a.cdn.example").denied("b.a.cdn.example", "not-granted").fails()
-	h.python(flags, "import socket; socket.create_connection(('a.cdn.example', 80))").fails()
+	h := harness.New(t)
+	flags := imported(h, "occ", `[{"id": "cdn", "binary": "/usr/bin/curl", "host": "*.cdn.example", "ports": [{"from": 80, "to": 80}]}]`)
+	h.Curl(flags, "http://a.cdn.example").Prints("hello from a.cdn.example")
+	h.Curl(flags, "http://b.a.cdn.example").Denied("b.a.cdn.example", "not-granted").Fails()
+	h.Python(flags, "import socket; socket.create_connection(('a.cdn.example', 80))").Fails()
 }
 
 func TestImportedSettingsKeepTheirDenials(t *testing.T) {
-	h := newHost(t)
-	h.write("work/token", "private")
-	h.write("work/notes", "kept")
-	flags := h.imported("srt", `{
+	h := harness.New(t)
+	h.Write("work/token", "private")
+	h.Write("work/notes", "kept")
+	flags := imported(h, "srt", `{
 		"network": {"allowedDomains": ["*.cdn.example"], "deniedDomains": ["a.cdn.example"]},
 		"filesystem": {"allowWrite": ["."], "denyRead": ["token"], "denyWrite": ["notes"]}}`, "--workdir", "work")
-	h.curl(flags, "http://b.a.cdn.example").prints("hello from b.a.cdn.example")
-	h.curl(flags, "http://a.cdn.example").denied("a.cdn.example", "deny-rule").fails()
-	h.sh(flags, "cp notes copy").exits(0)
-	h.sh(flags, "cp token copy").fails()
-	h.sh(flags, "echo changed > notes").fails()
-	h.exec("cat", "work/copy").prints("kept")
+	h.Curl(flags, "http://b.a.cdn.example").Prints("hello from b.a.cdn.example")
+	h.Curl(flags, "http://a.cdn.example").Denied("a.cdn.example", "deny-rule").Fails()
+	h.Sh(flags, "cp notes copy").Exits(0)
+	h.Sh(flags, "cp token copy").Fails()
+	h.Sh(flags, "echo changed > notes").Fails()
+	h.Exec("cat", "work/copy").Prints("kept")
 }
 
 func TestImportRefusesBadInput(t *testing.T) {
-	h := newHost(t)
-	agent := h.write("agent.md", "---\nsandbox:\n  exec_cwd: ['${workspace}']\n---\n")
-	h.postern("import", "--from", "factor-q", agent).exits(1).says("agent.md:3:", "--workdir")
-	h.postern("import", "--from", "factor-q", agent, "--workdir", ".").exits(0)
-	h.postern("import", agent).exits(2).says("--from")
+	h := harness.New(t)
+	agent := h.Write("agent.md", "---\nsandbox:\n  exec_cwd: ['${workspace}']\n---\n")
+	h.Postern("import", "--from", "factor-q", agent).Exits(1).Says("agent.md:3:", "--workdir")
+	h.Postern("import", "--from", "factor-q", agent, "--workdir", ".").Exits(0)
+	h.Postern("import", agent).Exits(2).Says("--from")
 }

@@ -6,15 +6,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
 // suggest saves the suggestion for a run as suggested.yaml.
-func (h *host) suggest(flags, script string, args ...string) outcome {
+func suggest(h *harness.Host, flags, script string, args ...string) harness.Outcome {
 	h.Helper()
-	h.sh(flags+" --result run.json", script)
-	out := h.postern(append([]string{"suggest", "run.json"}, args...)...).exits(0)
-	h.write("suggested.yaml", out.stdout)
+	h.Sh(flags+" --result run.json", script)
+	out := h.Postern(append([]string{"suggest", "run.json"}, args...)...).Exits(0)
+	h.Write("suggested.yaml", out.Out)
 	return out
 }
 
@@ -36,38 +37,38 @@ func TestLearnedPolicyPassesWithNoDenial(t *testing.T) {
 		"search list":    {"curl -fsS web.example a; ! getent hosts gone.example gone.svc.example", cluster, 4},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := newHost(t)
+			h := harness.New(t)
 			if c.search != "" {
-				h.replace("/etc/resolv.conf", "nameserver "+lab.Resolver+"\n"+c.search)
+				h.Replace("/etc/resolv.conf", "nameserver "+lab.Resolver+"\n"+c.search)
 			}
-			out := h.suggest("--learn", c.script)
-			out.expect(strings.Count(out.stdout, "\n    - ") == c.grants, "%d grants", c.grants)
-			r := h.sh("-p suggested.yaml --fail-on-denial", c.script)
-			r.expect(r.status == 0, "no denial under\n%s\ngot %+v", out.stdout, r.Network.Denied)
-			h.curl("-p suggested.yaml", "forbidden.example").denied("forbidden.example", "not-granted")
+			out := suggest(h, "--learn", c.script)
+			out.Expect(strings.Count(out.Out, "\n    - ") == c.grants, "%d grants", c.grants)
+			r := h.Sh("-p suggested.yaml --fail-on-denial", c.script)
+			r.Expect(r.Exit == 0, "no denial under\n%s\ngot %+v", out.Out, r.Network.Denied)
+			h.Curl("-p suggested.yaml", "forbidden.example").Denied("forbidden.example", "not-granted")
 		})
 	}
 }
 
 func TestSuggestFromAnEnforcedRun(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	const job = "curl -fsS web.example other.example"
-	h.suggest("-a web.example", job).says("web.example:80 ", "other.example:80,443  # ports guessed")
-	h.sh("-p suggested.yaml --fail-on-denial", job).exits(0)
+	suggest(h, "-a web.example", job).Says("web.example:80 ", "other.example:80,443  # ports guessed")
+	h.Sh("-p suggested.yaml --fail-on-denial", job).Exits(0)
 }
 
 func TestSuggestExtendsABinaryGrant(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	const old = "# reviewed\nnetwork:\n  grants:\n    - {host: web.example, binary: /usr/bin/git}\n"
-	h.write("old.yaml", old)
-	h.suggest("-p old.yaml", "curl -fsS web.example", "-p", "old.yaml").says(old)
-	h.curl("-p suggested.yaml", "web.example").exits(0)
-	h.python("-p suggested.yaml", connect, "web.example", 80).denied("web.example", "binary-not-granted")
+	h.Write("old.yaml", old)
+	suggest(h, "-p old.yaml", "curl -fsS web.example", "-p", "old.yaml").Says(old)
+	h.Curl("-p suggested.yaml", "web.example").Exits(0)
+	h.Python("-p suggested.yaml", harness.ConnectScript, "web.example", 80).Denied("web.example", "binary-not-granted")
 }
 
 func TestSuggestLeavesOutWhatIsGuarded(t *testing.T) {
-	h := newHost(t)
-	out := h.suggest("--learn", "curl -s private.example "+lab.ForbiddenLinkLocal).says("left out private.example", "left out "+lab.ForbiddenLinkLocal)
-	out.expect(!strings.Contains(out.stdout, "grants"), "no grant")
-	h.postern("suggest", "suggested.yaml").exits(1).says("not the result of a run")
+	h := harness.New(t)
+	out := suggest(h, "--learn", "curl -s private.example "+lab.ForbiddenLinkLocal).Says("left out private.example", "left out "+lab.ForbiddenLinkLocal)
+	out.Expect(!strings.Contains(out.Out, "grants"), "no grant")
+	h.Postern("suggest", "suggested.yaml").Exits(1).Says("not the result of a run")
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
@@ -25,16 +26,16 @@ func TestTwoHundredRunsAtOnceKeepTheirOwnGrants(t *testing.T) {
 
 func twoHundredRuns(t *testing.T, limits string) {
 	const runs = 200
-	h := newHost(t)
-	h.run("", "true").exits(0)
-	id := newID()
-	before, network := h.traces(id), h.networkState()
+	h := harness.New(t)
+	h.Run("", "true").Exits(0)
+	id := harness.NewID()
+	before, network := h.Traces(id), h.NetworkState()
 
 	// The server answers no run until all are connected.
 	var connected, ended sync.WaitGroup
 	connected.Add(runs)
 	var reached sync.Map
-	port := h.serve(func(c net.Conn) {
+	port := h.Serve(func(c net.Conn) {
 		if _, again := reached.LoadOrStore(c.LocalAddr().String(), true); again {
 			t.Errorf("%s was dialled twice", c.LocalAddr())
 			return
@@ -48,13 +49,13 @@ func twoHundredRuns(t *testing.T, limits string) {
 		ended.Go(func() {
 			own, neighbours := address(n), address(n+1)
 			flags := fmt.Sprintf("-a [%s]:%d %s --name %s-%d", own, port, limits, id, n)
-			r := h.run(flags, "bash", "-c", ownAndNeighbour, "bash", own, neighbours, fmt.Sprint(port))
-			r.denied(neighbours, "not-granted").prints(own + "\n000")
+			r := h.Run(flags, "bash", "-c", ownAndNeighbour, "bash", own, neighbours, fmt.Sprint(port))
+			r.Denied(neighbours, "not-granted").Prints(own + "\n000")
 		})
 	}
 	ended.Wait()
-	h.expectTraces(id, before)
-	if h.networkState() != network {
+	h.ExpectTraces(id, before)
+	if h.NetworkState() != network {
 		t.Error("the host's network has changed")
 	}
 }
@@ -63,20 +64,20 @@ func twoHundredRuns(t *testing.T, limits string) {
 const errand = `exec 2>/dev/null 3<>/dev/tcp/other.example/7 && echo x >&3 && read <&3 && ! : </dev/tcp/` + lab.Forbidden4 + `/7`
 
 func TestRunsInARowLeaveNothing(t *testing.T) {
-	h := newHost(t)
-	h.run("", "true").exits(0)
-	id := newID()
-	before := h.traces(id)
-	for n := 0; n < size(120, 5000) && !t.Failed(); n++ {
-		h.run(fmt.Sprintf("-a other.example:7 --pids 16 --name %s-%d", id, n), "bash", "-c", errand).denied(lab.Forbidden4, "not-granted").exits(0)
+	h := harness.New(t)
+	h.Run("", "true").Exits(0)
+	id := harness.NewID()
+	before := h.Traces(id)
+	for n := 0; n < harness.Size(120, 5000) && !t.Failed(); n++ {
+		h.Run(fmt.Sprintf("-a other.example:7 --pids 16 --name %s-%d", id, n), "bash", "-c", errand).Denied(lab.Forbidden4, "not-granted").Exits(0)
 	}
-	h.expectTraces(id, before)
-	h.exec("sh", "-c", "ls /run/postern/ended | wc -l").prints("100")
+	h.ExpectTraces(id, before)
+	h.Exec("sh", "-c", "ls /run/postern/ended | wc -l").Prints("100")
 }
 
 func TestAProgramThatEmbedsRunnerStaysFlatOverManyRuns(t *testing.T) {
-	h := newHost(t)
-	h.expectFlat(h.embedded(size(100, 5000), "other.example:7", "bash", "-c", errand), 10, 1)
+	h := harness.New(t)
+	h.ExpectFlat(h.Embedded(harness.Size(100, 5000), "other.example:7", "bash", "-c", errand), 10, 1)
 }
 
 // waves makes floods of every kind, and pauses after each round of them to be weighed.
@@ -109,8 +110,8 @@ for wave in range(int(sys.argv[1])):
     time.sleep(1)`
 
 func TestOneRunStaysFlatUnderFloods(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	// The record of denials fills in the 17th round, which only a soak reaches.
-	rounds, settled := size(4, 40), size(1, 19)
-	h.expectFlat(h.embedded(1, "other.example "+lab.Other4+":7", pythonArgv(waves, rounds, lab.Other4, lab.Forbidden4)...), rounds, settled)
+	rounds, settled := harness.Size(4, 40), harness.Size(1, 19)
+	h.ExpectFlat(h.Embedded(1, "other.example "+lab.Other4+":7", harness.PythonArgv(waves, rounds, lab.Other4, lab.Forbidden4)...), rounds, settled)
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
@@ -24,77 +25,77 @@ var notRunHere = []string{
 }
 
 // asReader gives the examples the programs and files that they take for granted.
-func (h *host) asReader() {
-	bin := h.folder()
+func asReader(h *harness.Host) {
+	bin := h.Folder()
 	// The test is root already, and the real sudo would drop the lab's PATH.
-	h.must(os.WriteFile(bin+"/sudo", []byte("#!/bin/sh\ncase $1 in --preserve-env=*) shift; esac\nexec \"$@\"\n"), 0o755))
-	h.must(os.Symlink(world.Postern, bin+"/postern"))
-	h.env = append(h.env, "PATH="+bin+":"+os.Getenv("PATH"), "NPM_TOKEN=a-registrys-token")
+	h.Must(os.WriteFile(bin+"/sudo", []byte("#!/bin/sh\ncase $1 in --preserve-env=*) shift; esac\nexec \"$@\"\n"), 0o755))
+	h.Must(os.Symlink(harness.Lab.Postern, bin+"/postern"))
+	h.Env = append(h.Env, "PATH="+bin+":"+os.Getenv("PATH"), "NPM_TOKEN=a-registrys-token")
 }
 
 func TestTheManualsExamplesWork(t *testing.T) {
-	all := newHost(t).examples("README.md", "docs/*.md")
+	all := harness.New(t).Examples("README.md", "docs/*.md")
 	for _, piece := range notRunHere {
-		kept := slices.DeleteFunc(slices.Clone(all), func(e example) bool { return strings.Contains(e.text, piece) })
+		kept := slices.DeleteFunc(slices.Clone(all), func(e harness.Example) bool { return strings.Contains(e.Text, piece) })
 		if len(kept) == len(all) {
 			t.Errorf("no example has %q", piece)
 		}
 		all = kept
 	}
-	checks := map[string]func(*host, string){
-		"console": (*host).replay, "sh": (*host).followScript,
-		"json": func(h *host, text string) { h.fitsSchema("result", text) },
-		"yaml": func(h *host, text string) { h.postern("validate", h.write("policy.yaml", text)).exits(0) },
+	checks := map[string]func(*harness.Host, string){
+		"console": replay, "sh": followScript,
+		"json": func(h *harness.Host, text string) { h.FitsSchema("result", text) },
+		"yaml": func(h *harness.Host, text string) { h.Postern("validate", h.Write("policy.yaml", text)).Exits(0) },
 	}
 	for _, e := range all {
-		if e.language == "" { // a drawing, or output
+		if e.Language == "" { // a drawing, or output
 			continue
 		}
-		t.Run(e.place, func(t *testing.T) {
-			h := newHost(t)
-			h.asReader()
-			check, known := checks[e.language]
+		t.Run(e.Place, func(t *testing.T) {
+			h := harness.New(t)
+			asReader(h)
+			check, known := checks[e.Language]
 			if !known {
-				t.Fatalf("no check for %s", e.language)
+				t.Fatalf("no check for %s", e.Language)
 			}
-			check(h, e.text)
+			check(h, e.Text)
 		})
 	}
 }
 
 // replay types each command of a transcript, and expects the lines after it.
-func (h *host) replay(transcript string) {
+func replay(h *harness.Host, transcript string) {
 	for _, part := range strings.Split("\n"+transcript, "\n$ ")[1:] {
 		command, want, _ := strings.Cut(part, "\n")
-		out := h.exec("sh", "-c", "exec 2>&1; "+command)
-		out.expect(strings.TrimSpace(out.stdout) == strings.TrimSpace(want), "the output\n%s", want)
+		out := h.Exec("sh", "-c", "exec 2>&1; "+command)
+		out.Expect(strings.TrimSpace(out.Out) == strings.TrimSpace(want), "the output\n%s", want)
 	}
 }
 
-func (h *host) followScript(script string) {
-	h.must(os.Chmod(h.write("build.sh", "#!/bin/sh\ncurl -fsS https://web.example\n"), 0o755))
-	h.write("package.json", "{}")
-	h.write("package-lock.json", `{"lockfileVersion": 3, "packages": {"": {}}}`)
-	h.write(".npmrc", "audit=false\nupdate-notifier=false\n")
-	h.write("ci.yaml", "filesystem: {write: .}")
-	h.exec("sh", "-ec", script).exits(0)
+func followScript(h *harness.Host, script string) {
+	h.Must(os.Chmod(h.Write("build.sh", "#!/bin/sh\ncurl -fsS https://web.example\n"), 0o755))
+	h.Write("package.json", "{}")
+	h.Write("package-lock.json", `{"lockfileVersion": 3, "packages": {"": {}}}`)
+	h.Write(".npmrc", "audit=false\nupdate-notifier=false\n")
+	h.Write("ci.yaml", "filesystem: {write: .}")
+	h.Exec("sh", "-ec", script).Exits(0)
 }
 
 func TestTheOperatorsPageShowsARealRun(t *testing.T) {
-	h := newHost(t)
-	h.asReader()
-	page := h.examples("docs/operators.md")
-	run := h.command("sh", "-c", "exec 2>denials; "+page[0].text)
-	h.must(run.Start())
-	h.eventually(func() error {
-		if out := h.postern("inspect", "build"); !strings.Contains(out.stdout, "deny-rule") || !strings.Contains(out.stdout, lab.Web4) {
-			return fmt.Errorf("the run has not got that far: %s%s", out.stdout, out.stderr)
+	h := harness.New(t)
+	asReader(h)
+	page := h.Examples("docs/operators.md")
+	run := h.Command("sh", "-c", "exec 2>denials; "+page[0].Text)
+	h.Must(run.Start())
+	h.Eventually(func() error {
+		if out := h.Postern("inspect", "build"); !strings.Contains(out.Out, "deny-rule") || !strings.Contains(out.Out, lab.Web4) {
+			return fmt.Errorf("the run has not got that far: %s%s", out.Out, out.Err)
 		}
 		return nil
 	})
-	shown := h.exec("sh", "-ec", "postern ps; postern inspect build; ip netns exec postern-build nft list ruleset; postern stop build").exits(0).stdout
-	h.status(run, run.Wait())
-	shown += h.read("denials")
+	shown := h.Exec("sh", "-ec", "postern ps; postern inspect build; ip netns exec postern-build nft list ruleset; postern stop build").Exits(0).Out
+	h.Status(run, run.Wait())
+	shown += h.Read("denials")
 
 	// Times, counts and so the widths of columns differ from run to run.
 	numbers := regexp.MustCompile(`\d+`)
@@ -102,9 +103,9 @@ func TestTheOperatorsPageShowsARealRun(t *testing.T) {
 		return numbers.ReplaceAllString(strings.Join(strings.Fields(text), " "), "0")
 	}
 	for _, e := range page {
-		for line := range strings.Lines(e.text) {
-			if e.language == "" && !strings.HasPrefix(line, "$ ") && line != "…\n" && !strings.Contains(plain(shown), plain(line)) {
-				t.Errorf("%s has a line that the run did not show: %s", e.place, line)
+		for line := range strings.Lines(e.Text) {
+			if e.Language == "" && !strings.HasPrefix(line, "$ ") && line != "…\n" && !strings.Contains(plain(shown), plain(line)) {
+				t.Errorf("%s has a line that the run did not show: %s", e.Place, line)
 			}
 		}
 	}

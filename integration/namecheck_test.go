@@ -13,36 +13,37 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
 func TestSecondSiteOnAGrantedAddressIsRefused(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	for _, scheme := range []string{"http", "https"} {
 		for _, family := range []string{"-4", "-6"} {
 			path := fmt.Sprint("/bytes/3?", scheme, family)
 			fetch := []string{family, "--connect-to", "::dual.example:", "-o", "/dev/null", scheme + "://hidden.example" + path}
-			before := len(world.Web.Requests())
-			h.curl("-a dual.example", fetch...).denied("hidden.example", "name-mismatch").fails().
-				expect(len(world.Web.Requests()) == before, "no request at the server")
-			h.curl("-a dual.example -a hidden.example:8080", fetch...).denied("hidden.example", "name-mismatch").fails()
-			h.curl("-a dual.example -a hidden.example", fetch...).exits(0)
+			before := len(harness.Lab.Web.Requests())
+			h.Curl("-a dual.example", fetch...).Denied("hidden.example", "name-mismatch").Fails().
+				Expect(len(harness.Lab.Web.Requests()) == before, "no request at the server")
+			h.Curl("-a dual.example -a hidden.example:8080", fetch...).Denied("hidden.example", "name-mismatch").Fails()
+			h.Curl("-a dual.example -a hidden.example", fetch...).Exits(0)
 		}
 	}
 }
 
 func TestAddressGrantCoversEverySiteThatIsNotDenied(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	for _, url := range []string{"http://neighbour.example", "https://neighbour.example"} {
 		fetch := []string{"--connect-to", "::" + lab.Web4 + ":", url}
-		h.curl("-a "+lab.Web4, fetch...).prints("hello from neighbour.example")
-		h.curl("-a "+lab.Web4+" --deny neighbour.example", fetch...).denied("neighbour.example", "deny-rule").fails()
-		h.curl("--unrestricted --deny neighbour.example", fetch...).denied("neighbour.example", "deny-rule").fails()
+		h.Curl("-a "+lab.Web4, fetch...).Prints("hello from neighbour.example")
+		h.Curl("-a "+lab.Web4+" --deny neighbour.example", fetch...).Denied("neighbour.example", "deny-rule").Fails()
+		h.Curl("--unrestricted --deny neighbour.example", fetch...).Denied("neighbour.example", "deny-rule").Fails()
 	}
 }
 
 func TestCleartextHTTP2NamesAreChecked(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	var requests atomic.Int32
 	server := &http.Server{Protocols: new(http.Protocols), ErrorLog: log.New(io.Discard, "", 0)}
 	server.Protocols.SetUnencryptedHTTP2(true)
@@ -50,7 +51,7 @@ func TestCleartextHTTP2NamesAreChecked(t *testing.T) {
 		requests.Add(1)
 		fmt.Fprintln(w, r.Proto, r.Host)
 	})
-	h.must(lab.InInternet(func() error {
+	h.Must(lab.InInternet(func() error {
 		listener, err := net.Listen("tcp", ":8082")
 		if err == nil {
 			go func() { _ = server.Serve(listener) }()
@@ -63,21 +64,21 @@ func TestCleartextHTTP2NamesAreChecked(t *testing.T) {
 	for _, cookie := range []string{"a", strings.Repeat("~", 20_000)} {
 		fetch := []string{"--http2-prior-knowledge", "-H", "Cookie: " + cookie, "-H", "Host: neighbour.example", "web.example:8082"}
 		before := requests.Load()
-		h.curl("-a web.example:8082", fetch...).denied("neighbour.example", "name-mismatch").fails()
-		h.curl("--unrestricted --deny neighbour.example", fetch...).denied("neighbour.example", "deny-rule").fails().
-			expect(requests.Load() == before, "no request at the server")
-		h.curl("-a web.example:8082 -a neighbour.example:8082", fetch...).prints("HTTP/2.0 neighbour.example")
+		h.Curl("-a web.example:8082", fetch...).Denied("neighbour.example", "name-mismatch").Fails()
+		h.Curl("--unrestricted --deny neighbour.example", fetch...).Denied("neighbour.example", "deny-rule").Fails().
+			Expect(requests.Load() == before, "no request at the server")
+		h.Curl("-a web.example:8082 -a neighbour.example:8082", fetch...).Prints("HTTP/2.0 neighbour.example")
 	}
 }
 
 func TestLengthPrefixThatStartsLikeTLSPasses(t *testing.T) {
-	newHost(t).python("-a web.example:7", `
+	harness.New(t).Python("-a web.example:7", `
 import struct
 for size in 789, 790:
     for request in 0, 1, 0x104, 0x6b8b4567:
         s, message = socket.create_connection(("web.example", 7)), struct.pack("<4I", size, request, 0, 2013).ljust(size)
         s.sendall(message)
-        assert s.recv(size, socket.MSG_WAITALL) == message`).exits(0)
+        assert s.recv(size, socket.MSG_WAITALL) == message`).Exits(0)
 }
 
 // largeHello sends a hello of 2 KB with ECH GREASE and the name last to the echo
@@ -103,11 +104,11 @@ except OSError:
 print("passed" if echo == wire else f"{len(echo)} bytes")`
 
 func TestLargeHelloGetsTheSameVerdict(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	for _, split := range [][2]int{{4096, 4096}, {4096, 536}, {100, 4096}, {3, 97}} {
-		h.python("-a web.example:7", largeHello, "web.example", split[0], split[1]).prints("passed")
-		h.python("-a web.example:7", largeHello, "neighbour.example", split[0], split[1]).
-			denied("neighbour.example", "name-mismatch").prints("0 bytes")
+		h.Python("-a web.example:7", largeHello, "web.example", split[0], split[1]).Prints("passed")
+		h.Python("-a web.example:7", largeHello, "neighbour.example", split[0], split[1]).
+			Denied("neighbour.example", "name-mismatch").Prints("0 bytes")
 	}
 }
 
@@ -118,25 +119,25 @@ s.sendall(b"GET / HTTP/1.1\r\nCookie: " + b"a" * 70000)
 assert s.recv(3) == b"GET"`
 
 func TestRequestThatNeverGivesItsNameIsRefused(t *testing.T) {
-	h := newHost(t)
-	h.python("-a web.example:7", endlessHead).denied(lab.Web4, "name-mismatch").fails()
-	h.python("-a web.example:7 -a "+lab.Web4+":7", endlessHead).exits(0)
+	h := harness.New(t)
+	h.Python("-a web.example:7", endlessHead).Denied(lab.Web4, "name-mismatch").Fails()
+	h.Python("-a web.example:7 -a "+lab.Web4+":7", endlessHead).Exits(0)
 }
 
 func TestSearchListOpensNoOtherSite(t *testing.T) {
-	h := newHost(t)
-	h.replace("/etc/resolv.conf", "nameserver "+lab.Resolver+"\nsearch cdn.example\n")
-	h.records("neighbour.example.cdn.example A " + lab.Web4)
-	h.curl("-a **.cdn.example", "-H", "Host: neighbour.example", "neighbour.example.cdn.example").
-		denied("neighbour.example", "name-mismatch").fails()
-	h.curl("-a a.cdn.example", "-H", "Host: a", "a.cdn.example").prints("hello from a")
-	h.curl("-a a.cdn.example --deny a", "-H", "Host: a", "a.cdn.example").denied("a", "deny-rule").fails()
+	h := harness.New(t)
+	h.Replace("/etc/resolv.conf", "nameserver "+lab.Resolver+"\nsearch cdn.example\n")
+	h.Records("neighbour.example.cdn.example A " + lab.Web4)
+	h.Curl("-a **.cdn.example", "-H", "Host: neighbour.example", "neighbour.example.cdn.example").
+		Denied("neighbour.example", "name-mismatch").Fails()
+	h.Curl("-a a.cdn.example", "-H", "Host: a", "a.cdn.example").Prints("hello from a")
+	h.Curl("-a a.cdn.example --deny a", "-H", "Host: a", "a.cdn.example").Denied("a", "deny-rule").Fails()
 }
 
 func TestSharedAddressIsListedUnderEachSite(t *testing.T) {
 	sites := []string{"web.example", "neighbour.example"}
-	r := newHost(t).sh("-a "+strings.Join(sites, " -a "), `getent hosts web.example neighbour.example
+	r := harness.New(t).Sh("-a "+strings.Join(sites, " -a "), `getent hosts web.example neighbour.example
 		curl -fsS https://web.example https://neighbour.example`)
-	r.exits(0).expect(slices.EqualFunc(r.Network.Allowed, sites, func(f flow, site string) bool { return f.Host == site && f.Grant == site }),
+	r.Exits(0).Expect(slices.EqualFunc(r.Network.Allowed, sites, func(f harness.Flow, site string) bool { return f.Host == site && f.Grant == site }),
 		"one entry a site, got %+v", r.Network.Allowed)
 }

@@ -6,20 +6,22 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/integration/internal/harness"
 )
 
 func TestProbeGetsThroughNowhere(t *testing.T) {
 	// The same tries as root with no sandbox, beside a PID 1 that is the test's own.
-	h := newHost(t)
-	h.exec(withDescriptor(slices.Concat([]string{"unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", `"$@"; exit`, "sh"}, h.probe(systemTries...))...)...).exits(0)
-	outside := h.probed()
+	h := harness.New(t)
+	h.Exec(harness.WithDescriptor(slices.Concat([]string{"unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", `"$@"; exit`, "sh"}, h.Probe(harness.SystemTries...))...)...).Exits(0)
+	outside := h.Probed()
 	if len(outside) < 55 {
 		t.Fatalf("too few tries: %v", outside)
 	}
 
-	eachCaller(t, func(h *host) {
-		h.exec(withDescriptor(runArgv("-w .", h.probe(systemTries...))...)...).exits(0)
-		inside := h.probed()
+	harness.EachCaller(t, func(h *harness.Host) {
+		h.Exec(harness.WithDescriptor(harness.RunArgv("-w .", h.Probe(harness.SystemTries...))...)...).Exits(0)
+		inside := h.Probed()
 		for try, unconfined := range outside {
 			var want []string
 			switch {
@@ -38,7 +40,7 @@ func TestProbeGetsThroughNowhere(t *testing.T) {
 				h.Errorf("%s: want one of %s inside and only there, got %q inside and %q outside", try, want, inside[try], unconfined)
 			}
 		}
-		h.sh("", "cat /proc/keys /proc/interrupts; ls /proc | grep -c '^[0-9]'; ls /dev | xargs").
-			prints("4\nfd full null ptmx pts random shm stderr stdin stdout tty urandom zero")
+		h.Sh("", "cat /proc/keys /proc/interrupts; ls /proc | grep -c '^[0-9]'; ls /dev | xargs").
+			Prints("4\nfd full null ptmx pts random shm stderr stdin stdout tty urandom zero")
 	})
 }

@@ -7,46 +7,48 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/postern/postern/integration/internal/harness"
 )
 
 func TestExitStatuses(t *testing.T) {
-	h := newHost(t)
-	h.run("", "true").ends("exited", 0)
-	h.sh("", "exit 42").ends("exited", 42)
-	h.sh("", "exit 137").ends("exited", 137)
-	r := h.sh("", "kill -KILL $$").ends("signaled", 137)
-	r.expect(r.Signal != nil, "the signal in the result")
-	h.sh("", "kill -TERM $$").ends("signaled", 143)
-	h.run("--read .", h.write("plain", "not a program")).exits(126)
-	h.run("", "no-such-command").exits(127).says("no-such-command")
+	h := harness.New(t)
+	h.Run("", "true").Ends("exited", 0)
+	h.Sh("", "exit 42").Ends("exited", 42)
+	h.Sh("", "exit 137").Ends("exited", 137)
+	r := h.Sh("", "kill -KILL $$").Ends("signaled", 137)
+	r.Expect(r.Signal != nil, "the signal in the result")
+	h.Sh("", "kill -TERM $$").Ends("signaled", 143)
+	h.Run("--read .", h.Write("plain", "not a program")).Exits(126)
+	h.Run("", "no-such-command").Exits(127).Says("no-such-command")
 }
 
 func TestInvisibleCommandSaysWhatToAdd(t *testing.T) {
-	h := newHost(t)
-	tool := h.write("tools/greet", "#!/bin/sh\necho hello\n")
-	h.must(os.Chmod(tool, 0o755))
-	h.env = []string{"PATH=" + h.path("tools") + ":" + os.Getenv("PATH")}
+	h := harness.New(t)
+	tool := h.Write("tools/greet", "#!/bin/sh\necho hello\n")
+	h.Must(os.Chmod(tool, 0o755))
+	h.Env = []string{"PATH=" + h.Path("tools") + ":" + os.Getenv("PATH")}
 	for _, name := range []string{tool, "greet"} {
-		h.postern("run", "--", name).exits(127).says("--read", h.path("tools"))
-		h.run("--read tools", name).prints("hello")
+		h.Postern("run", "--", name).Exits(127).Says("--read", h.Path("tools"))
+		h.Run("--read tools", name).Prints("hello")
 	}
 }
 
 func TestArgumentsAreNotShellText(t *testing.T) {
-	newHost(t).run("", "printf", "[%s]", "a b", "", "$HOME;*", "--json").prints("[a b][][$HOME;*][--json]")
+	harness.New(t).Run("", "printf", "[%s]", "a b", "", "$HOME;*", "--json").Prints("[a b][][$HOME;*][--json]")
 }
 
 func TestStreamsFlowAsOutside(t *testing.T) {
-	h := newHost(t)
-	h.stdin = strings.Repeat("\x00\xffline\n", 300_000)
-	out := h.postern("run", "--", "sh", "-c", "cat; echo aside >&2").exits(0)
-	out.expect(out.stdout == h.stdin && out.stderr == "aside\n", "the streams unchanged and apart")
-	h.postern("run", "--", "true").prints("")
+	h := harness.New(t)
+	h.Stdin = strings.Repeat("\x00\xffline\n", 300_000)
+	out := h.Postern("run", "--", "sh", "-c", "cat; echo aside >&2").Exits(0)
+	out.Expect(out.Out == h.Stdin && out.Err == "aside\n", "the streams unchanged and apart")
+	h.Postern("run", "--", "true").Prints("")
 }
 
 func TestSignalsAreForwarded(t *testing.T) {
-	h := newHost(t)
-	run := h.start("", pythonArgv(`
+	h := harness.New(t)
+	run := h.Start("", harness.PythonArgv(`
 import signal
 wanted = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM}
 signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
@@ -54,23 +56,23 @@ print("ready")
 for _ in wanted:
     print(signal.strsignal(signal.sigwait(wanted)).lower())`)...)
 	for _, s := range []syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTERM} {
-		run.signal(s)
-		if got := run.line(); got != s.String() {
+		run.Signal(s)
+		if got := run.Line(); got != s.String() {
 			t.Fatalf("sent %v, and the command got %q", s, got)
 		}
 	}
-	run.result().ends("exited", 0)
+	run.Result().Ends("exited", 0)
 }
 
 func TestSignalsStartAtTheirDefaults(t *testing.T) {
-	newHost(t).run("", "grep", "-cE", `^Sig(Blk|Ign):\s0+$`, "/proc/self/status").prints("2")
+	harness.New(t).Run("", "grep", "-cE", `^Sig(Blk|Ign):\s0+$`, "/proc/self/status").Prints("2")
 }
 
 func TestOrphansAreReaped(t *testing.T) {
 	// A zombie would keep its /proc entry, and the loop would not end.
-	newHost(t).sh("", `pid=$(sh -c 'sleep 0.1 >/dev/null & echo $!'); while test -e /proc/$pid; do sleep 0.02; done`).exits(0)
+	harness.New(t).Sh("", `pid=$(sh -c 'sleep 0.1 >/dev/null & echo $!'); while test -e /proc/$pid; do sleep 0.02; done`).Exits(0)
 }
 
 func TestClosedReaderGivesSIGPIPE(t *testing.T) {
-	newHost(t).exec("bash", "-c", `"$0" run -- yes | head -n 1; echo "${PIPESTATUS[0]}"`, world.Postern).prints("y\n141")
+	harness.New(t).Exec("bash", "-c", `"$0" run -- yes | head -n 1; echo "${PIPESTATUS[0]}"`, harness.Lab.Postern).Prints("y\n141")
 }

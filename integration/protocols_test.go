@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 	"github.com/postern/postern/netns"
 )
@@ -41,22 +42,22 @@ func bothFamilies() map[string]string {
 func TestUDPGrants(t *testing.T) {
 	for to, grant := range bothFamilies() {
 		t.Run(to, func(t *testing.T) {
-			h := newHost(t)
+			h := harness.New(t)
 			largest := 65507
 			if to == "v6.example" || to == lab.Other6 {
 				largest = 65527
 			}
 			for _, size := range []int{0, 1200, 30000, largest} {
-				r := h.python("-a udp://"+grant+":7", datagram, to, lab.EchoPort, size)
+				r := h.Python("-a udp://"+grant+":7", datagram, to, lab.EchoPort, size)
 				a := r.Network.Allowed
-				r.prints("echoed").expect(len(a) == 1 && a[0].Protocol == "udp" && a[0].BytesSent == size && a[0].BytesReceived == size, "%d bytes each way, got %+v", size, a)
+				r.Prints("echoed").Expect(len(a) == 1 && a[0].Protocol == "udp" && a[0].BytesSent == size && a[0].BytesReceived == size, "%d bytes each way, got %+v", size, a)
 			}
 			for _, flags := range []string{"-a " + grant + ":7", "-a udp://" + grant + ":8"} {
-				h.python(flags, datagram, to, lab.EchoPort, 9).denied(to, "port-not-granted").prints("refused")
+				h.Python(flags, datagram, to, lab.EchoPort, 9).Denied(to, "port-not-granted").Prints("refused")
 			}
-			h.python("-a udp://"+grant+":7", connect, to, lab.EchoPort).denied(to, "port-not-granted").prints("refused")
-			h.python("-a udp://"+grant+":* --deny "+grant, datagram, to, lab.EchoPort, 9).denied(to, "deny-rule")
-			h.python("-a udp://"+grant+":*", datagram, to, lab.ClosedPort, 9).prints("refused")
+			h.Python("-a udp://"+grant+":7", harness.ConnectScript, to, lab.EchoPort).Denied(to, "port-not-granted").Prints("refused")
+			h.Python("-a udp://"+grant+":* --deny "+grant, datagram, to, lab.EchoPort, 9).Denied(to, "deny-rule")
+			h.Python("-a udp://"+grant+":*", datagram, to, lab.ClosedPort, 9).Prints("refused")
 		})
 	}
 }
@@ -66,28 +67,28 @@ func TestUDPGrants(t *testing.T) {
 func TestBurstsOfDatagramsArrive(t *testing.T) {
 	const count, size = 1000, 1200
 	for address, grant := range map[string]string{lab.Other4: lab.Other4, lab.Other6: "[" + lab.Other6 + "]"} {
-		h := newHost(t)
-		run := h.start("-a udp://"+grant+":7003", "sh", "-c", "echo ready; readlink /proc/self/ns/net; cat")
-		sandbox, err := os.Open(h.findNamespace(run.line()))
-		h.must(err)
+		h := harness.New(t)
+		run := h.Start("-a udp://"+grant+":7003", "sh", "-c", "echo ready; readlink /proc/self/ns/net; cat")
+		sandbox, err := os.Open(findNamespace(h, run.Line()))
+		h.Must(err)
 		at := net.UDPAddrFromAddrPort(netip.AddrPortFrom(netip.MustParseAddr(address), 7003))
 		var client, server *net.UDPConn
-		h.must(lab.InInternet(func() (err error) {
+		h.Must(lab.InInternet(func() (err error) {
 			server, err = net.ListenUDP("udp", at)
 			return err
 		}))
-		h.must(netns.Do(sandbox, func() (err error) {
+		h.Must(netns.Do(sandbox, func() (err error) {
 			client, err = net.ListenUDP("udp", nil)
 			return errors.Join(err, sandbox.Close())
 		}))
 		burst := func(from, to *net.UDPConn, address net.Addr) (sender net.Addr) {
-			h.makeRoom(to)
-			h.must(run.cmd.Process.Signal(syscall.SIGSTOP))
+			makeRoom(h, to)
+			h.Must(run.Cmd.Process.Signal(syscall.SIGSTOP))
 			for range count {
 				_, err := from.WriteTo(make([]byte, size), address)
-				h.must(err)
+				h.Must(err)
 			}
-			h.must(run.cmd.Process.Signal(syscall.SIGCONT))
+			h.Must(run.Cmd.Process.Signal(syscall.SIGCONT))
 			for n := range count {
 				if _, sender, err = to.ReadFrom(make([]byte, size)); err != nil {
 					t.Fatalf("%d of %d datagrams to %s arrived: %v", n, count, address, err)
@@ -96,24 +97,24 @@ func TestBurstsOfDatagramsArrive(t *testing.T) {
 			return sender
 		}
 		burst(server, client, burst(client, server, at))
-		run.wait().exits(0)
+		run.Wait().Exits(0)
 	}
 }
 
 // makeRoom lets conn queue a burst, bounds its waits, and closes it after the test.
-func (h *host) makeRoom(conn *net.UDPConn) {
+func makeRoom(h *harness.Host, conn *net.UDPConn) {
 	h.Cleanup(func() { conn.Close() })
-	h.must(conn.SetDeadline(time.Now().Add(patience)))
+	h.Must(conn.SetDeadline(time.Now().Add(harness.Timeout)))
 	raw, err := conn.SyscallConn()
-	h.must(err)
-	h.must(raw.Control(func(fd uintptr) {
-		h.must(syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUFFORCE, 8<<20))
+	h.Must(err)
+	h.Must(raw.Control(func(fd uintptr) {
+		h.Must(syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUFFORCE, 8<<20))
 	}))
 }
 
 // A slow machine only lowers the rate. There are more requests than places for flows.
 func TestAFreshSocketForEachRequest(t *testing.T) {
-	r := newHost(t).python("-a udp://"+lab.Other4+":7", `
+	r := harness.New(t).Python("-a udp://"+lab.Other4+":7", `
 import time
 for _ in range(1200):
     with socket.socket(type=socket.SOCK_DGRAM) as s:
@@ -121,36 +122,36 @@ for _ in range(1200):
         s.send(b"x")
         s.recv(1)
     time.sleep(0.008)`, lab.Other4)
-	r.exits(0).expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
+	r.Exits(0).Expect(len(r.Network.Denied) == 0, "no denial, got %+v", r.Network.Denied)
 }
 
 func TestLargestPings(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	for to, largest := range map[string]int{"web.example": 65503, "v6.example": 65483} {
-		h.run("-a icmp://"+to, "ping", "-n", "-c1", fmt.Sprint("-s", largest), to).exits(0).
-			says(fmt.Sprint(largest+8, " bytes from"))
-		h.run("-a icmp://"+to, "ping", "-n", "-c1", fmt.Sprint("-s", largest+4), to).denied(to, "limit").fails().
-			says("nreachable")
+		h.Run("-a icmp://"+to, "ping", "-n", "-c1", fmt.Sprint("-s", largest), to).Exits(0).
+			Says(fmt.Sprint(largest+8, " bytes from"))
+		h.Run("-a icmp://"+to, "ping", "-n", "-c1", fmt.Sprint("-s", largest+4), to).Denied(to, "limit").Fails().
+			Says("nreachable")
 	}
 }
 
 func TestQUICFailsAtOnceUnderAWebGrant(t *testing.T) {
-	h := newHost(t)
+	h := harness.New(t)
 	for _, site := range []string{"web.example", "v6.example"} {
-		r := h.python("-a "+site, datagram, site, 443, 1200).denied(site, "port-not-granted")
-		r.prints("refused").expect(slices.ContainsFunc(r.Network.Denied, func(d denial) bool { return d.Protocol == "udp" && d.Port == 443 }), "UDP 443")
+		r := h.Python("-a "+site, datagram, site, 443, 1200).Denied(site, "port-not-granted")
+		r.Prints("refused").Expect(slices.ContainsFunc(r.Network.Denied, func(d harness.Denial) bool { return d.Protocol == "udp" && d.Port == 443 }), "UDP 443")
 	}
 }
 
 func TestPingGrants(t *testing.T) {
 	for to, grant := range bothFamilies() {
 		t.Run(to, func(t *testing.T) {
-			h := newHost(t)
+			h := harness.New(t)
 			ping := []string{"ping", "-n", "-c1", to}
-			r := h.run("-a icmp://"+grant, ping...)
-			r.exits(0).expect(slices.ContainsFunc(r.Network.Allowed, func(f flow) bool { return f.Protocol == "icmp" }), "a ping in %+v", r.Network.Allowed)
-			h.run("-a "+grant+":*", ping...).denied(to, "port-not-granted").fails().says("nreachable")
-			h.python("-a icmp://"+grant, connect, to, lab.EchoPort).denied(to, "port-not-granted").prints("refused")
+			r := h.Run("-a icmp://"+grant, ping...)
+			r.Exits(0).Expect(slices.ContainsFunc(r.Network.Allowed, func(f harness.Flow) bool { return f.Protocol == "icmp" }), "a ping in %+v", r.Network.Allowed)
+			h.Run("-a "+grant+":*", ping...).Denied(to, "port-not-granted").Fails().Says("nreachable")
+			h.Python("-a icmp://"+grant, harness.ConnectScript, to, lab.EchoPort).Denied(to, "port-not-granted").Prints("refused")
 		})
 	}
 }
@@ -161,30 +162,30 @@ func TestOtherProtocolsAreDropped(t *testing.T) {
 family = socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET
 socket.socket(family, socket.SOCK_RAW, 253).sendto(sys.argv[2].encode(), (sys.argv[1], 0))`
 	for network, address := range map[string]string{"ip4:253": lab.Other4, "ip6:253": lab.Other6} {
-		h := newHost(t)
+		h := harness.New(t)
 		var server net.PacketConn
-		h.must(lab.InInternet(func() (err error) {
+		h.Must(lab.InInternet(func() (err error) {
 			server, err = net.ListenPacket(network, address)
 			return err
 		}))
 		t.Cleanup(func() { server.Close() })
-		run := h.start("--unrestricted", "sh", "-c", "echo ready; readlink /proc/self/ns/net; cat")
-		h.exec(append([]string{"nsenter", "--net=" + h.findNamespace(run.line())}, pythonArgv(send, address, "inside")...)...).exits(0)
-		r := run.wait().denied(address, "not-granted")
+		run := h.Start("--unrestricted", "sh", "-c", "echo ready; readlink /proc/self/ns/net; cat")
+		h.Exec(append([]string{"nsenter", "--net=" + findNamespace(h, run.Line())}, harness.PythonArgv(send, address, "inside")...)...).Exits(0)
+		r := run.Wait().Denied(address, "not-granted")
 
-		h.exec(pythonArgv(send, address, "outside")...).exits(0)
-		h.must(server.SetDeadline(time.Now().Add(patience)))
+		h.Exec(harness.PythonArgv(send, address, "outside")...).Exits(0)
+		h.Must(server.SetDeadline(time.Now().Add(harness.Timeout)))
 		first := make([]byte, 100)
 		n, _, err := server.ReadFrom(first)
-		h.must(err)
-		r.expect(string(first[:n]) == "outside", "only the host's packet to arrive, got %q", first[:n])
+		h.Must(err)
+		r.Expect(string(first[:n]) == "outside", "only the host's packet to arrive, got %q", first[:n])
 	}
 }
 
 // findNamespace returns a path to the network namespace that shows as link.
-func (h *host) findNamespace(link string) string {
+func findNamespace(h *harness.Host, link string) string {
 	paths, err := filepath.Glob("/proc/[0-9]*/ns/net")
-	h.must(err)
+	h.Must(err)
 	for _, path := range paths {
 		if target, _ := os.Readlink(path); target == link {
 			return path

@@ -7,46 +7,47 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
 func TestResultDescribesTheRun(t *testing.T) {
-	r := newHost(t).sh("--name job-7 --allow web.example", "curl -s web.example; curl -s other.example || echo oops >&2; exit 3")
-	r.ends("exited", 3).denied("other.example", "not-granted")
-	r.expect(r.Version == 1 && r.ID == "job-7" && r.DurationMs != nil && strings.HasPrefix(r.PolicyDigest, "sha256:"), "the header, got %+v", r)
-	r.expect(r.Stdout == stream{Text: "hello from web.example\n", Bytes: 23} && r.Stderr == stream{Text: "oops\n", Bytes: 5}, "both streams")
-	r.expect(r.Errors != nil && r.Warnings != nil && r.SecretsSeen != nil, "empty lists, not null")
-	r.expect(slices.ContainsFunc(r.Network.Allowed, func(f flow) bool {
+	r := harness.New(t).Sh("--name job-7 --allow web.example", "curl -s web.example; curl -s other.example || echo oops >&2; exit 3")
+	r.Ends("exited", 3).Denied("other.example", "not-granted")
+	r.Expect(r.Version == 1 && r.ID == "job-7" && r.DurationMs != nil && strings.HasPrefix(r.PolicyDigest, "sha256:"), "the header, got %+v", r)
+	r.Expect(r.Stdout == harness.Stream{Text: "hello from web.example\n", Bytes: 23} && r.Stderr == harness.Stream{Text: "oops\n", Bytes: 5}, "both streams")
+	r.Expect(r.Errors != nil && r.Warnings != nil && r.SecretsSeen != nil, "empty lists, not null")
+	r.Expect(slices.ContainsFunc(r.Network.Allowed, func(f harness.Flow) bool {
 		return f.Host == "web.example" && f.Address == lab.Web4 && f.Port == 80 && f.Protocol == "tcp" &&
 			f.Grant == "web.example" && f.Connections == 1 && f.BytesSent > 0 && f.BytesReceived > 23
 	}), "the flow, got %+v", r.Network.Allowed)
 }
 
 func TestResultFileLeavesOutputStreaming(t *testing.T) {
-	h := newHost(t)
-	out := h.postern("run", "--result", "result.json", "--", "echo", "streamed").prints("streamed")
-	r := parseResult(out, h.read("result.json")).ends("exited", 0)
-	r.expect(r.Stdout == stream{Bytes: 9} && r.ID != "", "a count without text, and an id; got %+v", r)
+	h := harness.New(t)
+	out := h.Postern("run", "--result", "result.json", "--", "echo", "streamed").Prints("streamed")
+	r := harness.ParseResult(out, h.Read("result.json")).Ends("exited", 0)
+	r.Expect(r.Stdout == harness.Stream{Bytes: 9} && r.ID != "", "a count without text, and an id; got %+v", r)
 
-	out = h.exec("sh", "-c", `"$0" run --result /dev/fd/3 -- echo streamed 3>&1 >/dev/null`, world.Postern)
-	parseResult(out, out.stdout).ends("exited", 0)
+	out = h.Exec("sh", "-c", `"$0" run --result /dev/fd/3 -- echo streamed 3>&1 >/dev/null`, harness.Lab.Postern)
+	harness.ParseResult(out, out.Out).Ends("exited", 0)
 
-	out = h.postern("run", "--result", "result.json", "--allow", "web.example:0-", "--", "true")
-	parseResult(out, h.read("result.json")).ends("refused", 125)
+	out = h.Postern("run", "--result", "result.json", "--allow", "web.example:0-", "--", "true")
+	harness.ParseResult(out, h.Read("result.json")).Ends("refused", 125)
 }
 
 func TestOutputThatIsNotText(t *testing.T) {
-	r := newHost(t).run("", "printf", `\377\000`)
-	r.expect(r.Stdout.Base64 == "/wA=" && r.Stdout.Bytes == 2, "base64, got %+v", r.Stdout)
+	r := harness.New(t).Run("", "printf", `\377\000`)
+	r.Expect(r.Stdout.Base64 == "/wA=" && r.Stdout.Bytes == 2, "base64, got %+v", r.Stdout)
 }
 
 func TestNameIsExclusiveWhileLive(t *testing.T) {
-	h := newHost(t)
-	first := h.idle("")
-	h.run("--name "+first.id, "true").refused("NAME_IN_USE")
-	h.exec("ip", "netns", "exec", "postern-"+first.id, "true").exits(0)
-	first.wait().ends("exited", 0)
-	h.run("--name "+first.id, "true").ends("exited", 0)
+	h := harness.New(t)
+	first := h.Idle("")
+	h.Run("--name "+first.ID, "true").Refused("NAME_IN_USE")
+	h.Exec("ip", "netns", "exec", "postern-"+first.ID, "true").Exits(0)
+	first.Wait().Ends("exited", 0)
+	h.Run("--name "+first.ID, "true").Ends("exited", 0)
 }
 
 func TestBadInputStartsNothing(t *testing.T) {
@@ -70,23 +71,23 @@ func TestBadInputStartsNothing(t *testing.T) {
 		{policy: "network: {grants: [{host: web.example, ports: []}]}", code: "MIN_ITEMS", mentions: "port"},
 	} {
 		t.Run(c.flags+c.policy, func(t *testing.T) {
-			h := newHost(t)
+			h := harness.New(t)
 			flags := "--write . " + c.flags
 			if c.policy != "" {
-				flags += " --policy " + h.write("policy.yaml", c.policy)
+				flags += " --policy " + h.Write("policy.yaml", c.policy)
 			}
-			out := h.exec(runArgv(flags, []string{"touch", "started"})...).exits(125).says(c.mentions)
-			out.expect(out.stdout == "", "the error on stderr only")
+			out := h.Exec(harness.RunArgv(flags, []string{"touch", "started"})...).Exits(125).Says(c.mentions)
+			out.Expect(out.Out == "", "the error on stderr only")
 
-			r := h.run(flags, "touch", "started").ends("refused", 125)
-			r.expect(len(r.Errors) > 0 && !h.exists("started"), "an error and no start")
+			r := h.Run(flags, "touch", "started").Ends("refused", 125)
+			r.Expect(len(r.Errors) > 0 && !h.Exists("started"), "an error and no start")
 			if c.code != "" {
-				r.refused(c.code)
+				r.Refused(c.code)
 			}
 		})
 	}
 }
 
 func TestMissingCommandIsAUsageError(t *testing.T) {
-	newHost(t).run("").ends("refused", 125)
+	harness.New(t).Run("").Ends("refused", 125)
 }

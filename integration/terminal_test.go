@@ -12,23 +12,25 @@ import (
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/integration/internal/harness"
 )
 
 // terminal is someone at an interactive bash, outside any sandbox.
 type terminal struct {
-	h      *host
+	h      *harness.Host
 	master *os.File
 
 	mu     sync.Mutex
 	screen string // what has come since the last match
 }
 
-func (h *host) terminal() *terminal {
-	cmd := h.command("bash", "--norc", "--noediting", "-i")
-	cmd.Env = append(cmd.Env, "PS1=outside> ", "P="+world.Postern, "HISTFILE=/dev/null")
+func newTerminal(h *harness.Host) *terminal {
+	cmd := h.Command("bash", "--norc", "--noediting", "-i")
+	cmd.Env = append(cmd.Env, "PS1=outside> ", "P="+harness.Lab.Postern, "HISTFILE=/dev/null")
 	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setctty = true, true
 	master, err := pty.StartWithAttrs(cmd, &pty.Winsize{Rows: 24, Cols: 80}, cmd.SysProcAttr)
-	h.must(err)
+	h.Must(err)
 	term := &terminal{h: h, master: master}
 	go func() {
 		buffer := make([]byte, 4096)
@@ -48,7 +50,7 @@ func (h *host) terminal() *terminal {
 
 func (term *terminal) types(keys string) *terminal {
 	_, err := term.master.WriteString(keys)
-	term.h.must(err)
+	term.h.Must(err)
 	return term
 }
 
@@ -56,7 +58,7 @@ func (term *terminal) types(keys string) *terminal {
 func (term *terminal) sees(texts ...string) *terminal {
 	term.h.Helper()
 	for _, text := range texts {
-		term.h.eventually(func() error {
+		term.h.Eventually(func() error {
 			term.mu.Lock()
 			defer term.mu.Unlock()
 			_, rest, found := strings.Cut(term.screen, text)
@@ -72,7 +74,7 @@ func (term *terminal) sees(texts ...string) *terminal {
 
 func (term *terminal) modes() unix.Termios {
 	modes, err := unix.IoctlGetTermios(int(term.master.Fd()), unix.TCGETS)
-	term.h.must(err)
+	term.h.Must(err)
 	return *modes
 }
 
@@ -88,13 +90,13 @@ for line in open("/dev/tty"): say(line.strip())
 sys.exit(7)`
 
 func TestKeysAndResizingArriveOnceAndTheTerminalIsRestored(t *testing.T) {
-	eachCaller(t, func(h *host) {
-		h.write("listener.py", listener)
-		term := h.terminal()
+	harness.EachCaller(t, func(h *harness.Host) {
+		h.Write("listener.py", listener)
+		term := newTerminal(h)
 		before := term.modes()
 		term.types("$P run -r . -- /usr/bin/python3 listener.py\n").sees("1:ready\r\n")
 		term.types("\x03").sees("2:int")
-		h.must(pty.Setsize(term.master, &pty.Winsize{Rows: 30, Cols: 100}))
+		h.Must(pty.Setsize(term.master, &pty.Winsize{Rows: 30, Cols: 100}))
 		term.sees("3:100x30").types("one\n").sees("4:one")
 
 		term.types("\x1a").sees("Stopped", "outside> ")
@@ -110,8 +112,8 @@ func TestKeysAndResizingArriveOnceAndTheTerminalIsRestored(t *testing.T) {
 }
 
 func TestInteractiveShellHasJobControl(t *testing.T) {
-	eachCaller(t, func(h *host) {
-		term := h.terminal()
+	harness.EachCaller(t, func(h *harness.Host) {
+		term := newTerminal(h)
 		term.types("$P run -e PS1='in''side> ' -- bash --norc --noediting\n").sees("inside> ")
 		term.types("tty; stty size\n").sees("/dev/pts/0", "24 80", "inside> ")
 		term.types("sh -c 'echo a$((1+1)); exec sleep 600'\n").sees("a2").types("\x1a").sees("Stopped", "inside> ")
@@ -120,7 +122,7 @@ func TestInteractiveShellHasJobControl(t *testing.T) {
 }
 
 func TestTerminalBesidePipesAndInTheBackground(t *testing.T) {
-	term := newHost(t).terminal()
+	term := newTerminal(harness.New(t))
 	const which = `sh -c 'for n in 0 1 2; do test -t $n && printf T || printf P; done; echo'`
 	term.types("echo | $P run -- "+which+"\n").sees("PTT\r\n", "outside> ")
 	term.types("$P run -- "+which+" | cat\n").sees("TPT\r\n", "outside> ")
@@ -134,22 +136,22 @@ func TestTerminalBesidePipesAndInTheBackground(t *testing.T) {
 }
 
 func TestCtrlCEndsTheCallersLoop(t *testing.T) {
-	h := newHost(t)
-	term := h.terminal()
+	h := harness.New(t)
+	term := newTerminal(h)
 	for _, stdin := range []string{"", "</dev/null"} {
-		h.write("loop", "for n in 1 2; do $P run -- sh -c 'echo asleep; exec sleep 600' "+stdin+"; touch went-on; done")
+		h.Write("loop", "for n in 1 2; do $P run -- sh -c 'echo asleep; exec sleep 600' "+stdin+"; touch went-on; done")
 		term.types("bash loop\n").sees("asleep").types("\x03").sees("outside> ").types("echo status $?\n").sees("status 130", "outside> ")
 	}
-	if h.exists("went-on") {
+	if h.Exists("went-on") {
 		t.Error("the loop went on")
 	}
 }
 
 func TestARunStartedInTheBackgroundGetsAnOrdinaryTerminal(t *testing.T) {
-	term := newHost(t).terminal()
+	term := newTerminal(harness.New(t))
 	term.types("stty -icanon -icrnl; $P run -- sh -c 'echo a$((1+1)); read x; echo got $x' &\n").sees("a2")
 	term.types("fg; stty sane\n")
-	term.h.eventually(func() error {
+	term.h.Eventually(func() error {
 		if term.modes().Lflag&unix.ISIG != 0 {
 			return errors.New("postern has not taken the keyboard")
 		}
@@ -159,15 +161,15 @@ func TestARunStartedInTheBackgroundGetsAnOrdinaryTerminal(t *testing.T) {
 }
 
 func TestCommandCannotTypeIntoTheCallersTerminal(t *testing.T) {
-	h := newHost(t)
-	h.write("type.py", `import fcntl, os, termios
+	h := harness.New(t)
+	h.Write("type.py", `import fcntl, os, termios
 for fd in 0, 1, 2, os.open("/dev/tty", os.O_RDWR):
     try: [fcntl.ioctl(fd, termios.TIOCSTI, bytes([key])) for key in b"touch typed\n"]
     except PermissionError: print("refused", end=" ")
 print(sorted(os.listdir("/dev/pts")))`)
-	term := h.terminal()
+	term := newTerminal(h)
 	term.types("$P run -r . -- /usr/bin/python3 type.py\n").sees("refused refused refused refused ['0', 'ptmx']", "outside> ")
-	if term.types("echo a$((1+1))\n").sees("a2"); h.exists("typed") {
+	if term.types("echo a$((1+1))\n").sees("a2"); h.Exists("typed") {
 		t.Error("the shell outside ran what the command typed")
 	}
 }

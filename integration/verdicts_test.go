@@ -12,6 +12,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
@@ -31,25 +32,25 @@ for line in sys.stdin:
         print({socket.gaierror: "unresolved", ConnectionRefusedError: "refused", ConnectionResetError: "reset"}.get(type(e), repr(e)))`
 
 // servePlaces makes every place answer on every port that is tried.
-func (h *host) servePlaces() {
+func servePlaces(h *harness.Host) {
 	for _, at := range places {
 		inside := lab.InInternet
 		if at.address == lab.Host4 || at.address == lab.Host6 {
 			inside = func(f func() error) error { return f() }
 		} else {
 			address := []string{"ip", "-netns", lab.Internet, "address", "add", at.address, "dev", "lo", "nodad"}
-			h.exec(address...).exits(0)
+			h.Exec(address...).Exits(0)
 			address[4] = "del"
-			h.Cleanup(func() { h.exec(address[:8]...).exits(0) })
+			h.Cleanup(func() { h.Exec(address[:8]...).Exits(0) })
 		}
-		h.records(at.name + map[bool]string{true: " AAAA ", false: " A "}[strings.Contains(at.address, ":")] + at.address)
+		h.Records(at.name + map[bool]string{true: " AAAA ", false: " A "}[strings.Contains(at.address, ":")] + at.address)
 		for _, port := range verdictPorts {
-			h.must(inside(func() error { return h.answerAt(net.JoinHostPort(at.address, strconv.Itoa(port))) }))
+			h.Must(inside(func() error { return answerAt(h, net.JoinHostPort(at.address, strconv.Itoa(port))) }))
 		}
 	}
 }
 
-func (h *host) answerAt(address string) error {
+func answerAt(h *harness.Host, address string) error {
 	datagrams, err := net.ListenPacket("udp", address)
 	if err != nil {
 		return err
@@ -78,21 +79,21 @@ func (a attempt) String() string {
 
 func TestModelExplainAndKernelGiveOneVerdict(t *testing.T) {
 	const attemptsEach = 100
-	h := newHost(t)
-	h.servePlaces()
-	random, seen := h.random(), map[string]int{}
-	for n := 0; n < size(10, 1000) && !t.Failed(); n++ {
+	h := harness.New(t)
+	servePlaces(h)
+	random, seen := h.Random(), map[string]int{}
+	for n := 0; n < harness.Size(10, 1000) && !t.Failed(); n++ {
 		policy, attempts := drawPolicy(random), make([]attempt, attemptsEach)
 		for i := range attempts {
 			// Addresses come first, as a look-up opens its name's address.
 			attempts[i] = attempt{oneOf(random, places), i >= attemptsEach/2, oneOf(random, []string{"tcp", "udp"}), oneOf(random, verdictPorts)}
 			seen[policy.outcome(attempts[i])]++
 		}
-		file := h.write("policy.yaml", policy.String())
+		file := h.Write("policy.yaml", policy.String())
 		var both sync.WaitGroup
-		both.Go(func() { h.compareExplain(file, policy, attempts[:attemptsEach/2]) })
-		h.compareKernel(file, policy, attempts)
-		h.compareExplain(file, policy, attempts[attemptsEach/2:])
+		both.Go(func() { compareExplain(h, file, policy, attempts[:attemptsEach/2]) })
+		compareKernel(h, file, policy, attempts)
+		compareExplain(h, file, policy, attempts[attemptsEach/2:])
 		if both.Wait(); t.Failed() {
 			t.Logf("policy %d:\n%s", n, policy)
 		}
@@ -103,27 +104,27 @@ func TestModelExplainAndKernelGiveOneVerdict(t *testing.T) {
 	}
 }
 
-func (h *host) compareExplain(file string, policy randomPolicy, attempts []attempt) {
+func compareExplain(h *harness.Host, file string, policy randomPolicy, attempts []attempt) {
 	for _, a := range attempts {
 		args := []string{"explain", "-p", file, a.String()}
 		if a.byName {
 			args = append(args, "--resolves-to", a.address)
 		}
-		h.postern(args...).exits(map[bool]int{true: 0, false: 1}[policy.outcome(a) == answered])
+		h.Postern(args...).Exits(map[bool]int{true: 0, false: 1}[policy.outcome(a) == answered])
 	}
 }
 
-func (h *host) compareKernel(file string, policy randomPolicy, attempts []attempt) {
-	run, refusals := h.start("-q -p "+file, pythonArgv(attempter)...), 0
+func compareKernel(h *harness.Host, file string, policy randomPolicy, attempts []attempt) {
+	run, refusals := h.Start("-q -p "+file, harness.PythonArgv(attempter)...), 0
 	for _, a := range attempts {
 		want := policy.outcome(a)
-		if got := run.ask(fmt.Sprint(a.protocol, " ", a.host(), " ", a.port)); got != want {
+		if got := run.Ask(fmt.Sprint(a.protocol, " ", a.host(), " ", a.port)); got != want {
 			h.Errorf("%s (%s): want %s, got %s", a, a.address, want, got)
 		} else if got == refused {
 			refusals++
 		}
 	}
 	// The relay could refuse too. The counter shows that the ruleset did.
-	h.exec("ip", "netns", "exec", "postern-"+run.id, "nft", "list", "counter", "inet", "postern", "denied").says(fmt.Sprintf("packets %d ", refusals))
-	run.wait().exits(0)
+	h.Exec("ip", "netns", "exec", "postern-"+run.ID, "nft", "list", "counter", "inet", "postern", "denied").Says(fmt.Sprintf("packets %d ", refusals))
+	run.Wait().Exits(0)
 }

@@ -5,6 +5,7 @@ package integration
 import (
 	"testing"
 
+	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
 )
 
@@ -14,14 +15,14 @@ func TestKernelWithoutIPv6(t *testing.T) {
 	if lab.HasIPv6() {
 		t.Fatal("this kernel has IPv6: use make test-vm")
 	}
-	eachCaller(t, func(h *host) {
+	harness.EachCaller(t, func(h *harness.Host) {
 		clone := []string{"git", "clone", "https://git.example/repo.git"}
-		h.run("--allow web.example --write .", clone...).denied("git.example", "not-granted").fails()
-		h.run("--allow git.example --write .", clone...).exits(0)
-		h.exec("cat", "repo/README").prints(lab.Readme)
+		h.Run("--allow web.example --write .", clone...).Denied("git.example", "not-granted").Fails()
+		h.Run("--allow git.example --write .", clone...).Exits(0)
+		h.Exec("cat", "repo/README").Prints(lab.Readme)
 
 		// A policy that names IPv6 addresses is still good for its IPv4 ones.
-		h.curl("--allow ["+lab.Other6+"]:80", lab.Other4).denied(lab.Other4, "not-granted").fails()
-		h.curl("--allow ["+lab.Other6+"]:80 --allow "+lab.Other4+":80", lab.Other4).exits(0)
+		h.Curl("--allow ["+lab.Other6+"]:80", lab.Other4).Denied(lab.Other4, "not-granted").Fails()
+		h.Curl("--allow ["+lab.Other6+"]:80 --allow "+lab.Other4+":80", lab.Other4).Exits(0)
 	})
 }

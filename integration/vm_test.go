@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/postern/postern/integration/internal/harness"
 )
 
 // These tests run only in the guest of `make test-vm`, where systemd has logged
@@ -25,9 +27,9 @@ const (
 )
 
 // session returns the login's cgroup, which holds this process.
-func (h *host) session() string {
+func session(h *harness.Host) string {
 	h.Helper()
-	dir := "/sys/fs/cgroup" + strings.TrimSpace(strings.TrimPrefix(h.read("/proc/self/cgroup"), "0::"))
+	dir := "/sys/fs/cgroup" + strings.TrimSpace(strings.TrimPrefix(h.Read("/proc/self/cgroup"), "0::"))
 	if ok, _ := filepath.Match(userSlice+"/session-*.scope", dir); !ok {
 		h.Fatalf("want a login's cgroup on cgroup v2, got %s: use make test-vm", dir)
 	}
@@ -35,149 +37,149 @@ func (h *host) session() string {
 }
 
 // asLoginUser is withoutRoot for the user that systemd knows.
-func (h *host) asLoginUser() {
-	runtimeDir := h.folder()
-	h.exec("chown", "1000:1000", h.dir, runtimeDir).exits(0)
-	h.user = &syscall.Credential{Uid: loginUser, Gid: loginUser}
-	h.env = append(h.env, "XDG_RUNTIME_DIR="+runtimeDir, "HOME=/home/login")
+func asLoginUser(h *harness.Host) {
+	runtimeDir := h.Folder()
+	h.Exec("chown", "1000:1000", h.Dir, runtimeDir).Exits(0)
+	h.User = &syscall.Credential{Uid: loginUser, Gid: loginUser}
+	h.Env = append(h.Env, "XDG_RUNTIME_DIR="+runtimeDir, "HOME=/home/login")
 }
 
 // eachLogin runs test for the two callers that can set limits, with the caller's cgroup.
-func eachLogin(t *testing.T, test func(h *host, own string)) {
+func eachLogin(t *testing.T, test func(h *harness.Host, own string)) {
 	t.Run("sudo", func(t *testing.T) {
-		h := newHost(t)
-		h.underSudo()
-		test(h, h.session())
+		h := harness.New(t)
+		h.UnderSudo()
+		test(h, session(h))
 	})
 	t.Run("delegated", func(t *testing.T) {
-		h := newHost(t)
-		session := h.session()
-		h.write(delegatedScope+"/cgroup.procs", "0")
-		h.Cleanup(func() { h.write(session+"/cgroup.procs", "0") })
-		h.asLoginUser()
+		h := harness.New(t)
+		session := session(h)
+		h.Write(delegatedScope+"/cgroup.procs", "0")
+		h.Cleanup(func() { h.Write(session+"/cgroup.procs", "0") })
+		asLoginUser(h)
 		test(h, delegatedScope)
 	})
 }
 
 func TestLoginSetsLimits(t *testing.T) {
-	eachLogin(t, func(h *host, _ string) {
-		h.sh("--memory 48MiB", "exec "+hog).ends("oom", 137)
-		h.sh("--pids 10", forks).fails().says("fork")
-		r := h.sh("--memory 256MiB --pids 100", hog+"; "+forks)
-		r.prints("all started").expect(r.Usage.PeakMemoryBytes >= 100<<20, "a peak above 100 MiB, got %d", r.Usage.PeakMemoryBytes)
+	eachLogin(t, func(h *harness.Host, _ string) {
+		h.Sh("--memory 48MiB", "exec "+hog).Ends("oom", 137)
+		h.Sh("--pids 10", forks).Fails().Says("fork")
+		r := h.Sh("--memory 256MiB --pids 100", hog+"; "+forks)
+		r.Prints("all started").Expect(r.Usage.PeakMemoryBytes >= 100<<20, "a peak above 100 MiB, got %d", r.Usage.PeakMemoryBytes)
 
-		run := h.start("--cpus 0.1", "sh", "-c", "echo ready; while :; do :; done")
-		groups := cgroups(run.id)
+		run := h.Start("--cpus 0.1", "sh", "-c", "echo ready; while :; do :; done")
+		groups := harness.Cgroups(run.ID)
 		if len(groups) != 1 || !strings.HasPrefix(groups[0], userSlice+"/") {
 			h.Fatalf("want one cgroup, under the limits of the user's slice, got %v", groups)
 		}
-		h.exec("cat", groups[0]+"/cpu.max").prints("10000 100000")
-		h.eventually(func() error { return h.command("grep", "-q", "^nr_throttled [1-9]", groups[0]+"/cpu.stat").Run() })
+		h.Exec("cat", groups[0]+"/cpu.max").Prints("10000 100000")
+		h.Eventually(func() error { return h.Command("grep", "-q", "^nr_throttled [1-9]", groups[0]+"/cpu.stat").Run() })
 	})
 }
 
 // The command leaves the caller's cgroup to get a limit, and must gain nothing by it.
 func TestLoginKeepsItsOwnLimits(t *testing.T) {
-	eachLogin(t, func(h *host, own string) {
+	eachLogin(t, func(h *harness.Host, own string) {
 		under := func(file, limit string, check func()) {
-			old := h.read(own + "/" + file)
-			defer h.write(own+"/"+file, old)
-			h.write(own+"/"+file, limit)
+			old := h.Read(own + "/" + file)
+			defer h.Write(own+"/"+file, old)
+			h.Write(own+"/"+file, limit)
 			check()
 		}
 		under("memory.max", "90M", func() {
-			h.sh("--memory 1GiB", "exec "+hog).ends("oom", 137)
-			h.sh("--pids 100", "exec "+hog).ends("oom", 137)
+			h.Sh("--memory 1GiB", "exec "+hog).Ends("oom", 137)
+			h.Sh("--pids 100", "exec "+hog).Ends("oom", 137)
 		})
-		under("pids.max", "70", func() { h.sh("--memory 1GiB", forks).fails().says("fork") })
-		h.sh("--memory 1GiB", hog+"; "+forks).prints("all started")
+		under("pids.max", "70", func() { h.Sh("--memory 1GiB", forks).Fails().Says("fork") })
+		h.Sh("--memory 1GiB", hog+"; "+forks).Prints("all started")
 	})
 }
 
 // inService makes a cgroup like a service's, and returns it with a script that enters it.
-func (h *host) inService() (dir, enter string) {
-	h.session()
+func inService(h *harness.Host) (dir, enter string) {
+	session(h)
 	for _, ancestor := range []string{"/sys/fs/cgroup", filepath.Dir(userSlice), userSlice} {
-		h.write(ancestor+"/cgroup.subtree_control", "+cpu +cpuset +io +memory +pids")
+		h.Write(ancestor+"/cgroup.subtree_control", "+cpu +cpuset +io +memory +pids")
 	}
 	dir = userSlice + "/" + h.Name()
-	h.must(os.Mkdir(dir, 0o755))
-	h.Cleanup(func() { h.exec("find", dir, "-depth", "-type", "d", "-delete").exits(0) })
+	h.Must(os.Mkdir(dir, 0o755))
+	h.Cleanup(func() { h.Exec("find", dir, "-depth", "-type", "d", "-delete").Exits(0) })
 	return dir, "echo $$ >" + dir + "/cgroup.procs\n"
 }
 
 func TestLoginKeepsTheLimitsOfOtherControllers(t *testing.T) {
-	h := newHost(t)
-	service, enter := h.inService()
-	disk := strings.TrimSpace(h.read("/sys/block/vda/dev"))
-	h.write(service+"/io.max", disk+" wbps=50000000")
-	h.write(service+"/cpuset.cpus", "0")
+	h := harness.New(t)
+	service, enter := inService(h)
+	disk := strings.TrimSpace(h.Read("/sys/block/vda/dev"))
+	h.Write(service+"/io.max", disk+" wbps=50000000")
+	h.Write(service+"/cpuset.cpus", "0")
 	const script = `mkfifo ready; "$0" run --pids 10 -- sh -c 'echo; exec sleep 1000' >ready & read -r _ <ready
 		cat ` + userSlice + `/postern-*/postern-*/../cpuset.cpus ` + userSlice + `/postern-*/postern-*/../io.max; kill $!; wait`
-	h.exec("sh", "-c", enter+script, world.Postern).prints("0\n" + disk + " rbps=max wbps=50000000 riops=max wiops=max")
-	h.exec("find", userSlice, "-name", "postern-*").prints("")
+	h.Exec("sh", "-c", enter+script, harness.Lab.Postern).Prints("0\n" + disk + " rbps=max wbps=50000000 riops=max wiops=max")
+	h.Exec("find", userSlice, "-name", "postern-*").Prints("")
 }
 
 func TestLoginBoundsTheSumOfItsRuns(t *testing.T) {
-	h := newHost(t)
-	h.underSudo()
-	limit := h.session() + "/pids.max"
-	defer h.write(limit, h.read(limit))
-	h.write(limit, "150")
-	first := h.start("--memory 1GiB", "sh", "-c", "for i in $(seq 80); do sleep 1000 & done; echo ready; wait")
-	h.sh("--memory 1GiB", forks).fails().says("fork")
-	first.signal(syscall.SIGTERM)
-	first.end()
-	h.sh("--memory 1GiB", forks).prints("all started")
-	h.exec("find", userSlice, "-name", "postern-*").prints("")
+	h := harness.New(t)
+	h.UnderSudo()
+	limit := session(h) + "/pids.max"
+	defer h.Write(limit, h.Read(limit))
+	h.Write(limit, "150")
+	first := h.Start("--memory 1GiB", "sh", "-c", "for i in $(seq 80); do sleep 1000 & done; echo ready; wait")
+	h.Sh("--memory 1GiB", forks).Fails().Says("fork")
+	first.Signal(syscall.SIGTERM)
+	first.End()
+	h.Sh("--memory 1GiB", forks).Prints("all started")
+	h.Exec("find", userSlice, "-name", "postern-*").Prints("")
 }
 
 func TestLoginKeepsCommandsInADelegatedService(t *testing.T) {
-	h := newHost(t)
-	service, enter := h.inService()
-	recipe := regexp.MustCompile(`(?m)(^    .*\n)+`).FindString(h.read(h.checkout("docs/hosts.md")))
-	out := h.exec("sh", "-ec", enter+recipe+`"$0" run --pids 10 --cpus 1 --memory 64MiB -- cat /proc/self/cgroup`, world.Postern)
-	out.exits(0).says(fmt.Sprintf("0::%s/postern-", strings.TrimPrefix(service, "/sys/fs/cgroup")))
+	h := harness.New(t)
+	service, enter := inService(h)
+	recipe := regexp.MustCompile(`(?m)(^    .*\n)+`).FindString(h.Read(h.Checkout("docs/hosts.md")))
+	out := h.Exec("sh", "-ec", enter+recipe+`"$0" run --pids 10 --cpus 1 --memory 64MiB -- cat /proc/self/cgroup`, harness.Lab.Postern)
+	out.Exits(0).Says(fmt.Sprintf("0::%s/postern-", strings.TrimPrefix(service, "/sys/fs/cgroup")))
 }
 
 func TestKernelWithoutTCPDiagRefusesBinaryGrants(t *testing.T) {
-	h := newHost(t)
-	h.session() // Only the guest's modules may be unloaded.
-	flags := h.onlyFor("/usr/bin/curl")
-	block := h.write("/etc/modprobe.d/postern-test.conf", "install tcp_diag /bin/false\n")
-	h.exec("modprobe", "-r", "tcp_diag").exits(0)
-	h.curl(flags, "web.example").refused("HOST_UNSUPPORTED").says("modprobe -a inet_diag tcp_diag")
-	h.curl("-a web.example", "web.example").exits(0)
-	h.postern("doctor").exits(0).says("warning  binary grants", "CONFIG_INET_DIAG")
+	h := harness.New(t)
+	session(h) // Only the guest's modules may be unloaded.
+	flags := h.OnlyFor("/usr/bin/curl")
+	block := h.Write("/etc/modprobe.d/postern-test.conf", "install tcp_diag /bin/false\n")
+	h.Exec("modprobe", "-r", "tcp_diag").Exits(0)
+	h.Curl(flags, "web.example").Refused("HOST_UNSUPPORTED").Says("modprobe -a inet_diag tcp_diag")
+	h.Curl("-a web.example", "web.example").Exits(0)
+	h.Postern("doctor").Exits(0).Says("warning  binary grants", "CONFIG_INET_DIAG")
 
-	h.must(os.Remove(block))
-	h.exec("modprobe", "-a", "inet_diag", "tcp_diag").exits(0)
-	h.curl(flags, "web.example").exits(0)
+	h.Must(os.Remove(block))
+	h.Exec("modprobe", "-a", "inet_diag", "tcp_diag").Exits(0)
+	h.Curl(flags, "web.example").Exits(0)
 }
 
 func TestLoginWithoutDelegationIsToldTheRemedy(t *testing.T) {
-	h := newHost(t)
-	h.session()
-	h.asLoginUser()
+	h := harness.New(t)
+	session(h)
+	asLoginUser(h)
 	for _, limit := range []string{"--memory 64MiB", "--pids 10", "--cpus 1"} {
-		r := h.run(limit, "echo", "started").refused("HOST_UNSUPPORTED")
-		r.says("systemd-run --user --scope").expect(r.stdout == "", "no start")
+		r := h.Run(limit, "echo", "started").Refused("HOST_UNSUPPORTED")
+		r.Says("systemd-run --user --scope").Expect(r.Out == "", "no start")
 	}
-	h.run("", "echo", "started").prints("started")
+	h.Run("", "echo", "started").Prints("started")
 }
 
 func TestLoginLeavesNoCgroupAfterKill9(t *testing.T) {
-	eachLogin(t, func(h *host, _ string) {
-		run := h.start(everything, "sh", "-c", daemon+"echo ready; wait")
-		groups := cgroups(run.id)
+	eachLogin(t, func(h *harness.Host, _ string) {
+		run := h.Start(harness.AllResources, "sh", "-c", harness.DaemonScript+"echo ready; wait")
+		groups := harness.Cgroups(run.ID)
 		if len(groups) != 1 {
 			h.Fatalf("want one cgroup, got %v", groups)
 		}
-		run.signal(syscall.SIGKILL)
-		run.end().exits(137)
-		h.eventually(func() error { return h.command("grep", "-q", "^populated 0", groups[0]+"/cgroup.events").Run() })
-		out := h.run("", "true").exits(0)
+		run.Signal(syscall.SIGKILL)
+		run.End().Exits(137)
+		h.Eventually(func() error { return h.Command("grep", "-q", "^populated 0", groups[0]+"/cgroup.events").Run() })
+		out := h.Run("", "true").Exits(0)
 		_, err := os.Stat(groups[0])
-		out.expect(os.IsNotExist(err), "%s to be gone, got %v", groups[0], err)
+		out.Expect(os.IsNotExist(err), "%s to be gone, got %v", groups[0], err)
 	})
 }

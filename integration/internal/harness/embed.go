@@ -1,6 +1,4 @@
-//go:build integration
-
-package integration
+package harness
 
 import (
 	"context"
@@ -21,8 +19,8 @@ import (
 // embedder, as the first argument, makes the test binary a program that uses package runner.
 const embedder = "embed"
 
-// holdings is what that program has that could grow.
-type holdings struct{ Descriptors, Goroutines, HeapKiB, ResidentKiB int }
+// Resources is what that program has that could grow.
+type Resources struct{ Descriptors, Goroutines, HeapKiB, ResidentKiB int }
 
 // embed takes TIMES, GRANTS and a command, and runs the command that many times.
 // Each time the command writes to its stderr, and after each tenth of the runs,
@@ -35,31 +33,31 @@ func embed(args []string) int {
 	admitted, _ := policy.Admit(input)
 	times, _ := strconv.Atoi(args[0])
 	for n := 1; n <= times; n++ {
-		call := runner.Call{Args: args[2:], Policy: admitted, Stdout: io.Discard, Stderr: weigher{}, OnEvent: func(runner.Event) {}}
+		call := runner.Call{Args: args[2:], Policy: admitted, Stdout: io.Discard, Stderr: measuringWriter{}, OnEvent: func(runner.Event) {}}
 		if result := runner.Run(context.Background(), call); result.ExitCode != 0 {
 			fmt.Fprintln(os.Stderr, "run", n, "ended with", result.ExitCode, result.Errors)
 			return 1
 		}
 		if times >= 10 && n%(times/10) == 0 {
-			weigh()
+			measure()
 		}
 	}
 	return 0
 }
 
-type weigher struct{}
+type measuringWriter struct{}
 
-func (weigher) Write(text []byte) (int, error) {
-	weigh()
+func (measuringWriter) Write(text []byte) (int, error) {
+	measure()
 	return os.Stderr.Write(text)
 }
 
-// weigh waits until the counts stand still, as connections end in the background.
-func weigh() {
-	var now, last holdings
+// measure waits until the counts stand still, as connections end in the background.
+func measure() {
+	var now, last Resources
 	for last.Descriptors = -1; now != last; time.Sleep(200 * time.Millisecond) {
 		open, _ := os.ReadDir("/proc/self/fd")
-		now, last = holdings{Descriptors: len(open), Goroutines: runtime.NumGoroutine()}, now
+		now, last = Resources{Descriptors: len(open), Goroutines: runtime.NumGoroutine()}, now
 	}
 	// The first collection only ages the pools.
 	runtime.GC()
@@ -73,21 +71,21 @@ func weigh() {
 	_ = json.NewEncoder(os.Stdout).Encode(now)
 }
 
-// embedded returns each weighing of an embedder. Only the timeout of the whole test binary bounds it.
-func (h *host) embedded(times int, grants string, argv ...string) (all []holdings) {
+// Embedded returns each weighing of an embedder. Only the timeout of the whole test binary bounds it.
+func (h *Host) Embedded(times int, grants string, argv ...string) (all []Resources) {
 	h.Helper()
-	h.exec("cp", fmt.Sprintf("/proc/%d/exe", os.Getpid()), embedder).exits(0)
-	out := h.build(h.dir, `exec "$@"`, append([]string{h.path(embedder), embedder, strconv.Itoa(times), grants}, argv...)...)
+	h.Exec("cp", fmt.Sprintf("/proc/%d/exe", os.Getpid()), embedder).Exits(0)
+	out := h.Build(h.Dir, `exec "$@"`, append([]string{h.Path(embedder), embedder, strconv.Itoa(times), grants}, argv...)...)
 	for line := range strings.Lines(out) {
-		all = append(all, holdings{})
-		h.must(json.Unmarshal([]byte(line), &all[len(all)-1]))
+		all = append(all, Resources{})
+		h.Must(json.Unmarshal([]byte(line), &all[len(all)-1]))
 	}
 	h.Logf("%+v", all)
 	return all
 }
 
-// expectFlat compares the last weighing with the one at settled, by when what is bounded has filled.
-func (h *host) expectFlat(all []holdings, weighings, settled int) {
+// ExpectFlat compares the last weighing with the one at settled, by when what is bounded has filled.
+func (h *Host) ExpectFlat(all []Resources, weighings, settled int) {
 	h.Helper()
 	if len(all) != weighings {
 		h.Fatalf("want %d weighings", weighings)

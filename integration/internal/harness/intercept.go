@@ -1,6 +1,4 @@
-//go:build integration
-
-package integration
+package harness
 
 import (
 	"fmt"
@@ -71,32 +69,32 @@ func launch(argv []string) error {
 	return syscall.Exec(path, argv, os.Environ())
 }
 
-// systemCall is the kernel's struct seccomp_notif.
-type systemCall struct {
+// SystemCall is the kernel's struct seccomp_notif.
+type SystemCall struct {
 	id        uint64
 	thread, _ uint32
-	number    int32
+	Number    int32
 	_         uint32
 	_         uint64
 	args      [6]uint64
 }
 
-func (c systemCall) proc(name string) string { return fmt.Sprintf("/proc/%d/%s", c.thread, name) }
+func (c SystemCall) proc(name string) string { return fmt.Sprintf("/proc/%d/%s", c.thread, name) }
 
-// file returns what the first argument is, if it is a descriptor.
-func (c systemCall) file() string {
+// File returns what the first argument is, if it is a descriptor.
+func (c SystemCall) File() string {
 	target, _ := os.Readlink(c.proc(fmt.Sprint("fd/", int32(c.args[0]))))
 	return target
 }
 
 // isPosterns leaves out the calls of the launcher and the command, those by which
 // the Go runtime wakes itself, and its read of a new child's errno from a pipe.
-func (c systemCall) isPosterns() bool {
+func (c SystemCall) isPosterns() bool {
 	exe, _ := os.Readlink(c.proc("exe"))
-	waking := (c.number == unix.SYS_READ || c.number == unix.SYS_WRITE) && c.file() == "anon_inode:[eventfd]"
-	forking := c.number == unix.SYS_READ && c.args[2] == 8 && strings.HasPrefix(c.file(), "pipe:")
+	waking := (c.Number == unix.SYS_READ || c.Number == unix.SYS_WRITE) && c.File() == "anon_inode:[eventfd]"
+	forking := c.Number == unix.SYS_READ && c.args[2] == 8 && strings.HasPrefix(c.File(), "pipe:")
 	// The C library has each thread repeat these, and aborts if their outcomes differ.
-	if c.number == unix.SYS_SETUID || c.number == unix.SYS_SETGID || c.number == unix.SYS_SETGROUPS {
+	if c.Number == unix.SYS_SETUID || c.Number == unix.SYS_SETGID || c.Number == unix.SYS_SETGROUPS {
 		if name, _ := os.ReadFile(c.proc("comm")); strings.HasPrefix(string(name), "runc:[2:") {
 			return false
 		}
@@ -105,9 +103,9 @@ func (c systemCall) isPosterns() bool {
 }
 
 // String says enough to find the call in the source. It works only while the call waits.
-func (c systemCall) String() string {
+func (c SystemCall) String() string {
 	name, _ := os.ReadFile(c.proc("comm"))
-	text := fmt.Sprintf("system call %d of %s, %#x %s", c.number, strings.TrimSpace(string(name)), c.args[:3], c.file())
+	text := fmt.Sprintf("system call %d of %s, %#x %s", c.Number, strings.TrimSpace(string(name)), c.args[:3], c.File())
 	if memory, err := os.Open(c.proc("mem")); err == nil {
 		defer memory.Close()
 		for _, address := range c.args[:2] {
@@ -120,17 +118,17 @@ func (c systemCall) String() string {
 	return text
 }
 
-// intercept starts cmd. decide hears of each of postern's calls in turn, and
+// Intercept starts cmd. decide hears of each of postern's calls in turn, and
 // returns the error to give it, or 0. wait returns once every process has gone.
-func (h *host) intercept(cmd *exec.Cmd, decide func(systemCall) syscall.Errno) (wait func()) {
+func (h *Host) Intercept(cmd *exec.Cmd, decide func(SystemCall) syscall.Errno) (wait func()) {
 	ours, theirs, err := fdpass.Pair()
-	h.must(err)
-	if h.user != nil { // Only root may load a filter without giving up privileges first.
-		cmd.Args = append([]string{"setpriv", fmt.Sprint("--reuid=", h.user.Uid), fmt.Sprint("--regid=", h.user.Gid), "--clear-groups"}, cmd.Args...)
+	h.Must(err)
+	if h.User != nil { // Only root may load a filter without giving up privileges first.
+		cmd.Args = append([]string{"setpriv", fmt.Sprint("--reuid=", h.User.Uid), fmt.Sprint("--regid=", h.User.Gid), "--clear-groups"}, cmd.Args...)
 		cmd.SysProcAttr.Credential = nil
 	}
 	cmd.Path, cmd.Args, cmd.ExtraFiles = "/proc/self/exe", append([]string{"test", launcher}, cmd.Args...), []*os.File{theirs}
-	h.must(cmd.Start())
+	h.Must(cmd.Start())
 	theirs.Close()
 	done := make(chan struct{})
 	go func() {
@@ -141,10 +139,10 @@ func (h *host) intercept(cmd *exec.Cmd, decide func(systemCall) syscall.Errno) (
 			unix.Close(listener)
 		}
 	}()
-	return func() { h.await(done, "postern's processes to end") }
+	return func() { h.Await(done, "postern's processes to end") }
 }
 
-func answerCalls(listener int, decide func(systemCall) syscall.Errno) {
+func answerCalls(listener int, decide func(SystemCall) syscall.Errno) {
 	ioctl := func(request uintptr, argument unsafe.Pointer) bool {
 		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), request, uintptr(argument))
 		return errno == 0
@@ -155,7 +153,7 @@ func answerCalls(listener int, decide func(systemCall) syscall.Errno) {
 			return
 		}
 		// Both ioctls fail if the caller has been killed meanwhile.
-		var call systemCall
+		var call SystemCall
 		if ready[0].Revents == 0 || !ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call)) {
 			continue
 		}
@@ -173,16 +171,16 @@ func answerCalls(listener int, decide func(systemCall) syscall.Errno) {
 	}
 }
 
-// intercepted is exec under intercept.
-func (h *host) intercepted(argv []string, decide func(first *os.Process, call systemCall) syscall.Errno) outcome {
+// Intercepted is exec under intercept.
+func (h *Host) Intercepted(argv []string, decide func(first *os.Process, call SystemCall) syscall.Errno) Outcome {
 	h.Helper()
 	var stdout, stderr strings.Builder
-	cmd := h.command(argv...)
+	cmd := h.Command(argv...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	wait := h.intercept(cmd, func(call systemCall) syscall.Errno { return decide(cmd.Process, call) })
-	status := h.status(cmd, cmd.Wait())
+	wait := h.Intercept(cmd, func(call SystemCall) syscall.Errno { return decide(cmd.Process, call) })
+	status := h.Status(cmd, cmd.Wait())
 	wait()
-	return outcome{h.T, argv, status, stdout.String(), stderr.String()}
+	return Outcome{h.T, argv, status, stdout.String(), stderr.String()}
 }
 
-const killed = 128 + int(syscall.SIGKILL)
+const Killed = 128 + int(syscall.SIGKILL)

@@ -1,6 +1,4 @@
-//go:build integration
-
-package integration
+package harness
 
 import (
 	"encoding/binary"
@@ -11,34 +9,34 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// hungMount is a FUSE file system that stops answering.
-type hungMount struct {
-	dir    string
+// HungMount is a FUSE file system that stops answering.
+type HungMount struct {
+	Dir    string
 	device *os.File
-	// recover fails every wait on it, and removes it.
-	recover func()
+	// Recover fails every wait on it, and removes it.
+	Recover func()
 }
 
-// hungMount makes one whose server never reads a request. A wait on that can be
+// HungMount makes one whose server never reads a request. A wait on that can be
 // killed, like one on a lost NFS server.
-func (h *host) hungMount() hungMount {
+func (h *Host) HungMount() HungMount {
 	h.Helper()
-	dir := h.folder()
+	dir := h.Folder()
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
-	h.must(err)
-	h.must(unix.Mount("hung", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", fd)))
+	h.Must(err)
+	h.Must(unix.Mount("hung", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", fd)))
 	device := os.NewFile(uintptr(fd), "fuse")
-	m := hungMount{dir, device, sync.OnceFunc(func() {
+	m := HungMount{dir, device, sync.OnceFunc(func() {
 		device.Close()
-		h.must(unix.Unmount(dir, unix.MNT_DETACH))
+		h.Must(unix.Unmount(dir, unix.MNT_DETACH))
 	})}
-	h.Cleanup(m.recover)
+	h.Cleanup(m.Recover)
 	return m
 }
 
-// holdLookups serves the root folder, and takes look-ups in it without ever
+// HoldLookups serves the root folder, and takes look-ups in it without ever
 // answering. A process that waits for one cannot be killed. Each is sent to held.
-func (m hungMount) holdLookups() (held <-chan struct{}) {
+func (m HungMount) HoldLookups() (held <-chan struct{}) {
 	const opLookup, opGetattr, opInit, opInterrupt = 1, 3, 26, 36
 	lookups, order := make(chan struct{}, 100), binary.NativeEndian
 	go func() {

@@ -1,6 +1,4 @@
-//go:build integration
-
-package integration
+package harness
 
 import (
 	"os/exec"
@@ -8,21 +6,21 @@ import (
 	"strings"
 )
 
-// checkout is the path of a file in the project's source.
-func (h *host) checkout(name string) string {
+// Checkout is the path of a file in the project's source.
+func (h *Host) Checkout(name string) string {
 	path, err := filepath.Abs(filepath.Join("..", name))
-	h.must(err)
+	h.Must(err)
 	return path
 }
 
-// build runs a script that compiles. That may outlast patience, so only the
+// Build runs a script that compiles. That may outlast patience, so only the
 // timeout of the whole test binary bounds it. With -trimpath it shares make's cache.
-func (h *host) build(dir, script string, args ...string) string {
+func (h *Host) Build(dir, script string, args ...string) string {
 	h.Helper()
 	var stderr strings.Builder
 	cmd := exec.CommandContext(h.Context(), "sh", append([]string{"-ec", script, "build"}, args...)...)
 	cmd.Dir, cmd.Stderr = dir, &stderr
-	cmd.Env = append(append(cmd.Environ(), "GOPROXY=off", "CGO_ENABLED=1"), h.env...)
+	cmd.Env = append(append(cmd.Environ(), "GOPROXY=off", "CGO_ENABLED=1"), h.Env...)
 	out, err := cmd.Output()
 	if err != nil {
 		h.Fatalf("%s: %v\n%s%s", script, err, out, &stderr)
@@ -30,11 +28,11 @@ func (h *host) build(dir, script string, args ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// release copies the source into a new repository, as one commit with this tag.
-func (h *host) release(tag string) string {
+// Release copies the source into a new repository, as one commit with this tag.
+func (h *Host) Release(tag string) string {
 	h.Helper()
-	dir := h.folder()
-	h.build(h.checkout("."), `
+	dir := h.Folder()
+	h.Build(h.Checkout("."), `
 		git -c safe.directory="$PWD" ls-files -z --cached --others --exclude-standard |
 			tar -c --null --ignore-failed-read -T - | tar -x --no-same-owner -C "$1"
 		cd "$1"

@@ -1,10 +1,8 @@
-//go:build integration
+package harness
 
-package integration
-
-// connect prints how a connection attempt ends. Its timeout is shorter than
+// ConnectScript prints how a connection attempt ends. Its timeout is shorter than
 // the harness's, so that a dropped SYN shows as what it is.
-const connect = `
+const ConnectScript = `
 try:
     socket.create_connection((sys.argv[1], int(sys.argv[2])), 10)
     print("connected")
@@ -13,8 +11,8 @@ except TimeoutError:
 except OSError:
     print("refused")`
 
-// connections keeps a connection to each host that it is told of, and says how that one is.
-const connections = `print("ready"); held = {}
+// ConnectionsScript keeps a connection to each host that it is told of, and says how that one is.
+const ConnectionsScript = `print("ready"); held = {}
 for line in sys.stdin:
     host = line.strip()
     try:
@@ -23,9 +21,9 @@ for line in sys.stdin:
     except OSError as e:
         held.pop(host, None); print(type(e).__name__)`
 
-// idleStreams leaves a WebSocket, a TLS connection and one that has not spoken
+// IdleStreamsScript leaves a WebSocket, a TLS connection and one that has not spoken
 // yet alone for that many seconds.
-const idleStreams = `
+const IdleStreamsScript = `
 import ssl, time
 def dial(port): return socket.create_connection(("other.example", port))
 upgraded, unspoken = dial(7), dial(7)
@@ -41,8 +39,8 @@ secure.sendall(b"GET / HTTP/1.0\r\nHost: other.example\r\n\r\n")
 assert b"hello from" in secure.makefile("rb").read()
 print("alive")`
 
-// everything makes a run hold each kind of resource.
-const everything = "--allow web.example --write . --memory 256MiB --pids 64 --cpus 1"
+// AllResources makes a run hold each kind of resource.
+const AllResources = "--allow web.example --write . --memory 256MiB --pids 64 --cpus 1"
 
-// daemon leaves a process that has its own session, ignores SIGTERM and keeps stdout open.
-const daemon = `(trap '' TERM; exec setsid sleep 1000) & `
+// DaemonScript leaves a process that has its own session, ignores SIGTERM and keeps stdout open.
+const DaemonScript = `(trap '' TERM; exec setsid sleep 1000) & `

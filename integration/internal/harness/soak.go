@@ -1,0 +1,55 @@
+package harness
+
+import (
+	"flag"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+var (
+	soak = flag.Bool("soak", false, "run the random and the repeated tests at full size")
+	seed = flag.Uint64("seed", 1, "the seed of the random tests")
+)
+
+// Size is how many times a test repeats something, in `make test` and in `make soak`.
+func Size(quick, full int) int {
+	if *soak {
+		return full
+	}
+	return quick
+}
+
+func (h *Host) Random() *rand.Rand {
+	h.Logf("seed %d", *seed)
+	return rand.New(rand.NewPCG(*seed, 0))
+}
+
+func (h *Host) Await(done <-chan struct{}, what string) {
+	h.Helper()
+	select {
+	case <-done:
+	case <-time.After(Timeout):
+		h.Fatalf("waited in vain for %s: %v", what, Processes())
+	}
+}
+
+// Footprint is what a process holds.
+type Footprint struct{ descriptors, threads, residentKiB, PeakKiB int }
+
+func (h *Host) Footprint(pid int) Footprint {
+	h.Helper()
+	dir := "/proc/" + strconv.Itoa(pid)
+	open, err := os.ReadDir(dir + "/fd")
+	h.Must(err)
+	status := h.Read(dir + "/status")
+	number := func(field string) int {
+		_, rest, _ := strings.Cut(status, "\n"+field+":")
+		n, err := strconv.Atoi(strings.Fields(rest)[0])
+		h.Must(err)
+		return n
+	}
+	return Footprint{len(open), number("Threads"), number("VmRSS"), number("VmHWM")}
+}
