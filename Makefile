@@ -65,7 +65,7 @@ integration: build
 soak: RUN = OneVerdict|AnySystemCall|KilledAtAnyMoment|TwoHundredRuns|RunsInARow|StaysFlat|IdleForTenMinutes
 soak: build
 	@scripts/need $(TEST_PACKAGES)
-	go test -exec "'$(ISOLATE)' --root" -tags integration,soak -count 1 -timeout 3h -v -run '$(RUN)' ./integration -soak -seed $(SEED)
+	go test -exec "'$(ISOLATE)' --root" -tags integration,soak -count 1 -p 1 -timeout 3h -v -run '$(RUN)' ./integration/network ./integration/faults -soak -seed $(SEED)
 
 fuzz: compiler
 	@scripts/fuzz '$(RUN)' '$(FUZZTIME)'

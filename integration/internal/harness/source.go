@@ -8,7 +8,7 @@ import (
 
 // Checkout is the path of a file in the project's source.
 func (h *Host) Checkout(name string) string {
-	path, err := filepath.Abs(filepath.Join("..", name))
+	path, err := filepath.Abs(filepath.Join("../..", name))
 	h.Must(err)
 	return path
 }

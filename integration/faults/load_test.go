@@ -1,0 +1,117 @@
+//go:build integration
+
+package faults
+
+import (
+	"fmt"
+	"net"
+	"sync"
+	"testing"
+
+	"github.com/postern/postern/integration/internal/harness"
+	"github.com/postern/postern/integration/internal/lab"
+)
+
+// ownAndNeighbour reads from one address and is refused by another. Then it prints the
+// sandbox's three counts of discarded IPv6 packets, as a lost SYN-ACK stalls a connect
+// for a second. Resent SYNs are not counted, since a busy machine causes them too.
+const ownAndNeighbour = `cat </dev/tcp/$1/$3 && ! cat </dev/tcp/$2/$3 &&
+	grep -E '^Ip6In(AddrErrors|NoRoutes|Discards)' /proc/net/snmp6 | cut -f2 | tr -d '\n'`
+
+func TestTwoHundredRunsAtOnceKeepTheirOwnGrants(t *testing.T) {
+	t.Run("with cgroups", func(t *testing.T) { twoHundredRuns(t, "--pids 16") })
+	// Joining a cgroup delays the command, which hides a link that is ready too late.
+	t.Run("without", func(t *testing.T) { twoHundredRuns(t, "") })
+}
+
+func twoHundredRuns(t *testing.T, limits string) {
+	const runs = 200
+	h := harness.New(t)
+	h.Run("", "true").Exits(0)
+	id := harness.NewID()
+	before, network := h.Traces(id), h.NetworkState()
+
+	// The server answers no run until all are connected.
+	var connected, ended sync.WaitGroup
+	connected.Add(runs)
+	var reached sync.Map
+	port := h.Serve(func(c net.Conn) {
+		if _, again := reached.LoadOrStore(c.LocalAddr().String(), true); again {
+			t.Errorf("%s was dialled twice", c.LocalAddr())
+			return
+		}
+		connected.Done()
+		connected.Wait()
+		fmt.Fprintln(c, c.LocalAddr().(*net.TCPAddr).IP)
+	})
+	address := func(n int) string { return fmt.Sprintf("2001:db8:2::1:%x", 1+n%runs) }
+	for n := range runs {
+		ended.Go(func() {
+			own, neighbours := address(n), address(n+1)
+			flags := fmt.Sprintf("-a [%s]:%d %s --name %s-%d", own, port, limits, id, n)
+			r := h.Run(flags, "bash", "-c", ownAndNeighbour, "bash", own, neighbours, fmt.Sprint(port))
+			r.Denied(neighbours, "not-granted").Prints(own + "\n000")
+		})
+	}
+	ended.Wait()
+	h.ExpectTraces(id, before)
+	if h.NetworkState() != network {
+		t.Error("the host's network has changed")
+	}
+}
+
+// errand looks up, connects, and is denied.
+const errand = `exec 2>/dev/null 3<>/dev/tcp/other.example/7 && echo x >&3 && read <&3 && ! : </dev/tcp/` + lab.Forbidden4 + `/7`
+
+func TestRunsInARowLeaveNothing(t *testing.T) {
+	h := harness.New(t)
+	h.Run("", "true").Exits(0)
+	id := harness.NewID()
+	before := h.Traces(id)
+	for n := 0; n < harness.Size(120, 5000) && !t.Failed(); n++ {
+		h.Run(fmt.Sprintf("-a other.example:7 --pids 16 --name %s-%d", id, n), "bash", "-c", errand).Denied(lab.Forbidden4, "not-granted").Exits(0)
+	}
+	h.ExpectTraces(id, before)
+	h.Exec("sh", "-c", "ls /run/postern/ended | wc -l").Prints("100")
+}
+
+func TestAProgramThatEmbedsRunnerStaysFlatOverManyRuns(t *testing.T) {
+	h := harness.New(t)
+	h.ExpectFlat(h.Embedded(harness.Size(100, 5000), "other.example:7", "bash", "-c", errand), 10, 1)
+}
+
+// waves makes floods of every kind, and pauses after each round of them to be weighed.
+const waves = `
+import resource, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
+def dial():
+    s = socket.create_connection((sys.argv[2], 7), 30)
+    s.send(b"\0")
+    assert s.recv(1)
+    return s
+for wave in range(int(sys.argv[1])):
+    held = [dial() for _ in range(2000)]
+    for s in held:
+        s.send(b"a")
+    assert all(s.recv(1) == b"a" for s in held)
+    for s in held:
+        s.close()
+    for n in range(2000):
+        dial().close()
+        socket.gethostbyname("other.example")
+        try:
+            sys.exit(socket.gethostbyname(f"n{n}.wave{wave}.example"))
+        except socket.gaierror:
+            pass
+        with socket.socket() as s:
+            assert s.connect_ex((sys.argv[3], 1024 + n + 2000 * (wave % 30)))
+        sys.stdout.buffer.write(bytes(50000))
+    os.write(2, b".")
+    time.sleep(1)`
+
+func TestOneRunStaysFlatUnderFloods(t *testing.T) {
+	h := harness.New(t)
+	// The record of denials fills in the 17th round, which only a soak reaches.
+	rounds, settled := harness.Size(4, 40), harness.Size(1, 19)
+	h.ExpectFlat(h.Embedded(1, "other.example "+lab.Other4+":7", harness.PythonArgv(waves, rounds, lab.Other4, lab.Forbidden4)...), rounds, settled)
+}

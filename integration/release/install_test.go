@@ -1,0 +1,133 @@
+//go:build integration
+
+package release
+
+import (
+	"debug/buildinfo"
+	"errors"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/postern/postern/integration/internal/harness"
+	"github.com/postern/postern/integration/internal/lab"
+)
+
+const releaseTag = "v0.42.0-rc.1"
+
+// expectInstalled checks an installed binary's version, and does the main job with it.
+func expectInstalled(h *harness.Host, binary string) {
+	h.Helper()
+	h.Exec(binary, "version").Exits(0).Says("postern " + releaseTag + " (")
+	clone := func(grant string) harness.Outcome {
+		return h.Exec(binary, "run", "--allow", grant, "--write", ".", "--", "git", "clone", "https://git.example/repo.git")
+	}
+	clone("web.example").Fails().Says("denied git.example")
+	clone("git.example").Exits(0)
+	h.Exec("cat", "repo/README").Prints(lab.Readme)
+}
+
+// expectShared checks what is installed beside the binary.
+func expectShared(h *harness.Host, prefix, zshFolder string) {
+	h.Helper()
+	share := prefix + "/share/"
+	h.Exec("cat", share+"doc/postern/LICENSE").Says("Apache License")
+	h.Exec("zcat", share+"doc/postern/changelog.gz").Says("postern (0.42.0~rc.1) ")
+	copyright := h.Exec("cat", share+"doc/postern/copyright").Says("the postern authors", "The Go Authors", ": NOTICE")
+	built, err := buildinfo.ReadFile(prefix + "/bin/postern")
+	h.Must(err)
+	for _, module := range built.Deps {
+		copyright.Says("==== " + module.Path + " " + module.Version)
+	}
+	h.Exec("cat", share+"zsh/"+zshFolder+"/_postern").Says("#compdef postern")
+	h.Exec("cat", share+"fish/vendor_completions.d/postern.fish").Says("complete -c postern")
+	h.Exec("bash", "-ec", `. "$0"; complete -p postern`, share+"bash-completion/completions/postern").Exits(0)
+
+	h.Exec("sh", "-ec", `for page in "$0"/*; do zcat "$page" | groff -k -man -ww -z -Tutf8 2>&1; done`, share+"man/man1").Prints("")
+	page := func(name string) harness.Outcome {
+		return h.Exec("sh", "-c", `zcat "$0" | groff -k -man -Tascii -P-cbou`, share+"man/man1/"+name+".1.gz")
+	}
+	page("postern").Says("postern-run(1)")
+	page("postern-installation-show").Says("postern installation show")
+	flags := regexp.MustCompile(`--[a-z-]+`).FindAllString(h.Exec(prefix+"/bin/postern", "run", "--help").Out, -1)
+	page("postern-run").Says("NETWORK", "LIMITS", "-a, --allow DEST").Says(flags...)
+}
+
+func TestInstallFromDist(t *testing.T) {
+	h := harness.New(t)
+	source := h.Release(releaseTag)
+	h.Build(source, `make dist; mv dist/* "$1"`, h.Dir)
+	h.Exec(source+"/bin/postern", "version").Says("postern " + releaseTag + " (")
+	h.Must(os.RemoveAll(source))
+	h.Exec("sha256sum", "--check", "--strict", "SHA256SUMS").Exits(0).Says(".tar.gz: OK", ".deb: OK")
+	tarball, deb := h.Build(h.Dir, `ls "$PWD"/*.tar.gz`), h.Build(h.Dir, `ls "$PWD"/*.deb`)
+
+	t.Run("tarball", func(t *testing.T) {
+		h := harness.New(t)
+		prefix := h.Folder()
+		h.Exec("tar", "-xf", tarball, "--strip-components", "1", "-C", prefix).Exits(0)
+		expectInstalled(h, prefix+"/bin/postern")
+		expectShared(h, prefix, "site-functions")
+	})
+
+	// The parser is a stand-in, since a host has only one version of it.
+	for name, parser := range map[string]string{"deb with AppArmor 4": "/bin/true", "deb with an older AppArmor": "/bin/false"} {
+		t.Run(name, func(t *testing.T) {
+			h := harness.New(t)
+			root, tools := h.Folder(), h.Folder()
+			h.Must(os.Symlink(parser, tools+"/apparmor_parser"))
+			h.Env = []string{"PATH=" + tools + ":" + os.Getenv("PATH")}
+			// This root has the host's libc6 on record, so the dependency is checked.
+			h.Write(root+"/var/lib/dpkg/status", h.Exec("dpkg-query", "--status", "libc6").Exits(0).Out)
+			dpkg := func(args ...string) harness.Outcome {
+				return h.Exec(append([]string{"dpkg", "--root", root, "--log", root + "/log", "--force-script-chrootless"}, args...)...)
+			}
+			profile := root + "/etc/apparmor.d/postern"
+
+			dpkg("--install", deb).Exits(0).Expect(h.Exists(profile) == (parser == "/bin/true"), "a profile only where it parses")
+			dpkg("--status", "postern").Says("Version: 0.42.0~rc.1\n")
+			expectInstalled(h, root+"/usr/bin/postern")
+			expectShared(h, root+"/usr", "vendor-completions")
+			dpkg("--remove", "postern").Exits(0).Expect(!h.Exists(profile) && !h.Exists(root+"/usr/bin/postern"), "nothing left")
+
+			// The profile comes once AppArmor can parse it, but not after the admin has deleted it.
+			h.Must(errors.Join(os.Remove(tools+"/apparmor_parser"), os.Symlink("/bin/true", tools+"/apparmor_parser")))
+			dpkg("--install", deb).Exits(0).Expect(h.Exists(profile), "a profile")
+			h.Must(os.Remove(profile))
+			dpkg("--install", deb).Exits(0).Says("stays deleted").Expect(!h.Exists(profile), "no profile")
+
+			h.Write(profile, "the admin's own")
+			dpkg("--install", deb).Exits(0)
+			dpkg("--purge", "postern").Exits(0)
+			h.Exec("cat", profile).Prints("the admin's own")
+		})
+	}
+}
+
+func TestInstallWithGo(t *testing.T) {
+	const module = "github.com/postern/postern"
+	h := harness.New(t)
+	source, home := h.Release(releaseTag), h.Folder()
+	// postern comes through git. Its dependencies come from the real module cache, which is only read.
+	h.Env = []string{
+		"GOPROXY=file://" + h.Build(h.Dir, "go env GOMODCACHE") + "/cache/download", "GONOPROXY=" + module, "GOSUMDB=off",
+		"GOMODCACHE=" + home + "/modules", "GOBIN=" + home + "/bin",
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + source + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
+	}
+	h.Build(h.Dir, `go install -trimpath "$1"`, module+"/cmd/postern@"+releaseTag)
+	expectInstalled(h, home+"/bin/postern")
+}
+
+func TestInstallVersionFollowsGit(t *testing.T) {
+	h := harness.New(t)
+	h.Dir = h.Release("v1.2.3")
+	commit := strings.TrimSpace(h.Exec("git", "rev-parse", "--short", "HEAD").Out)
+	h.Exec("scripts/version").Prints("v1.2.3")
+	h.Write("README.md", "changed")
+	h.Exec("scripts/version").Prints("v1.2.3-dirty")
+	h.Exec("git", "tag", "--delete", "v1.2.3").Exits(0)
+	h.Exec("scripts/version").Prints(commit + "-dirty")
+	h.Must(os.RemoveAll(h.Path(".git")))
+	h.Exec("scripts/version").Prints("devel")
+}
