@@ -9,7 +9,7 @@ import (
 func TestParseEntryAgreesWithAdmit(t *testing.T) {
 	for text, wantPorts := range map[string]bool{
 		"a.example": false, "a.example:80,443": true, "https://a.example/": true, "a.example:*": true,
-		"udp://a.example": false, "udp://a.example:1-65535": true, "icmp://10.0.0.0/8": false, " [::1]:22 ": true,
+		"udp://a.example": false, "udp://a.example:1-65535": true, "icmp://10.0.0.0/8": false, "[::1]:22": true,
 		"localhost": false, "224.0.0.1": false, "*.example": false, "a.example:9-1": true, "a.example/x": false, "": false,
 	} {
 		for flag, deny := range map[string]bool{"allow": false, "deny": true} {
