@@ -13,13 +13,15 @@ inputs:
   policy:
     description: A policy file, which the other inputs add to.
   read:
-    description: Paths to show read-only, one a line.
+    description: Paths to make visible and read-only, one a line.
   write:
-    description: Paths to show writable, one a line. Without this and policy, it is the working directory. .git and .github stay read-only unless they are named.
+    description: >-
+      Paths to make writable, one a line. If neither write nor policy is set, the working directory is writable.
+      .git and .github stay read-only unless they are named.
   env:
     description: Names of variables to pass, one a line.
   secrets:
-    description: Names of variables to pass and to mask in the output, one a line. One that is empty is passed as it is.
+    description: Names of variables to pass and to mask in the output, one a line. An empty one is passed with a notice.
   timeout:
     description: End the script after this long, such as 10m.
   learn:
@@ -35,7 +37,7 @@ inputs:
     description: Where the script starts, and where relative paths start.
     default: .
   binary:
-    description: A postern to use. Without it, the action builds its own version with the runner's Go.
+    description: The postern binary to use. Without it, the action builds postern with the runner's Go.
 
 outputs:
   result:
@@ -49,10 +51,10 @@ runs:
   using: composite
   steps:
     - id: postern
-      # The system's bash and Python, which read no start-up files: PATH, BASH_ENV and PYTHONPATH
-      # may lead to files that an earlier step wrote.
+      # Use the system's bash and Python, with no start-up files, because PATH, BASH_ENV and PYTHONPATH
+      # may point to files that an earlier step wrote.
       shell: /bin/bash -p {0}
-      # Inputs travel as variables: an expression in `run` would become shell text.
+      # Pass inputs as environment variables: an expression in `run` would allow shell injection.
       env:
         POSTERN_INPUT_RUN: ${{ inputs.run }}
         POSTERN_INPUT_ALLOW: ${{ inputs.allow }}

@@ -13,7 +13,7 @@ def real(path: Path) -> Path:
 
 
 class Access(NamedTuple):
-    """One step's sandbox."""
+    """What one step's sandbox could write, and when the step began."""
 
     # When the step began, in nanoseconds since the epoch.
     start: int
@@ -21,16 +21,19 @@ class Access(NamedTuple):
     mounts: dict[str, bool]
 
     def can_write(self, path: Path) -> bool:
-        """path must have no links. The innermost mount decides."""
+        """Whether the innermost mount that contains path is writable. path must contain no symlinks."""
         return next((self.mounts[str(at)] for at in (path, *path.parents) if str(at) in self.mounts), False)
 
     def can_replace(self, path: Path) -> bool:
-        """A mount point cannot be renamed, and postern makes mount points of a read-only path's parents."""
+        """Whether the step can rename or replace path.
+
+        A mount point cannot be renamed, and postern turns the parents of a read-only path into mount points.
+        """
         holds_read_only = any(not writable and path in Path(at).parents for at, writable in self.mounts.items())
         return self.can_write(path.parent) and str(path) not in self.mounts and not holds_read_only
 
     def may_have_changed(self, path: Path) -> bool:
-        """A command can set a file's mtime, but not its ctime, which renaming the file also updates."""
+        """Compares ctime, because a command can forge mtime. Renaming a file also updates its ctime."""
         within_reach = self.can_replace(path) or not path.is_dir() and self.can_write(path)
         return within_reach and path.lstat().st_ctime_ns >= self.start
 
@@ -49,7 +52,7 @@ def parse_mounts(mountinfo: bytes) -> dict[str, bool]:
 
 
 def lookups(path: Path, links_left: int = 40) -> Iterator[Path]:
-    """Yields each folder, link and file that the kernel passes to open path, with no links in their parents."""
+    """Yields each folder, symlink and file that the kernel visits to resolve path, each with its parent resolved."""
     for name in (*reversed(path.absolute().parents), path.absolute()):
         entry = real(name.parent) / name.name
         if name.name != ".." and os.path.lexists(entry):
@@ -61,7 +64,7 @@ def lookups(path: Path, links_left: int = 40) -> Iterator[Path]:
 
 
 class History:
-    """The job's earlier wrapped steps, kept in a file with one line for each."""
+    """The job's earlier steps that ran through this action, stored as one JSON line each."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
@@ -76,11 +79,11 @@ class History:
         return any(step.can_write(entry) for entry in lookups(folder) for step in self.steps)
 
     def changed(self, file: Path) -> Optional[Path]:
-        """Returns the file, or a folder or link on the way to it, if a step may have changed that."""
+        """Returns the first folder, symlink or file in file's path that an earlier step may have changed."""
         return next((entry for entry in lookups(file) for step in self.steps if step.may_have_changed(entry)), None)
 
     def planted_link(self, path: Path) -> Optional[Path]:
-        """Returns a link on the way to path that a step may have made, if that step could not write path itself."""
+        """Returns a symlink in path that may have been made by an earlier step that could not write its target."""
         steps = [step for step in self.steps if not step.can_write(real(path))]
         links = (entry for entry in lookups(path) if entry.is_symlink())
         return next((link for link in links for step in steps if step.may_have_changed(link)), None)

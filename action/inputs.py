@@ -23,7 +23,7 @@ def switch(name: str) -> bool:
 
 
 def names(name: str) -> list[str]:
-    """A value here would reach a command line, and is not repeated in the error either."""
+    """Reads variable names. NAME=VALUE would show a secret in ps, so it is refused without quoting it."""
     if not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", line) for line in lines(name)):
         raise Refusal(f"the input {name} takes one variable's name a line: set the values in the step's env")
     return lines(name)
@@ -41,12 +41,12 @@ def flags() -> list[str]:
     args += [f"--{flag}" for flag in ("learn", "fail-on-denial") if switch(flag)]
     args += [f"--env={name}" if name in empty_secrets() else f"--secret={name}" for name in names("secrets")]
     for name in names("env"):
-        # launch.py keeps the loader's variables from postern itself.
+        # launch.py removes LD_* from postern's own environment, so pass those values in the flag.
         for_loader = name.startswith("LD_") and name in os.environ
         args.append(f"--env={name}={os.environ[name]}" if for_loader else f"--env={name}")
     if "CI" in os.environ:
         args.append("--env=CI")
-    # If read names the same folder, the narrower wins.
+    # The working directory is writable by default. If the input read names it too, read-only wins.
     if not (text("policy") or text("write")):
         args.append("--write=.")
     return args

@@ -1,4 +1,4 @@
-"""Keeps a step from the files that the runner, or a later step, uses outside the sandbox."""
+"""Protects from a step the files that the runner, or a later step, uses outside the sandbox."""
 
 import os
 import re
@@ -63,9 +63,12 @@ def check_inputs(history: History) -> None:
 
 
 def checkout_files() -> Iterator[Path]:
-    """actions/checkout ends the job with `git submodule foreach`, which runs what each repository's config says."""
+    """Yields the paths that configure git and workflows in the workspace.
+
+    actions/checkout ends the job with `git submodule foreach`, which can run commands from a repository's config.
+    """
     yield workspace() / ".github"
-    refuse_closed(workspace())
+    refuse_unreadable(workspace())
     for name, folders, files in os.walk(workspace()):
         folder = Path(name)
         if ".git" in folders + files:
@@ -74,11 +77,11 @@ def checkout_files() -> Iterator[Path]:
             yield from (module for module in submodules(folder) if not (module / ".git").exists())
         folders[:] = [child for child in folders if child not in (".git", "node_modules")]
         for child in folders:
-            refuse_closed(folder / child)
+            refuse_unreadable(folder / child)
 
 
-def refuse_closed(folder: Path) -> None:
-    """One step could close a folder so that a repository in it is missed, and the next could open it again."""
+def refuse_unreadable(folder: Path) -> None:
+    """Refuses an unreadable folder: one step could chmod it to hide a repository, and the next could undo that."""
     if not os.access(folder, os.R_OK | os.X_OK) and folder.lstat().st_uid == os.getuid() and not folder.is_symlink():
         raise Refusal(f"{str(folder)!r} cannot be searched for repositories to protect: give it chmod u+rx")
 
@@ -90,7 +93,7 @@ def submodules(repository: Path) -> list[Path]:
 
 
 def read_only(access: Access) -> list[Path]:
-    """Returns only what is writable now, as --read would also show a path that the step cannot see."""
+    """Returns the paths to make read-only. Only writable ones are listed, as --read also makes a path visible."""
     actions = [temp().parent / "_actions", HERE, HERE.parent / "action.yml", state()]
     wanted = {real(path) for path in named("write")}
     paths = (path for path in (*checkout_files(), *actions) if os.path.exists(path))
@@ -98,11 +101,11 @@ def read_only(access: Access) -> list[Path]:
 
 
 def hidden() -> list[Path]:
-    """The runner's own files. Hiding what a step cannot see changes nothing."""
+    """Returns the GitHub runner's own files, to hide. Hiding a path that is not visible is harmless."""
     # Steps' scripts, with their secrets filled in, and checkout's credentials have a UUID in their names.
     uuid = re.compile(r"\w{8}(-\w{4}){3}-\w{12}")
     of_steps = [file for file in temp().iterdir() if uuid.search(file.name) and file.is_file()]
-    # A self-hosted runner keeps its registration two folders up, which is visible if that is under /opt.
+    # A self-hosted runner keeps its registration two folders above RUNNER_TEMP. Under /opt, a step could read it.
     of_runner = [temp().parent.parent / name for name in (".credentials", ".credentials_rsaparams", ".env", "_diag")]
     wanted = {real(path) for path in named("read", "write")}
     paths = [path for path in (*of_steps, *of_runner) if os.path.exists(path) and path not in wanted]

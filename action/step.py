@@ -23,7 +23,7 @@ from protect import HERE
 from summary import summary
 
 REFUSED = 125
-# sudo is not looked for on the job's PATH, which may lead to files that a step wrote.
+# sudo is not looked for on the job's PATH, which may contain files that a step wrote.
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/wrappers/bin"
 
 
@@ -72,7 +72,7 @@ def launch(binary: str, args: list[str], output: Optional[IO[bytes]] = None) -> 
     child = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=output, stderr=sys.stdout, start_new_session=True)
     assert child.stdin
     pipe = child.stdin
-    with suppress(BrokenPipeError):  # sudo has refused, and said why
+    with suppress(BrokenPipeError):  # sudo has exited, and printed its own error
         pipe.write(json.dumps(call).encode() + b"\n")
         pipe.flush()
     for cancel in (signal.SIGINT, signal.SIGTERM):
@@ -86,11 +86,14 @@ def launch(binary: str, args: list[str], output: Optional[IO[bytes]] = None) -> 
 
 
 def run(binary: str, flags: list[str], command: list[str], history: History) -> int:
-    """Only postern reads the policy, so a first run lists the sandbox's mounts, to show what is writable."""
+    """Runs the command with the protected paths hidden or read-only.
+
+    The action does not parse the policy. To find out what is writable, it first runs a sandbox that lists its mounts.
+    """
     start = time.time_ns()
     flags = [*flags, *(f"--hide={path}" for path in protect.hidden())]
     with tempfile.TemporaryFile() as output:
-        # In hex, so that postern cannot take a part of a path for a secret and mask it.
+        # In hex, so that postern does not mask a part of a path that happens to match a secret.
         list_mounts = ["/usr/bin/od", "-An", "-v", "-tx1", "/proc/self/mountinfo"]
         enforcing = [flag for flag in flags if flag != "--learn"]
         status = launch(binary, [*enforcing, "--quiet", "--max-output=64M", "--", *list_mounts], output)
@@ -120,7 +123,7 @@ def main() -> int:
     for name in inputs.empty_secrets():
         print(f"::notice title=postern::the secret {name} is empty, as in any run from a fork")
 
-    # The runner obeys lines of output such as ::add-mask::, and the command is not trusted with that.
+    # Turn off workflow commands such as ::add-mask::, which the runner would execute from the untrusted output.
     resume = secrets.token_hex(16)
     print(f"::stop-commands::{resume}", flush=True)
     try:

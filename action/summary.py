@@ -11,7 +11,7 @@ MOST_ERRORS = 50
 
 
 def literal(value: object) -> str:
-    """Text that Markdown only shows. In a code span nothing is a link, a mention or HTML."""
+    """Escapes value as a Markdown code span, in which nothing becomes a link, a mention or HTML."""
     shown = "".join(c if " " <= c <= "~" and c not in "`|<>\\" else f"\\u{ord(c):04x}" for c in str(value))
     if len(shown) > TEXT_SIZE:
         shown = shown[:TEXT_SIZE] + "..."

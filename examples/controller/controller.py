@@ -29,9 +29,9 @@ def run(policy: Json, argv: list[str], on_event: Callable[[Json], None], cancell
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         pass_fds=[their_end],
-        start_new_session=True,  # Ctrl-C is for the controller to act on
+        start_new_session=True,  # so that Ctrl-C reaches only the controller
     )
-    os.close(their_end)  # or the events would never end
+    os.close(their_end)  # otherwise the reader would never see end-of-file
 
     def follow() -> None:
         with open(events, encoding="utf-8") as lines:
@@ -39,7 +39,7 @@ def run(policy: Json, argv: list[str], on_event: Callable[[Json], None], cancell
                 on_event(json.loads(line))
 
     def stop_if_cancelled() -> None:
-        # A command can ignore a signal, but not `stop`. It is repeated because
+        # A command can ignore a signal, but not `postern stop`. Repeat the stop, because
         # a run that is still starting cannot be found yet.
         while process.returncode is None:
             if cancelled.wait(0.1):
@@ -56,7 +56,7 @@ def run(policy: Json, argv: list[str], on_event: Callable[[Json], None], cancell
 
 
 def show(event: Json) -> None:
-    # The command chose the name, so it is printed quoted.
+    # The untrusted command chose the host name, so print it escaped.
     print("event", event["type"], json.dumps(event.get("host") or event.get("address", "")), flush=True)
 
 

@@ -3,7 +3,7 @@
 version: 1
 network:
   grants:
-    # Only git and the helpers that it starts. Any repository there can be reached.
+    # Only git and the helpers that it starts may connect. They can reach any repository on the host.
     - {id: github, host: github.com, ports: [443], binary: /usr/bin/git}
 env: [GIT_TERMINAL_PROMPT=0]
 limits: {timeout: 10m}

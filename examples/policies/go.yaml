@@ -6,6 +6,6 @@ network:
     - {id: modules, host: proxy.golang.org, ports: [443]}
     - {id: checksums, host: sum.golang.org, ports: [443]}
     # The proxy redirects large downloads to storage.googleapis.com. Anyone can upload
-    # to a bucket there, so add it only if a run is denied it.
+    # to a bucket there, so grant that host only if a run fails without it.
 env: [GOFLAGS=-mod=readonly, GOTOOLCHAIN=local]
 limits: {timeout: 30m, scratch: 8GiB}

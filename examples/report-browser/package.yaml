@@ -2,7 +2,8 @@
 name: report-browser
 command: [/usr/bin/node, /package/main.js]
 files: ./dist
-# The sign-in's hosts cannot be listed in advance. This lets an admin decide, and grants nothing.
+# The sign-in's hosts cannot be listed in advance. This field grants nothing,
+# but lets an admin allow unrestricted access.
 workspaceAdminMayAllowUnrestricted: true
 auth: [SITE_PASSWORD]
 settings: [TARGET_URL]

@@ -11,15 +11,15 @@ function fail(message) {
   process.exit(1);
 }
 
-// Chromium refuses to start as root with its own sandbox on, so postern's is the only one here.
+// Chromium refuses to start as root with its own sandbox on, so turn that off and rely on postern's.
 const browser = spawn('/usr/bin/chromium',
   ['--headless', '--no-sandbox', '--disable-background-networking', '--remote-debugging-pipe', '--user-data-dir=/tmp/profile'],
   { stdio: ['ignore', 'ignore', 'pipe', 'pipe', 'pipe'] });
 const [, , log, commands, replies] = browser.stdio;
-let lastWords = '';
-log.on('data', (text) => { lastWords = (lastWords + text).slice(-2000); });
+let stderrTail = '';
+log.on('data', (text) => { stderrTail = (stderrTail + text).slice(-2000); });
 browser.on('error', (error) => fail(`${error.message}: install Debian's chromium`));
-browser.on('close', () => fail(`Chromium ended early\n${lastWords}`));
+browser.on('close', () => fail(`Chromium ended early\n${stderrTail}`));
 
 // The DevTools protocol is JSON with a NUL after each message. Replies have an id, and events a method.
 const messages = new EventEmitter();
@@ -50,7 +50,7 @@ async function main() {
   const evaluate = async (expression) => (await page('Runtime.evaluate', { expression, awaitPromise: true })).result.value;
   await page('Page.enable');
 
-  // Does something that leaves the page, and returns the origin at which the redirects end.
+  // Runs an action that navigates away from the page, and returns the origin at which the redirects end.
   async function follow(action) {
     const [[{ params: { frame } }]] = await Promise.all([once(messages, 'Page.frameNavigated'), action()]);
     if (frame.unreachableUrl) fail(`cannot load ${new URL(frame.unreachableUrl).origin}`);
@@ -68,7 +68,7 @@ async function main() {
 
   fs.writeFileSync(STATE, JSON.stringify((await send('Storage.getCookies')).cookies));
   fs.writeSync(1, `${await evaluate('document.body.innerText')}\n`);
-  process.exit(0); // postern ends the browser with the run
+  process.exit(0); // postern kills the browser when the run ends
 }
 
 setTimeout(() => fail('no report after a minute'), 60_000);
