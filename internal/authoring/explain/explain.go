@@ -1,5 +1,5 @@
-// Package explain asks a policy what a run would: may the name be looked up,
-// may its address stay in the answer, and may the connection be made.
+// Package explain says what a run would do with a destination: whether the name may
+// be looked up, its address stay in the answer, and the connection be made.
 package explain
 
 import (
@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/authoring/advice"
+	"github.com/postern/postern/internal/network/verdict"
+	"github.com/postern/postern/internal/network/wire"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
@@ -28,22 +30,20 @@ type Question struct {
 
 // Parse reads a destination in the short form, with one host.
 func Parse(destination string) (Question, error) {
-	// As a deny entry, because that can also be an address that no grant can.
-	parsed, report := policy.Admit(policy.Input{Flags: []policy.Flag{{Name: "deny", Value: destination}}})
-	if !report.Valid {
-		return Question{}, fmt.Errorf("DEST: %w", report.Errors[0])
+	// It is parsed as a deny entry, which can also be an address that no grant can.
+	entry, hasPorts, err := policy.ParseEntry(destination, true)
+	if err != nil {
+		return Question{}, fmt.Errorf("DEST: %w", err)
 	}
-	entry := parsed.Network.Deny()[0]
 	q := Question{Name: entry.Name, Addr: entry.Prefix.Addr(), Protocol: entry.Protocol, Ports: entry.Ports}
-	portless := entry.Ports[0].From <= 1 && entry.Ports[0].To == 65535 && !strings.HasSuffix(destination, "*") && !strings.HasSuffix(destination, "65535")
 	switch {
 	case strings.HasPrefix(q.Name, "*"), entry.Prefix.IsValid() && !entry.Prefix.IsSingleIP():
 		return q, fmt.Errorf("%s is many hosts: ask about one of them", destination)
 	case q.Protocol == policy.ICMP:
 		q.Ports = []policy.PortRange{{}}
-	case portless && q.Protocol == policy.UDP:
+	case !hasPorts && q.Protocol == policy.UDP:
 		return q, fmt.Errorf("%s needs a port", destination)
-	case portless:
+	case !hasPorts:
 		q.Protocol, q.Ports = policy.TCP, []policy.PortRange{{From: 80, To: 80}, {From: 443, To: 443}}
 	}
 	return q, nil
@@ -65,46 +65,41 @@ type Answer struct {
 
 // Ask returns network's answer.
 func (q Question) Ask(network *policy.Network) Answer {
-	answer := Answer{Protocol: q.Protocol, question: q}
+	answer, rules := Answer{Protocol: q.Protocol, question: q}, verdict.NewRules(network)
 	for _, ports := range q.Ports {
 		for port := int(ports.From); port <= int(ports.To); port++ {
-			verdict := q.decide(network, uint16(port))
-			answer.Allowed, answer.Reason, answer.Port = verdict.Allowed, verdict.Reason, port
-			if !verdict.Allowed {
-				answer.Grant, answer.Deny = "", verdict.Entry
+			v := q.decide(rules, uint16(port))
+			answer.Allowed, answer.Reason, answer.Port = v.Allowed, v.Reason, port
+			if !v.Allowed {
+				answer.Grant, answer.Deny = "", v.Entry
 				return answer
 			}
-			if answer.Grant = verdict.Entry; !slices.Contains(answer.grants, verdict.Entry) {
-				answer.grants = append(answer.grants, verdict.Entry)
+			answer.Grant = v.Entry
+			if !slices.Contains(answer.grants, v.Entry) {
+				answer.grants = append(answer.grants, v.Entry)
 			}
 		}
 	}
 	return answer
 }
 
-func (q Question) decide(network *policy.Network, port uint16) policy.Verdict {
-	request := policy.Request{Name: q.Name, Addr: q.Addr, Protocol: policy.DNS, Own: slices.Contains(q.Own, policy.NormalizeAddr(q.Addr))}
+// decide returns the verdict for a client that looks the name up, connects, and gives that name in TLS or HTTP.
+func (q Question) decide(rules *verdict.Rules, port uint16) policy.Verdict {
+	facts := verdict.Facts{Addr: q.Addr, Port: port, Protocol: q.Protocol, Own: q.Own}
 	if q.Name != "" {
-		if verdict := network.Decide(request); !verdict.Allowed {
-			return verdict
+		own := slices.Contains(q.Own, policy.NormalizeAddr(q.Addr))
+		if lookup := verdict.Answer(rules.Network, q.Name, q.Addr, own); !lookup.Allowed {
+			return lookup
+		}
+		facts.Names = []verdict.Name{{Asked: q.Name}}
+		if q.Protocol == policy.TCP {
+			facts.Hosts = []string{q.Name}
 		}
 	}
-	request.Protocol, request.Port = q.Protocol, port
 	if q.Binary != "" {
-		request.Runs = func(binary string) bool { return q.SameProgram(q.Binary, binary) }
+		facts.Runs = func(binary string) bool { return q.SameProgram(q.Binary, binary) }
 	}
-	verdict := network.Decide(request)
-	if verdict.Reason != policy.DenyRule || q.Name == "" || q.Protocol == policy.TCP {
-		return verdict
-	}
-	// Denying a name leaves its address open, and only TCP traffic shows a name.
-	if request.Name = ""; !q.Addr.IsValid() {
-		request.Name = "." // A public destination that no entry matches.
-	}
-	if nameless := network.Decide(request); nameless.Allowed {
-		return nameless
-	}
-	return verdict
+	return verdict.Connection(rules, &facts).Verdict
 }
 
 // Text is the answer for a person.
@@ -125,7 +120,7 @@ func (a Answer) Text(terms advice.Terms) string {
 	switch {
 	case a.Deny != "":
 		subject += ": " + printable.Line(a.Deny)
-	case a.Port == 53:
+	case a.Port == wire.DNSPort:
 		remedy = "postern's own resolver answers on port 53, whatever the address"
 	case a.Reason == policy.BinaryNotGranted && q.Binary == "":
 		remedy = "it is granted to certain programs: ask about one with --binary"

@@ -41,7 +41,8 @@ func TestAnswers(t *testing.T) {
 		if c.addr != "" {
 			q.Addr = netip.MustParseAddr(c.addr)
 		}
-		q.Own, q.Binary, q.SameProgram = []netip.Addr{netip.MustParseAddr("203.0.113.1")}, c.binary, func(a, b string) bool { return a == b }
+		q.Own = []netip.Addr{netip.MustParseAddr("203.0.113.1")}
+		q.Binary, q.SameProgram = c.binary, func(a, b string) bool { return a == b }
 		if text := q.Ask(admitted.Network).Text(advice.Terms{}); !strings.Contains(text, c.want) {
 			t.Errorf("%s: want %q in %q", c.destination, c.want, text)
 		}
