@@ -14,8 +14,10 @@ import (
 
 	"github.com/postern/postern/firewall"
 	"github.com/postern/postern/internal/network/gateway"
+	"github.com/postern/postern/internal/network/hostdns"
 	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/network/owner"
+	"github.com/postern/postern/internal/network/wire"
 	"github.com/postern/postern/netns"
 	"github.com/postern/postern/policy"
 )
@@ -30,13 +32,13 @@ type Config struct {
 	Ledger *ledger.Ledger
 }
 
-// Snapshot is a live boundary's ruleset, learned addresses and counters.
+// Snapshot is a live boundary's ruleset, resolved addresses and counters.
 type Snapshot = firewall.Snapshot
 
 // Boundary is safe for concurrent use.
 type Boundary struct {
 	spaces *namespaces
-	host   func() *gateway.Host
+	host   func() *hostdns.Config
 	finder atomic.Pointer[owner.Finder]
 	// proxied says that names get stand-in addresses.
 	proxied bool
@@ -48,8 +50,7 @@ type Boundary struct {
 	warnings []policy.Problem
 	sockets  sockets
 	own      *ownAddresses
-	ruleset  *firewall.Ruleset
-	wall     *firewall.Firewall
+	firewall *firewall.Firewall
 	gateway  *gateway.Gateway
 }
 
@@ -64,7 +65,7 @@ func Open(config Config) (*Boundary, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Boundary{spaces: spaces, host: sync.OnceValue(gateway.ReadHost), proxied: config.Proxy != nil}
+	b := &Boundary{spaces: spaces, host: sync.OnceValue(hostdns.ReadConfig), proxied: config.Proxy != nil}
 	b.mu.Lock()
 	go func() {
 		defer b.mu.Unlock()
@@ -75,26 +76,27 @@ func Open(config Config) (*Boundary, error) {
 
 // build leaves whatever it has opened for Close, also after an error.
 func (b *Boundary) build(config Config) (err error) {
-	if b.sockets, err = b.spaces.furnish(); err != nil {
+	if b.sockets, err = b.spaces.configure(); err != nil {
 		return err
 	}
 	if b.own, err = watchOwnAddresses(); err != nil {
 		return err
 	}
-	if b.ruleset, err = b.compile(config.Network); err != nil {
+	ruleset, err := b.compile(config.Network)
+	if err != nil {
 		return err
 	}
-	if b.wall, err = firewall.Apply(b.sockets.nftables, b.ruleset); err != nil {
+	if b.firewall, err = firewall.Apply(b.sockets.nftables, ruleset); err != nil {
 		return explain(err, loadingRules)
 	}
-	served, loopback := gateway.SocketsFrom(b.sockets.gateway), b.sockets.loopback
-	b.sockets.gateway, b.sockets.loopback = nil, nil // the gateway's from here on
+	served, loopback := b.sockets.gateway, b.sockets.loopback
+	b.sockets.gateway, b.sockets.loopback = gateway.Sockets{}, nil // The gateway closes them.
 	b.gateway, b.warnings, err = gateway.New(gateway.Config{
 		Network: config.Network, Proxy: config.Proxy, Ledger: config.Ledger,
 		Sockets: served, Loopback: loopback, Host: b.host(),
-		Learn: func(name string, addrs []netip.Addr) error { return b.wall.Learn(name, addrs, b.own.contains) },
-		Own:   b.own.contains,
-		Owner: b.findOwner, Closed: b.socketClosed,
+		AddToRuleset: func(name string, addrs []netip.Addr) error { return b.firewall.Learn(name, addrs, b.own.contains) },
+		Own:          b.own.contains,
+		Owner:        b.findOwner, Closed: b.socketClosed,
 	})
 	return err
 }
@@ -108,7 +110,7 @@ func (b *Boundary) compile(network *policy.Network) (*firewall.Ruleset, error) {
 		return nil, err
 	}
 	if b.proxied {
-		network = network.WithStandIns(gateway.StandInRange())
+		network = network.WithStandIns(wire.StandInRange())
 	}
 	return firewall.Compile(network, own), nil
 }
@@ -160,7 +162,7 @@ func (b *Boundary) Attach(pid int) {
 	defer b.mu.Unlock()
 	if b.err == nil && b.sockets.diag != nil {
 		b.finder.Store(owner.New(b.sockets.diag, pid))
-		b.sockets.diag = nil // the finder's from here on
+		b.sockets.diag = nil // The finder closes it.
 	}
 }
 
@@ -180,14 +182,11 @@ func (b *Boundary) Update(network *policy.Network) error {
 		return err
 	}
 	// The ruleset goes first, so that a name which only the new policy grants is
-	// never answered before it can be learned. In between, both policies bind.
-	if err := b.wall.Update(ruleset); err != nil {
+	// never answered before its addresses can be added. In between, both policies apply.
+	if err := b.firewall.Update(ruleset); err != nil {
 		return err
 	}
-	if err := b.gateway.Update(network); err != nil {
-		return errors.Join(err, b.wall.Update(b.ruleset))
-	}
-	b.ruleset = ruleset
+	b.gateway.Update(network)
 	return nil
 }
 
@@ -198,11 +197,11 @@ func (b *Boundary) Inspect() (Snapshot, error) {
 	if b.err != nil {
 		return Snapshot{}, b.err
 	}
-	return b.wall.Inspect()
+	return b.firewall.Inspect()
 }
 
 // Drain is called once the command has ended. It lets uploads finish while they
-// make progress, and settles the ledger.
+// make progress, and completes the ledger.
 func (b *Boundary) Drain(ctx context.Context) {
 	if _, err := b.Ready(); err == nil {
 		b.gateway.Drain(ctx)
@@ -220,7 +219,7 @@ func (b *Boundary) Warnings() []policy.Problem {
 	return b.gateway.Warnings()
 }
 
-// Close is safe at any stage, and more than once.
+// Close is safe at any time, and more than once.
 func (b *Boundary) Close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -83,7 +83,7 @@ func TestRulesetAloneDenies(t *testing.T) {
 	}
 	// The gateway is not told, and would still relay everything.
 	narrow := network(fmt.Sprintf(`grants: ["%s:7", "udp://[%s]:7"]`, web4, web6))
-	check(t, b.wall.Update(firewall.Compile(narrow, nil)))
+	check(t, b.firewall.Update(firewall.Compile(narrow, nil)))
 	in.expect(true, "tcp", "7", web4)
 	in.expect(true, "udp", "7", web6)
 	in.expect(false, "tcp", "7", web6, other4, other6)
@@ -91,7 +91,7 @@ func TestRulesetAloneDenies(t *testing.T) {
 
 	// Nor is it told of this deny entry, or of this address of the host's.
 	wide := network(fmt.Sprintf(`access: unrestricted, deny: ["%s"]`, web6))
-	check(t, b.wall.Update(firewall.Compile(wide, []netip.Addr{netip.MustParseAddr(other4)})))
+	check(t, b.firewall.Update(firewall.Compile(wide, []netip.Addr{netip.MustParseAddr(other4)})))
 	for _, protocol := range []string{"tcp", "udp"} {
 		in.expect(true, protocol, "7", web4, other6)
 		in.expect(false, protocol, "7", web6, other4)
@@ -237,7 +237,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 		}
 	}
 	// A goroutine that has said it is done may still be on its way out.
-	for end := time.Now().Add(patience); runtime.NumGoroutine() > goroutines && time.Now().Before(end); {
+	for end := time.Now().Add(timeout); runtime.NumGoroutine() > goroutines && time.Now().Before(end); {
 		time.Sleep(time.Millisecond)
 	}
 	if descriptors() > files || runtime.NumGoroutine() > goroutines {
@@ -254,7 +254,7 @@ func BenchmarkOpenAndClose(b *testing.B) {
 		must(boundary.Ready())
 		opening += time.Since(began)
 		// Closing the nftables socket is most likely to wait just after a change.
-		check(b, boundary.wall.Learn("web.test", []netip.Addr{netip.MustParseAddr(web4)}, notOwn))
+		check(b, boundary.firewall.Learn("web.test", []netip.Addr{netip.MustParseAddr(web4)}, notOwn))
 		began = time.Now()
 		boundary.Close()
 		closing += time.Since(began)

@@ -4,22 +4,28 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/sys/fdpass"
 	"github.com/postern/postern/policy"
 )
 
 // The first byte of a message.
 const (
-	fileMessage    = 'f' // one descriptor is attached
-	absentMessage  = '-' // stands for a nil file
-	endMessage     = '.' // the list is complete
+	fileMessage    = 'f' // one descriptor is attached, and its name follows, if it has one
+	endMessage     = '.' // the group of files is complete
 	failureMessage = '!' // a policy.Problem follows in JSON; without a code it is a plain error
 )
 
-// channel carries lists of files from the helper to its parent.
+// namedFiles says which variable holds each file that is sent, or gets each that is received.
+type namedFiles map[string]**os.File
+
+// channel carries groups of files from the helper to its parent.
 type channel struct{ file *os.File }
 
 func newChannel() (a, b channel, err error) {
@@ -30,35 +36,24 @@ func newChannel() (a, b channel, err error) {
 	return channel{os.NewFile(uintptr(fds[0]), "channel")}, channel{os.NewFile(uintptr(fds[1]), "channel")}, nil
 }
 
-func (c channel) send(lists ...[]*os.File) error {
-	for _, files := range lists {
-		for _, f := range files {
-			if err := c.sendFile(f); err != nil {
-				return fmt.Errorf("pass a descriptor: %w", err)
-			}
-		}
-		if _, err := c.file.Write([]byte{endMessage}); err != nil {
-			return err
+// send sends one group: the named files that are not nil, and a list of others.
+func (c channel) send(named namedFiles, unnamed []*os.File) (err error) {
+	sendFile := func(name string, file *os.File) {
+		if err == nil && file != nil {
+			err = fdpass.Send(c.file, append([]byte{fileMessage}, name...), file)
 		}
 	}
-	return nil
-}
-
-func (c channel) sendFile(f *os.File) error {
-	if f == nil {
-		_, err := c.file.Write([]byte{absentMessage})
-		return err
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		sendFile(name, *named[name])
 	}
-	// Unlike Fd, this never makes the file blocking.
-	raw, err := f.SyscallConn()
+	for _, file := range unnamed {
+		sendFile("", file)
+	}
 	if err != nil {
-		return err
+		return fmt.Errorf("pass a descriptor: %w", err)
 	}
-	var sent error
-	err = raw.Control(func(fd uintptr) {
-		sent = unix.Sendmsg(int(c.file.Fd()), []byte{fileMessage}, unix.UnixRights(int(fd)), nil, unix.MSG_NOSIGNAL)
-	})
-	return errors.Join(err, sent)
+	_, err = c.file.Write([]byte{endMessage})
+	return err
 }
 
 // fail makes the other end's receive return err. If even this cannot be sent,
@@ -71,43 +66,32 @@ func (c channel) fail(err error) {
 	}
 }
 
-// receive returns the next list.
-func (c channel) receive() ([]*os.File, error) {
-	var files []*os.File
-	data, control := make([]byte, 4096), make([]byte, unix.CmsgSpace(4))
+// receive reads one group. It stores the named files and returns the others. The
+// caller closes both kinds, also after an error.
+func (c channel) receive(named namedFiles) (unnamed []*os.File, err error) {
+	data := make([]byte, 4096)
 	for {
-		n, controlLen, _, _, err := unix.Recvmsg(int(c.file.Fd()), data, control, unix.MSG_CMSG_CLOEXEC)
-		var file *os.File
+		n, fd, err := fdpass.ReadMessage(c.file, data)
 		switch {
-		case errors.Is(err, unix.EINTR):
-			continue
+		case errors.Is(err, io.EOF):
+			return unnamed, errors.New("the process that makes the namespaces ended early; " +
+				"a program that embeds postern must call runner.Init first in main")
 		case err != nil:
-			err = fmt.Errorf("receive a descriptor: %w", err)
-		case n == 0:
-			err = errors.New("the process that makes the namespaces ended early; a program that embeds postern must call runner.Init first in main")
+			return unnamed, fmt.Errorf("receive a descriptor: %w", err)
 		case data[0] == endMessage:
-			return files, nil
+			return unnamed, nil
 		case data[0] == failureMessage:
-			err = decodeFailure(data[1:n])
-		case data[0] == fileMessage:
-			file, err = decodeFile(control[:controlLen])
+			return unnamed, decodeFailure(data[1:n])
+		case fd < 0: // The kernel drops a descriptor that it has no room for.
+			return unnamed, fmt.Errorf("receive a descriptor: %w", unix.EMFILE)
 		}
-		if err != nil {
-			closeAll(files...)
-			return nil, err
-		}
-		files = append(files, file)
-	}
-}
-
-func decodeFile(control []byte) (*os.File, error) {
-	if messages, _ := unix.ParseSocketControlMessage(control); len(messages) == 1 {
-		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
-			return os.NewFile(uintptr(fds[0]), "passed descriptor"), nil
+		file := os.NewFile(uintptr(fd), "passed descriptor")
+		if variable := named[string(data[1:n])]; variable != nil {
+			*variable = file
+		} else {
+			unnamed = append(unnamed, file)
 		}
 	}
-	// The kernel drops a descriptor that it has no room for.
-	return nil, fmt.Errorf("receive a descriptor: %w", unix.EMFILE)
 }
 
 func decodeFailure(text []byte) error {

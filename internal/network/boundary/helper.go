@@ -50,14 +50,15 @@ func help(parent channel, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := parent.send([]*os.File{user, spaces.Sandbox}); err != nil {
+	spaces.user = user
+	if err := parent.send(spaces.early(), nil); err != nil {
 		return err
 	}
-	s, err := spaces.furnish()
+	s, err := spaces.configure()
 	if err != nil {
 		return err
 	}
-	return parent.send([]*os.File{spaces.Gateway, s.nftables, s.diag}, s.gateway, s.loopback)
+	return parent.send(spaces.late(&s), s.loopback)
 }
 
 func createInHelper(loopback []uint16) (*namespaces, error) {
@@ -85,31 +86,17 @@ func createInHelper(loopback []uint16) (*namespaces, error) {
 		return nil, explain(fmt.Errorf("create a user namespace: %w", err), makingUserNamespace)
 	}
 	spaces := &namespaces{Pair: &netns.Pair{}}
-	spaces.furnish = func() (sockets, error) {
+	spaces.configure = func() (s sockets, err error) {
 		defer closeAll(helper.file)
-		return spaces.receive(helper)
+		s.loopback, err = helper.receive(spaces.late(&s))
+		return s, err
 	}
-	// The status adds nothing to what the helper has sent, or failed to send.
+	// The exit status adds nothing to what the helper has sent, or failed to send.
 	spaces.helper.Go(func() { _ = cmd.Wait() })
-	files, err := helper.receive()
-	if err != nil {
+	if _, err := helper.receive(spaces.early()); err != nil {
 		closeAll(helper.file)
 		spaces.close()
 		return nil, err
 	}
-	spaces.user, spaces.Sandbox = files[0], files[1]
 	return spaces, nil
-}
-
-func (n *namespaces) receive(helper channel) (s sockets, err error) {
-	files, err := helper.receive()
-	if err != nil {
-		return s, err
-	}
-	n.Gateway, s.nftables, s.diag = files[0], files[1], files[2]
-	if s.gateway, err = helper.receive(); err != nil {
-		return s, err
-	}
-	s.loopback, err = helper.receive()
-	return s, err
 }

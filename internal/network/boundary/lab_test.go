@@ -23,7 +23,7 @@ import (
 
 const (
 	roleVariable = "POSTERN_BOUNDARY_TEST"
-	patience     = 5 * time.Second
+	timeout      = 5 * time.Second
 )
 
 // The tests' own namespace plays the host. Its only link leads to another that
@@ -194,7 +194,7 @@ type inside struct {
 
 func (in inside) dial(protocol, host, port string) (conn net.Conn, err error) {
 	err = netns.Do(in.ns, func() (err error) {
-		conn, err = net.DialTimeout(protocol, net.JoinHostPort(host, port), patience)
+		conn, err = net.DialTimeout(protocol, net.JoinHostPort(host, port), timeout)
 		return err
 	})
 	return conn, err
@@ -202,7 +202,7 @@ func (in inside) dial(protocol, host, port string) (conn net.Conn, err error) {
 
 // roundTrip sends a byte that starts neither TLS nor HTTP.
 func roundTrip(conn net.Conn) error {
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	_, err := conn.Write([]byte{0})
 	if err == nil {
 		_, err = conn.Read(make([]byte, 1))

@@ -17,18 +17,29 @@ type namespaces struct {
 	*netns.Pair
 	// user owns the pair. It is nil for root.
 	user *os.File
-	// furnish links the pair and opens its sockets. It must be called, once. The
+	// configure links the pair and opens its sockets. It must be called, once. The
 	// caller closes what it returns, also after an error.
-	furnish func() (sockets, error)
+	configure func() (sockets, error)
 	// helper is done once that process has been reaped.
 	helper sync.WaitGroup
 }
 
 // sockets is every socket that a run needs in either namespace. They are all
-// opened at the start, because without root there is no way back in.
+// opened at the start, because without root postern cannot enter the namespaces later.
 type sockets struct {
-	nftables, diag    *os.File
-	gateway, loopback []*os.File
+	nftables, diag *os.File
+	gateway        gateway.Sockets
+	loopback       []*os.File
+}
+
+// early returns the descriptors that the helper sends first, so that the container can start.
+func (n *namespaces) early() namedFiles { return namedFiles{"user": &n.user, "sandbox": &n.Sandbox} }
+
+// late returns the descriptors that the helper sends after configure, apart from the loopback listeners.
+func (n *namespaces) late(s *sockets) namedFiles {
+	files := s.gateway.ByName()
+	files["gateway"], files["nftables"], files["diag"] = &n.Gateway, &s.nftables, &s.diag
+	return files
 }
 
 // createHere needs CAP_SYS_ADMIN and CAP_NET_ADMIN.
@@ -37,7 +48,7 @@ func createHere(loopback []uint16) (*namespaces, error) {
 	if err != nil {
 		return nil, explain(err, makingNamespaces)
 	}
-	return &namespaces{Pair: pair, furnish: func() (s sockets, err error) {
+	return &namespaces{Pair: pair, configure: func() (s sockets, err error) {
 		if err := pair.Connect(); err != nil {
 			return s, explain(err, makingLink)
 		}
@@ -53,10 +64,7 @@ func (s *sockets) openInGateway() (err error) {
 	if s.nftables, err = firewall.OpenSocket(); err != nil {
 		return err
 	}
-	served, err := gateway.OpenSockets()
-	if err == nil {
-		s.gateway = served.Files()
-	}
+	s.gateway, err = gateway.OpenSockets()
 	return err
 }
 
@@ -90,7 +98,7 @@ func loopbackPorts(network *policy.Network) []uint16 {
 }
 
 func (s *sockets) close() {
-	closeAll(s.gateway...)
+	s.gateway.Close()
 	closeAll(s.loopback...)
 	closeAll(s.diag, s.nftables)
 }
@@ -100,7 +108,7 @@ func (n *namespaces) close() {
 	n.helper.Wait()
 }
 
-// closeAll passes over nil files.
+// closeAll skips nil files.
 func closeAll(files ...*os.File) {
 	for _, f := range files {
 		_ = f.Close()

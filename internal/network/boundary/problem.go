@@ -12,11 +12,11 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// stage is the part of the set-up that failed.
-type stage int
+// step is the part of the set-up that failed.
+type step int
 
 const (
-	makingUserNamespace stage = iota
+	makingUserNamespace step = iota
 	makingNamespaces
 	makingLink
 	loadingRules
@@ -30,7 +30,7 @@ type hostFacts struct {
 }
 
 // explain turns an error that the host's set-up causes into a problem with its remedy.
-func explain(err error, at stage) error {
+func explain(err error, at step) error {
 	var errno unix.Errno
 	if !errors.As(err, &errno) {
 		return err
@@ -50,7 +50,7 @@ func readSysctl(name string) string {
 }
 
 // diagnose returns no cause for an errno that it knows nothing about.
-func diagnose(errno unix.Errno, at stage, host hostFacts) (cause, hint string) {
+func diagnose(errno unix.Errno, at step, host hostFacts) (cause, hint string) {
 	forbidden := errno == unix.EPERM || errno == unix.EACCES
 	missing := errno == unix.EOPNOTSUPP || errno == unix.ENOENT || errno == unix.EPROTONOSUPPORT ||
 		errno == unix.EAFNOSUPPORT || errno == unix.EINVAL

@@ -14,7 +14,7 @@ import (
 func TestDiagnoseNamesTheRemedy(t *testing.T) {
 	for _, c := range []struct {
 		errno        unix.Errno
-		at           stage
+		at           step
 		rootless     bool
 		sysctl, want string
 	}{
@@ -45,22 +45,23 @@ func TestChannelCarriesFilesAndProblems(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer closeAll(parent.file)
-	if err := helper.send([]*os.File{nil, os.Stdout}); err != nil {
+	var absent, gotAbsent, gotPresent *os.File
+	if err := helper.send(namedFiles{"absent": &absent, "present": &os.Stdout}, []*os.File{os.Stderr}); err != nil {
 		t.Fatal(err)
 	}
 	sent := explain(unix.EOPNOTSUPP, makingLink)
 	helper.fail(sent)
 	closeAll(helper.file)
 
-	files, err := parent.receive()
-	defer closeAll(files...)
-	if err != nil || len(files) != 2 || files[0] != nil || files[1] == nil {
-		t.Errorf("received %v, %v", files, err)
+	unnamed, err := parent.receive(namedFiles{"absent": &gotAbsent, "present": &gotPresent})
+	defer closeAll(append(unnamed, gotPresent)...)
+	if err != nil || gotAbsent != nil || gotPresent == nil || len(unnamed) != 1 {
+		t.Errorf("received %v, %v and %v, %v", gotAbsent, gotPresent, unnamed, err)
 	}
-	if _, err := parent.receive(); !errors.Is(err, sent) {
+	if _, err := parent.receive(nil); !errors.Is(err, sent) {
 		t.Errorf("received %#v, want %#v", err, sent)
 	}
-	if _, err := parent.receive(); err == nil {
+	if _, err := parent.receive(nil); err == nil {
 		t.Error("a helper that is gone was taken for an empty list")
 	}
 }

@@ -25,9 +25,9 @@ func apply(t testing.TB, r *firewall.Ruleset) (*firewall.Firewall, inside) {
 	t.Cleanup(func() { s.close(); closeAll(pair.Sandbox, pair.Gateway) })
 	check(t, pair.Connect())
 	check(t, netns.Do(pair.Gateway, s.openInGateway))
-	wall, err := firewall.Apply(s.nftables, r)
+	fw, err := firewall.Apply(s.nftables, r)
 	check(t, err)
-	return wall, inside{t, pair.Gateway}
+	return fw, inside{t, pair.Gateway}
 }
 
 // sameAsPrinted compares what is in force with what nft makes of the text. The
@@ -58,14 +58,14 @@ func TestAppliedIsWhatIsPrinted(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			ruleset := firewall.Compile(network(yaml), must(OwnAddresses()))
-			wall, in := apply(t, ruleset)
+			fw, in := apply(t, ruleset)
 			sameAsPrinted(in, ruleset.String())
 			for _, name := range []string{"a.test", "b.test", "a.test"} {
-				check(t, wall.Learn(name, []netip.Addr{netip.MustParseAddr(web4), netip.MustParseAddr(web6)}, notOwn))
+				check(t, fw.Learn(name, []netip.Addr{netip.MustParseAddr(web4), netip.MustParseAddr(web6)}, notOwn))
 			}
-			sameAsPrinted(in, must(wall.Inspect()).Ruleset)
-			check(t, wall.Update(firewall.Compile(network(`grants: ["b.test:1-9", 203.0.113.0/24]`), nil)))
-			sameAsPrinted(in, must(wall.Inspect()).Ruleset)
+			sameAsPrinted(in, must(fw.Inspect()).Ruleset)
+			check(t, fw.Update(firewall.Compile(network(`grants: ["b.test:1-9", 203.0.113.0/24]`), nil)))
+			sameAsPrinted(in, must(fw.Inspect()).Ruleset)
 		})
 	}
 }
@@ -102,18 +102,18 @@ func TestLearningIsBounded(t *testing.T) {
 	for port := range 256 {
 		ports = append(ports, fmt.Sprint(1000+2*port))
 	}
-	wall, in := apply(t, firewall.Compile(network(`grants: ["a.test:`+strings.Join(ports, ",")+`"]`), nil))
+	fw, in := apply(t, firewall.Compile(network(`grants: ["a.test:`+strings.Join(ports, ",")+`"]`), nil))
 	var addrs []netip.Addr
 	for i := range 256 {
 		addrs = append(addrs, netip.AddrFrom4([4]byte{203, 0, 113, byte(i)}))
 	}
-	check(t, wall.Learn("a.test", addrs, notOwn))
-	if err := wall.Learn("a.test", []netip.Addr{netip.MustParseAddr(web6)}, notOwn); err == nil {
+	check(t, fw.Learn("a.test", addrs, notOwn))
+	if err := fw.Learn("a.test", []netip.Addr{netip.MustParseAddr(web6)}, notOwn); err == nil {
 		t.Error("learned element 65,537")
 	}
 	// Without its table, any message to the kernel would fail.
 	in.run("nft delete table inet postern", "")
-	check(t, wall.Learn("a.test", addrs, notOwn))
+	check(t, fw.Learn("a.test", addrs, notOwn))
 }
 
 func TestLargestPolicyLoads(t *testing.T) {
