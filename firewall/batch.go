@@ -66,10 +66,10 @@ func (b *batch) set(r *Ruleset, i int) *nftables.Set {
 	}
 }
 
-func (b *batch) addSets(r *Ruleset, learned additions) {
+func (b *batch) addSets(r *Ruleset, resolved additions) {
 	for i, s := range r.sets {
 		b.err = cmp.Or(b.err, b.conn.AddSet(b.set(r, i), nil))
-		b.addElements(r, i, s.with(learned[i]).elements)
+		b.addElements(r, i, s.with(resolved[i]).elements)
 	}
 }
 

@@ -7,29 +7,32 @@ import (
 	"sync"
 
 	"github.com/google/nftables"
+
+	"github.com/postern/postern/internal/network/wire"
 )
 
 // Firewall is a ruleset in force. It is safe for concurrent use.
 type Firewall struct {
-	// mu puts Learn and Update in one order, so that no element that was learned
+	// mu puts Learn and Update in one order, so that no element that was added
 	// under an old policy outlives it.
-	mu      sync.Mutex
-	socket  socket
-	ruleset *Ruleset
-	learned *lesson
-	answers map[answer]struct{}
-	updates int
+	mu       sync.Mutex
+	socket   socket
+	ruleset  *Ruleset
+	resolved *openings
+	answers  map[answer]struct{}
+	updates  int
 }
 
 // Snapshot is the state of a [Firewall] at one moment.
 type Snapshot struct {
-	// Ruleset is in nft's syntax, with the learned elements and the counters.
+	// Ruleset is in nft's syntax, with the resolved addresses and the counters.
 	Ruleset  string    `json:"ruleset"`
 	Learned  []Learned `json:"learned"`
 	Counters []Counter `json:"counters"`
 }
 
 // Learned is an address that the command was given, and the names that it asked for.
+// Like [Firewall.Learn] and the sets learned_*, it is about DNS and not about the --learn flag.
 type Learned struct {
 	Address netip.Addr `json:"address"`
 	Names   []string   `json:"names"`
@@ -47,8 +50,8 @@ type Counter struct {
 // the Firewall's last use. Closing it leaves the rules in force.
 func Apply(file *os.File, r *Ruleset) (*Firewall, error) {
 	f := &Firewall{
-		socket:  socket{file: file, buffer: make([]byte, 8<<10)},
-		ruleset: r, learned: newLesson(), answers: map[answer]struct{}{},
+		socket:  socket{file: file},
+		ruleset: r, resolved: newOpenings(), answers: map[answer]struct{}{},
 	}
 	b := newBatch(&f.socket)
 	b.addTable(r)
@@ -62,13 +65,13 @@ func Apply(file *os.File, r *Ruleset) (*Firewall, error) {
 
 // Learn opens what the policy grants to name at each of addrs, until an update
 // takes the grant away. own tells which addresses are the host's. What is
-// already open costs no system call.
+// already open costs no system call. Despite its name, it has nothing to do with --learn.
 func (f *Firewall) Learn(name string, addrs []netip.Addr, own func(netip.Addr) bool) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	fresh := newLesson()
+	fresh := newOpenings()
 	for _, addr := range addrs {
-		if err := fresh.study(f.ruleset, f.learned, answer{name, addr}, own(addr)); err != nil {
+		if err := fresh.add(f.ruleset, f.resolved, answer{name, addr}, own(addr)); err != nil {
 			return err
 		}
 	}
@@ -80,11 +83,11 @@ func (f *Firewall) Learn(name string, addrs []netip.Addr, own func(netip.Addr) b
 		if err := b.commit(); err != nil {
 			return fmt.Errorf("add the addresses of %s to the ruleset: %w", name, err)
 		}
-		f.learned.merge(fresh)
+		f.resolved.merge(fresh)
 	}
 	// An answer that opened nothing may do so after an update, so it is kept too,
 	// but it cannot crowd out those that did.
-	room := maxLearned
+	room := wire.MaxResolved
 	if fresh.size > 0 {
 		room *= 2
 	}
@@ -96,7 +99,7 @@ func (f *Firewall) Learn(name string, addrs []netip.Addr, own func(netip.Addr) b
 	return nil
 }
 
-// Update replaces the ruleset in one transaction. Addresses that were learned
+// Update replaces the ruleset in one transaction. Addresses that were resolved
 // stay open as far as r grants their names, and the counters run on. After an
 // error the old ruleset is still in force.
 func (f *Firewall) Update(r *Ruleset) error {
@@ -105,23 +108,23 @@ func (f *Firewall) Update(r *Ruleset) error {
 	f.updates++
 	next := *r
 	next.generation = f.updates
-	learned, err := relearn(&next, f.answers)
+	resolved, err := openAll(&next, f.answers)
 	if err == nil {
-		err = f.swap(&next, learned)
+		err = f.swap(&next, resolved)
 	}
 	if err != nil {
 		return fmt.Errorf("update the nftables ruleset: %w", err)
 	}
-	f.ruleset, f.learned = &next, learned
+	f.ruleset, f.resolved = &next, resolved
 	return nil
 }
 
 // swap fills the new sets first, while no rule uses them and they have no
 // effect. That can take several transactions, so a policy of any size fits the
 // send buffer, and no rule ever sees a set that is still filling.
-func (f *Firewall) swap(next *Ruleset, learned *lesson) error {
+func (f *Firewall) swap(next *Ruleset, resolved *openings) error {
 	b := newBatch(&f.socket)
-	b.addSets(next, learned.elements)
+	b.addSets(next, resolved.elements)
 	if b.commit() == nil {
 		b.conn.FlushTable(b.table)
 		for i := range f.ruleset.sets {
@@ -163,6 +166,6 @@ func (f *Firewall) Inspect() (Snapshot, error) {
 		last := &s.Learned[len(s.Learned)-1]
 		last.Names = append(last.Names, a.name)
 	}
-	s.Ruleset = f.ruleset.print(f.learned.elements, s.Counters)
+	s.Ruleset = f.ruleset.print(f.resolved.elements, s.Counters)
 	return s, nil
 }

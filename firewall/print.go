@@ -18,13 +18,13 @@ func (r *Ruleset) String() string {
 }
 
 // print adds what only a live ruleset has.
-func (r *Ruleset) print(learned additions, counters []Counter) string {
+func (r *Ruleset) print(resolved additions, counters []Counter) string {
 	var blocks []string
 	for _, c := range counters {
 		blocks = append(blocks, block("counter "+c.Name, fmt.Sprintf("packets %d bytes %d", c.Packets, c.Bytes)))
 	}
 	for i, s := range r.sets {
-		blocks = append(blocks, block("set "+s.name(r.generation), s.with(learned[i]).lines()...))
+		blocks = append(blocks, block("set "+s.name(r.generation), s.with(resolved[i]).lines()...))
 	}
 	for _, c := range r.chains() {
 		var lines []string

@@ -12,17 +12,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/postern/postern/internal/network/wire"
 	"github.com/postern/postern/policy"
-)
-
-// What the ruleset and the relay agree on.
-const (
-	resolverPort = 53
-	relayPort    = 1
-	waitingGroup = 1
-	deniedGroup  = 2
-	acceptedMark = 1
-	refusedMark  = 2
 )
 
 // Names of chains and counters.
@@ -66,7 +57,7 @@ func Compile(network *policy.Network, own []netip.Addr) *Ruleset {
 	r := &Ruleset{network: network, own: slices.Clone(own)}
 	deniedSpans, grantedSpans := network.Spans(own)
 	r.addSpans(deniedKind, deniedSpans)
-	r.addLearnedSets()
+	r.addResolvedSets()
 	r.addSpans(grantedKind, grantedSpans)
 	if network.Unrestricted() {
 		r.addSpans(guardedKind, policy.Guarded(own))
@@ -77,17 +68,17 @@ func Compile(network *policy.Network, own []netip.Addr) *Ruleset {
 // protocols lists what a set can be for. The guarded sets are for no single one.
 func protocols() []policy.Protocol { return []policy.Protocol{policy.TCP, policy.UDP, policy.ICMP, ""} }
 
-// addLearnedSets adds the empty sets that grants of names will need.
-func (r *Ruleset) addLearnedSets() {
+// addResolvedSets adds the empty sets that grants of names will need.
+func (r *Ruleset) addResolvedSets() {
 	needed := map[setKey]bool{}
 	for _, grant := range r.network.Grants() {
 		if grant.Name != "" {
 			for _, ports := range grant.Ports {
-				needed[setKey{kind: learnedKindFor(grant.Protocol, ports), protocol: grant.Protocol}] = true
+				needed[setKey{kind: resolvedKindFor(grant.Protocol, ports), protocol: grant.Protocol}] = true
 			}
 		}
 	}
-	for _, k := range []kind{learnedKind, learnedRangesKind} {
+	for _, k := range []kind{resolvedKind, resolvedRangesKind} {
 		for _, p := range protocols() {
 			if needed[setKey{kind: k, protocol: p}] {
 				r.sets = append(r.sets, set{setKey: setKey{k, p, false}}, set{setKey: setKey{k, p, true}})
@@ -122,19 +113,19 @@ func (r *Ruleset) chains() []chain {
 	return []chain{
 		{prerouting, r.decisions()},
 		{replayed, []rule{
-			newRule("the destination accepted: connect to the relay", marked(acceptedMark), protocol(policy.TCP), toRelay(), accept()),
-			newRule("the destination or the relay refused", marked(refusedMark), goTo(refused)),
+			newRule("the destination accepted: connect to the relay", marked(wire.MarkAccept), protocol(policy.TCP), toRelay(), accept()),
+			newRule("the destination or the relay refused", marked(wire.MarkReject), goTo(refused)),
 		}},
 		{granted, []rule{
-			newRule("new connection: wait while the relay dials", opensConnection(), count(granted), logTo(waitingGroup), drop()),
+			newRule("new connection: wait while the relay dials", opensConnection(), count(granted), logTo(wire.WaitingGroup), drop()),
 			newRule("open connection", protocol(policy.TCP), count(granted), accept()),
 			newRule("datagram: hand to the relay", protocol(policy.UDP), count(granted), toRelay(), accept()),
-			newRule("ping: the relay sends its own", echoRequest(false, true), count(granted), logTo(waitingGroup), drop()),
-			newRule("ping: the relay sends its own", echoRequest(true, true), count(granted), logTo(waitingGroup), drop()),
+			newRule("ping: the relay sends its own", echoRequest(false, true), count(granted), logTo(wire.WaitingGroup), drop()),
+			newRule("ping: the relay sends its own", echoRequest(true, true), count(granted), logTo(wire.WaitingGroup), drop()),
 			newRule("no other protocol is relayed", goTo(denied)),
 		}},
 		{denied, []rule{
-			newRule("record the denial", count(denied), logTo(deniedGroup), goTo(refused)),
+			newRule("record the denial", count(denied), logTo(wire.DeniedGroup), goTo(refused)),
 		}},
 		{refused, []rule{
 			newRule("fail at once", protocol(policy.TCP), rejectWithReset()),
@@ -147,8 +138,8 @@ func (r *Ruleset) chains() []chain {
 func (r *Ruleset) decisions() []rule {
 	rules := []rule{
 		newRule("sent again by the relay", fromLoopback(), goTo(replayed)),
-		newRule("postern answers for every DNS server", toPort(policy.UDP, resolverPort), count(dns), accept()),
-		newRule("postern answers for every DNS server", toPort(policy.TCP, resolverPort), count(dns), accept()),
+		newRule("postern answers for every DNS server", toPort(policy.UDP, wire.DNSPort), count(dns), accept()),
+		newRule("postern answers for every DNS server", toPort(policy.TCP, wire.DNSPort), count(dns), accept()),
 		newRule("the kernel's own messages are no denials", echoRequest(false, false), drop()),
 		newRule("the kernel's own messages are no denials", echoRequest(true, false), drop()),
 	}

@@ -59,7 +59,7 @@ func TestCommentIsSafeAndShort(t *testing.T) {
 }
 
 // Names that share an address must open each of their ports exactly once.
-func TestLearnedElementsAreExactAndDisjoint(t *testing.T) {
+func TestResolvedElementsAreExactAndDisjoint(t *testing.T) {
 	const lastPort = 20
 	addr := netip.MustParseAddr("203.0.113.10")
 	rapid.Check(t, func(t *rapid.T) {
@@ -70,11 +70,11 @@ func TestLearnedElementsAreExactAndDisjoint(t *testing.T) {
 			span := policy.PortRange{From: from, To: from + rapid.Uint16Range(0, 5).Draw(t, "more")}
 			flags = append(flags, allow(name.Draw(t, "granted")+":"+ports(span)))
 		}
-		r, known := compile(t, flags...), newLesson()
+		r, known := compile(t, flags...), newOpenings()
 		var got, want [lastPort + 1]int
 		for _, asked := range rapid.SliceOfN(name, 1, 5).Draw(t, "asked") {
-			fresh := newLesson()
-			if err := fresh.study(r, known, answer{asked, addr}, false); err != nil {
+			fresh := newOpenings()
+			if err := fresh.add(r, known, answer{asked, addr}, false); err != nil {
 				t.Fatal(err)
 			}
 			known.merge(fresh)

@@ -20,8 +20,8 @@ type kind int
 
 const (
 	deniedKind kind = iota
-	learnedKind
-	learnedRangesKind
+	resolvedKind
+	resolvedRangesKind
 	grantedKind
 	guardedKind
 )
@@ -31,19 +31,20 @@ type purpose struct{ name, comment, chain string }
 
 func (k kind) about() purpose {
 	return [...]purpose{
-		deniedKind:        {"denied", "a deny entry wins over every grant", denied},
-		learnedKind:       {"learned", "address of a granted name", granted},
-		learnedRangesKind: {"learned_ranges", "address of a granted name", granted},
-		grantedKind:       {"granted", "granted address", granted},
-		guardedKind:       {"guarded", "not a public address", denied},
+		deniedKind: {"denied", "a deny entry wins over every grant", denied},
+		// The sets of resolved addresses keep their released names.
+		resolvedKind:       {"learned", "address of a granted name", granted},
+		resolvedRangesKind: {"learned_ranges", "address of a granted name", granted},
+		grantedKind:        {"granted", "granted address", granted},
+		guardedKind:        {"guarded", "not a public address", denied},
 	}[k]
 }
 
-func learnedKindFor(p policy.Protocol, ports policy.PortRange) kind {
+func resolvedKindFor(p policy.Protocol, ports policy.PortRange) kind {
 	if p == policy.ICMP || ports.From == ports.To {
-		return learnedKind
+		return resolvedKind
 	}
-	return learnedRangesKind
+	return resolvedRangesKind
 }
 
 // setKey tells the sets of a ruleset apart. The protocol could be a field of the
@@ -81,7 +82,7 @@ func (s set) hasPorts() bool { return s.protocol == policy.TCP || s.protocol == 
 
 // hasRanges is false for the one kind that is a hash table. Adding to that is
 // cheap, where the kernel copies a whole set of ranges for each transaction.
-func (s set) hasRanges() bool { return s.kind != learnedKind }
+func (s set) hasRanges() bool { return s.kind != resolvedKind }
 
 func (s set) keyType() nftables.SetDatatype {
 	address := nftables.TypeIPAddr

@@ -7,6 +7,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/network/wire"
 	"github.com/postern/postern/policy"
 )
 
@@ -117,8 +118,8 @@ func logTo(group uint16) term {
 }
 
 func toRelay() term {
-	return newTerm(fmt.Sprintf("tproxy to :%d", relayPort),
-		&expr.Immediate{Register: register, Data: binary.BigEndian.AppendUint16(nil, relayPort)},
+	return newTerm(fmt.Sprintf("tproxy to :%d", wire.RelayPort),
+		&expr.Immediate{Register: register, Data: binary.BigEndian.AppendUint16(nil, wire.RelayPort)},
 		&expr.TProxy{Family: unix.NFPROTO_UNSPEC, RegPort: register})
 }
 
@@ -127,7 +128,8 @@ func rejectWithReset() term {
 }
 
 func rejectAsUnreachable() term {
-	return newTerm("reject with icmpx port-unreachable", &expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH})
+	return newTerm("reject with icmpx port-unreachable",
+		&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH})
 }
 
 func accept() term { return newTerm("accept", &expr.Verdict{Kind: expr.VerdictAccept}) }

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/postern/postern/internal/network/wire"
 )
 
 // preference says which IPv6 destinations a client should try before IPv4 ones.
@@ -45,7 +47,7 @@ func routesGlobalIPv6() bool {
 // globalSource is the sandbox's second IPv6 address. Clients take it for a global
 // one, but 100::/64 is reserved for traffic to discard, so it hides no real destination.
 func globalSource() netip.Prefix {
-	return netip.PrefixFrom(netip.AddrFrom16([16]byte{1, 15: sandboxHost}), 128)
+	return netip.PrefixFrom(netip.AddrFrom16([16]byte{1, 15: wire.SandboxHost}), 128)
 }
 
 // addGlobalSource gives the sandbox that address, and the gateway a route to it.
@@ -53,7 +55,8 @@ func addGlobalSource(gateway, sandbox *end) error {
 	if err := sandbox.assign(globalSource(), false); err != nil {
 		return err
 	}
-	route := &netlink.Route{LinkIndex: gatewayIndex, Dst: ipNet(globalSource()), Gw: prefixes(sandboxHost)[1].Addr().AsSlice()}
+	via := wire.LinkAddrs(wire.SandboxHost)[1].Addr()
+	route := &netlink.Route{LinkIndex: gatewayIndex, Dst: ipNet(globalSource()), Gw: via.AsSlice()}
 	if err := gateway.RouteAdd(route); err != nil {
 		return fmt.Errorf("add the route to %s: %w", globalSource(), err)
 	}

@@ -10,13 +10,13 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/network/wire"
 )
 
 const (
-	// The link is never a wire, so a packet can be nearly as large as IP allows.
-	mtu = 65520
-	// Nor is it ever congested. The host's choice, such as BBR, would spend time
-	// on pacing. Every kernel has this one.
+	// The link is never congested, and the host's choice, such as BBR, would spend
+	// time on pacing. Every kernel has this one.
 	congestionControl = "reno"
 	// The kernel delays a carrier change by up to a second when both ends of a
 	// veth have the same index, as they would in two fresh namespaces.
@@ -26,25 +26,12 @@ const (
 	noLinkLocal = 1
 	// forever is an address lifetime that never ends.
 	forever = math.MaxUint32
-
-	// The last byte of each end's addresses.
-	gatewayHost = 1
-	sandboxHost = 2
 )
 
 // GatewayAddrs returns the gateway's addresses, the same in every pair.
 func GatewayAddrs() (v4, v6 netip.Addr) {
-	both := prefixes(gatewayHost)
+	both := wire.LinkAddrs(wire.GatewayHost)
 	return both[0].Addr(), both[1].Addr()
-}
-
-// prefixes returns an end's IPv4 and IPv6 address. 192.0.0.0/29 is reserved for
-// links that never leave a host, so it hides no real destination.
-func prefixes(host byte) []netip.Prefix {
-	return []netip.Prefix{
-		netip.PrefixFrom(netip.AddrFrom4([4]byte{192, 0, 0, host}), 30),
-		netip.PrefixFrom(netip.AddrFrom16([16]byte{0xfd, 'p', 'o', 's', 't', 'e', 15: host}), 126),
-	}
 }
 
 func hardwareAddr(host byte) net.HardwareAddr { return net.HardwareAddr{2, 'p', 'o', 's', 't', host} }
@@ -68,25 +55,25 @@ func (p *Pair) Connect() error {
 	if err := create(&p.Gateway); err != nil {
 		return err
 	}
-	gateway := &end{host: gatewayHost, peer: sandboxHost}
+	gateway := &end{host: wire.GatewayHost, peer: wire.SandboxHost}
 	if err := gateway.open(p.Gateway, tuneGateway); err != nil {
 		return err
 	}
 	defer gateway.Close()
 	preferred := hostPreference()
-	sandbox := &end{host: sandboxHost, peer: gatewayHost, deprecated: !preferred.uniqueLocal}
+	sandbox := &end{host: wire.SandboxHost, peer: wire.GatewayHost, deprecated: !preferred.uniqueLocal}
 	if err := sandbox.open(p.Sandbox, tuneSandbox); err != nil {
 		return err
 	}
 	defer sandbox.Close()
 
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
-	veth.Name, veth.Index, veth.HardwareAddr = "sandbox", gatewayIndex, hardwareAddr(gatewayHost)
-	veth.PeerName, veth.PeerHardwareAddr = "eth0", hardwareAddr(sandboxHost)
+	veth.Name, veth.Index, veth.HardwareAddr = "sandbox", gatewayIndex, hardwareAddr(wire.GatewayHost)
+	veth.PeerName, veth.PeerHardwareAddr = "eth0", hardwareAddr(wire.SandboxHost)
 	veth.PeerNamespace = netlink.NsFd(p.Sandbox.Fd())
 	// Left to itself the kernel makes a queue for each CPU, then removes all but
 	// one and waits for RCU.
-	veth.MTU, veth.NumTxQueues, veth.NumRxQueues = mtu, 1, 1
+	veth.MTU, veth.NumTxQueues, veth.NumRxQueues = wire.MTU, 1, 1
 	err := gateway.LinkAdd(veth)
 	if err != nil {
 		return fmt.Errorf("create a veth link: %w", err)
@@ -142,11 +129,11 @@ func (e *end) up() error {
 
 // address gives the end its address, neighbour and default route in each family.
 func (e *end) address() error {
-	for i, own := range prefixes(e.host) {
+	for i, own := range wire.LinkAddrs(e.host) {
 		if own.Addr().Is6() && !e.ipv6 {
 			continue
 		}
-		peer, index := prefixes(e.peer)[i].Addr().AsSlice(), e.link.Attrs().Index
+		peer, index := wire.LinkAddrs(e.peer)[i].Addr().AsSlice(), e.link.Attrs().Index
 		if err := e.assign(own, e.deprecated && own.Addr().Is6()); err != nil {
 			return err
 		}
@@ -156,7 +143,7 @@ func (e *end) address() error {
 			return fmt.Errorf("add the neighbour of %s: %w", own, err)
 		}
 		route := &netlink.Route{LinkIndex: index, Gw: peer, Congctl: congestionControl}
-		if e.host == gatewayHost {
+		if e.host == wire.GatewayHost {
 			// In the main table, so that the link's own, longer prefix wins.
 			route = &netlink.Route{LinkIndex: loopbackIndex, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, Table: unix.RT_TABLE_MAIN}
 		}

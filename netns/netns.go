@@ -66,20 +66,20 @@ func onSpareThread(f func() error) error {
 			done <- onSpareThread(f)
 			return
 		}
-		home, err := netns.Get()
+		original, err := netns.Get()
 		if err != nil {
 			runtime.UnlockOSThread()
 			done <- fmt.Errorf("open this thread's network namespace: %w", err)
 			return
 		}
 		err = f()
-		// A thread that cannot go home stays locked, and Go ends it with this
+		// A thread that cannot return to its namespace stays locked, and Go ends it with this
 		// goroutine. Ending every one would fire the parent-death signal of any
 		// child that the thread once started.
-		if netns.Set(home) == nil {
+		if netns.Set(original) == nil {
 			runtime.UnlockOSThread()
 		}
-		_ = home.Close()
+		_ = original.Close()
 		done <- err
 	}()
 	return <-done

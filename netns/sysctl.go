@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// What this folder shows belongs to the namespace of the thread that looks, so
+// These files belong to the network namespace of the thread that opens them, so
 // everything in this file must be called through Do.
 const sysctls = "/proc/sys/net/"
 
@@ -35,7 +35,8 @@ func tuneSandbox(bool) error {
 	// Both ends of the range must exist in the caller's user namespace: the
 	// host's, a container's, or one that maps a single group.
 	for _, groups := range []string{"0 2147483647", "0 65535", "0 0"} {
-		if err = set("ipv4/ping_group_range", groups); !errors.Is(err, unix.EINVAL) {
+		err = set("ipv4/ping_group_range", groups)
+		if !errors.Is(err, unix.EINVAL) {
 			break
 		}
 	}

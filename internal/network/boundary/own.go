@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/network/nlmsg"
 	"github.com/postern/postern/netns"
 	"github.com/postern/postern/policy"
 )
@@ -46,7 +47,7 @@ type ownAddresses struct {
 }
 
 func watchOwnAddresses() (*ownAddresses, error) {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
+	fd, err := nlmsg.Open(unix.NETLINK_ROUTE, unix.SOCK_NONBLOCK)
 	if err == nil {
 		err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR})
 		if err == nil {
@@ -67,7 +68,7 @@ func (o *ownAddresses) current() (_ []netip.Addr, err error) {
 		if errors.Is(err, unix.EAGAIN) {
 			break
 		}
-		// ENOBUFS stands for notices that were lost.
+		// ENOBUFS means that notices were lost.
 		if err != nil && !errors.Is(err, unix.ENOBUFS) {
 			return nil, fmt.Errorf("watch the host's addresses: %w", err)
 		}
@@ -80,7 +81,7 @@ func (o *ownAddresses) current() (_ []netip.Addr, err error) {
 	return o.addrs, err
 }
 
-// contains says yes when it cannot tell, as that is the answer that denies.
+// contains returns true if the addresses cannot be listed, so that the connection is denied.
 func (o *ownAddresses) contains(addr netip.Addr) bool {
 	addrs, err := o.current()
 	return err != nil || slices.Contains(addrs, policy.NormalizeAddr(addr))

@@ -1,14 +1,14 @@
 package owner
 
 import (
-	"encoding/binary"
 	"fmt"
-	"net/netip"
 	"slices"
 
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/network/nlmsg"
 	"github.com/postern/postern/policy"
 )
 
@@ -31,25 +31,12 @@ func Check(network *policy.Network) error {
 // listNoSockets asks for a dump of the TCP sockets in no state. A query for one
 // socket would not do: it gives ENOENT for a missing module and a missing socket alike.
 func listNoSockets() error {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
+	diag, err := OpenDiag()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = unix.Close(fd) }()
-	nowhere := netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
-	dump := request(1, nowhere, nowhere)
-	binary.NativeEndian.PutUint16(dump[6:], unix.NLM_F_REQUEST|unix.NLM_F_DUMP)
-	binary.NativeEndian.PutUint32(dump[unix.NLMSG_HDRLEN+4:], 0) // The mask of states.
-	if _, err := unix.Write(fd, dump); err != nil {
-		return err
-	}
-	// The reply is NLMSG_DONE or NLMSG_ERROR, and both start with a negated errno.
-	reply := make([]byte, 1024)
-	if _, _, err := unix.Recvfrom(fd, reply, unix.MSG_DONTWAIT); err != nil {
-		return err
-	}
-	if status := int32(binary.NativeEndian.Uint32(reply[unix.NLMSG_HDRLEN:])); status < 0 {
-		return unix.Errno(-status)
-	}
-	return nil
+	defer diag.Close()
+	query := diagRequest{Family: unix.AF_INET, Protocol: unix.IPPROTO_TCP}
+	_, err = nlmsg.Exchange(diag, query.message(netlink.Request|netlink.Dump, 1))
+	return err
 }

@@ -5,22 +5,39 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"time"
 
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/network/nlmsg"
 )
 
-// Sizes and offsets in linux/inet_diag.h, after the netlink header.
-const (
-	requestSize = unix.NLMSG_HDRLEN + 56
-	replyPort   = unix.NLMSG_HDRLEN + 6
-	replyInode  = unix.NLMSG_HDRLEN + 68
-)
+// socketID is struct inet_diag_sockid of linux/inet_diag.h. Ports and addresses are big-endian.
+type socketID struct {
+	SrcPort, DstPort [2]byte
+	Src, Dst         [16]byte
+	Interface        uint32
+	Cookie           [2]uint32
+}
+
+// diagRequest is struct inet_diag_req_v2.
+type diagRequest struct {
+	Family, Protocol, Extensions, _ uint8
+	States                          uint32
+	ID                              socketID
+}
+
+// diagReply is struct inet_diag_msg.
+type diagReply struct {
+	Family, State, Timer, Retransmits            uint8
+	ID                                           socketID
+	Expires, ReceiveQueue, SendQueue, UID, Inode uint32
+}
 
 // OpenDiag returns a socket for questions about the sockets in the calling
 // thread's network namespace.
 func OpenDiag() (*os.File, error) {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
+	fd, err := nlmsg.Open(unix.NETLINK_SOCK_DIAG, unix.SOCK_NONBLOCK)
 	if err != nil {
 		return nil, fmt.Errorf("open a sock_diag socket: %w", err)
 	}
@@ -37,50 +54,33 @@ func (f *Finder) Closed(src, dst netip.AddrPort) bool {
 // socketInode returns the inode of the TCP socket from src to dst, which is zero
 // for a closed one. A query for IPv4 also finds an IPv6 socket with mapped addresses.
 func (f *Finder) socketInode(src, dst netip.AddrPort) (inode uint32, found bool) {
+	const anyState = ^uint32(0)
+	query := diagRequest{Family: unix.AF_INET6, Protocol: unix.IPPROTO_TCP, States: anyState}
+	if dst.Addr().Is4() {
+		query.Family = unix.AF_INET
+	}
+	query.ID.Cookie = [2]uint32{^uint32(0), ^uint32(0)} // INET_DIAG_NOCOOKIE
+	binary.BigEndian.PutUint16(query.ID.SrcPort[:], src.Port())
+	binary.BigEndian.PutUint16(query.ID.DstPort[:], dst.Port())
+	copy(query.ID.Src[:], src.Addr().AsSlice())
+	copy(query.ID.Dst[:], dst.Addr().AsSlice())
+
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.sequence++
-	if _, err := f.diag.Write(request(f.sequence, src, dst)); err != nil {
-		return 0, false
+	replies, _ := nlmsg.Exchange(f.diag, query.message(netlink.Request, f.sequence)) // After an error there is no match.
+	for _, m := range replies {
+		var reply diagReply
+		_, err := binary.Decode(m.Data, binary.NativeEndian, &reply)
+		// If there is no such connection the kernel may return a listener, which has no peer port.
+		if err == nil && m.Header.Sequence == f.sequence && reply.ID.DstPort == query.ID.DstPort {
+			return reply.Inode, true
+		}
 	}
-	_ = f.diag.SetReadDeadline(time.Now().Add(time.Second))
-	reply := make([]byte, 1024)
-	for {
-		n, err := f.diag.Read(reply)
-		if err != nil {
-			return 0, false
-		}
-		if binary.NativeEndian.Uint32(reply[8:]) != f.sequence {
-			continue
-		}
-		// For want of a connection the kernel offers a listener, which has no peer.
-		if n < replyInode+4 || binary.NativeEndian.Uint16(reply[4:]) != unix.SOCK_DIAG_BY_FAMILY ||
-			binary.BigEndian.Uint16(reply[replyPort:]) != dst.Port() {
-			return 0, false
-		}
-		return binary.NativeEndian.Uint32(reply[replyInode:]), true
-	}
+	return 0, false
 }
 
-func request(sequence uint32, src, dst netip.AddrPort) []byte {
-	const all = ^uint32(0)
-	b := make([]byte, requestSize)
-	binary.NativeEndian.PutUint32(b, requestSize)
-	binary.NativeEndian.PutUint16(b[4:], unix.SOCK_DIAG_BY_FAMILY)
-	binary.NativeEndian.PutUint16(b[6:], unix.NLM_F_REQUEST)
-	binary.NativeEndian.PutUint32(b[8:], sequence)
-
-	query := b[unix.NLMSG_HDRLEN:]
-	query[0], query[1] = unix.AF_INET6, unix.IPPROTO_TCP
-	if dst.Addr().Is4() {
-		query[0] = unix.AF_INET
-	}
-	binary.NativeEndian.PutUint32(query[4:], all) // Any state.
-	binary.BigEndian.PutUint16(query[8:], src.Port())
-	binary.BigEndian.PutUint16(query[10:], dst.Port())
-	copy(query[12:], src.Addr().AsSlice())
-	copy(query[28:], dst.Addr().AsSlice())
-	binary.NativeEndian.PutUint32(query[48:], all) // No cookie.
-	binary.NativeEndian.PutUint32(query[52:], all)
-	return b
+func (r diagRequest) message(flags netlink.HeaderFlags, sequence uint32) netlink.Message {
+	data, _ := binary.Append(nil, binary.NativeEndian, r) // It fails only for a type without a fixed size.
+	return netlink.Message{Header: netlink.Header{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: flags, Sequence: sequence}, Data: data}
 }

@@ -42,21 +42,21 @@ func (f *Finder) Close() { _ = f.diag.Close() }
 //
 // runs reports whether every process that holds the socket runs binary, a path
 // in the sandbox, or descends from one that does. It is false for an unknown
-// owner, and goes by the processes as they were during Find.
+// owner, and uses the processes as they were during Find.
 func (f *Finder) Find(src, dst netip.AddrPort) (exe string, runs func(binary string) bool) {
-	var lineages [][]fileID
+	var ancestries [][]fileID
 	if inode, _ := f.socketInode(src, dst); inode != 0 {
 		for _, pid := range f.holders(inode) {
 			if exe == "" {
 				exe, _ = os.Readlink(f.proc(pid, "exe"))
 			}
-			lineages = append(lineages, f.lineage(pid))
+			ancestries = append(ancestries, f.ancestry(pid))
 		}
 	}
 	return exe, func(binary string) bool {
 		id, ok := f.resolve(binary)
-		lacks := func(lineage []fileID) bool { return !slices.Contains(lineage, id) }
-		return ok && len(lineages) > 0 && !slices.ContainsFunc(lineages, lacks)
+		lacks := func(ancestry []fileID) bool { return !slices.Contains(ancestry, id) }
+		return ok && len(ancestries) > 0 && !slices.ContainsFunc(ancestries, lacks)
 	}
 }
 
@@ -81,8 +81,8 @@ func (f *Finder) holders(inode uint32) (pids []string) {
 	return pids
 }
 
-// lineage returns the executables of a process and its ancestors below PID 1.
-func (f *Finder) lineage(pid string) (ids []fileID) {
+// ancestry returns the executables of a process and its ancestors below PID 1.
+func (f *Finder) ancestry(pid string) (ids []fileID) {
 	for range maxAncestors {
 		var stat unix.Stat_t
 		if unix.Stat(f.proc(pid, "exe"), &stat) == nil {
@@ -94,7 +94,8 @@ func (f *Finder) lineage(pid string) (ids []fileID) {
 		if len(fields) < 2 {
 			break
 		}
-		if pid = string(fields[1]); pid == "0" || pid == "1" {
+		pid = string(fields[1])
+		if pid == "0" || pid == "1" {
 			break
 		}
 	}
@@ -110,7 +111,7 @@ func (f *Finder) resolve(path string) (fileID, bool) {
 	defer func() { _ = unix.Close(root) }()
 	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
 	fd, err := unix.Openat2(root, path, how)
-	// A rename anywhere on the host makes the kernel doubt a "..".
+	// A rename anywhere on the host can make openat2 fail with EAGAIN at a "..".
 	for tries := 0; errors.Is(err, unix.EAGAIN) && tries < 32; tries++ {
 		fd, err = unix.Openat2(root, path, how)
 	}
