@@ -60,7 +60,7 @@ func TestPing(t *testing.T) {
 	in.run(fmt.Sprintf("for a in %s %s; do ping -c1 -W5 $a | grep -i unreachable; done", other4, other6), "")
 }
 
-func TestNamesAreRelearnedByAnUpdate(t *testing.T) {
+func TestResolvedAddressesFollowAnUpdate(t *testing.T) {
 	b, in := start(t, network(`grants: ["a.test:7", "b.test:5-7"]`))
 	in.expect(false, "tcp", "7", web4, web6)
 	in.lookUp("a.test")
@@ -72,7 +72,7 @@ func TestNamesAreRelearnedByAnUpdate(t *testing.T) {
 	in.expect(false, "tcp", "7", web4, web6)
 	in.expect(true, "tcp", "8", web4, web6)
 	if got, want := fmt.Sprint(must(b.Inspect()).Learned), "[{"+web4+" [a.test b.test]} {"+web6+" [a.test b.test]}]"; got != want {
-		t.Errorf("learned %s, want %s", got, want)
+		t.Errorf("resolved %s, want %s", got, want)
 	}
 }
 

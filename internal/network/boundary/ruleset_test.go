@@ -51,7 +51,8 @@ func sameAsPrinted(in inside, printed string) {
 func notOwn(netip.Addr) bool { return false }
 
 func TestAppliedIsWhatIsPrinted(t *testing.T) {
-	const everything = `access: unrestricted, deny: [203.0.113.66, "[2001:db8:3::/48]:25"], grants: [a.test, "b.test:70-90", "icmp://b.test",
+	const everything = `access: unrestricted, deny: [203.0.113.66, "[2001:db8:3::/48]:25"],
+		grants: [a.test, "b.test:70-90", "icmp://b.test",
 		"10.1.0.0/16:22", "icmp://10.2.0.0/15", {id: time, host: "fd00::/64", ports: [100-200], protocol: udp}]`
 	for name, yaml := range map[string]string{
 		"nothing": ``, "names": `grants: [a.test]`, "everything": everything, "many": "grants: [" + manyRanges(2000) + "]",
@@ -97,7 +98,7 @@ func TestFailedUpdateChangesNothing(t *testing.T) {
 	in.expect(false, "tcp", "7", other4)
 }
 
-func TestLearningIsBounded(t *testing.T) {
+func TestResolvedElementsAreBounded(t *testing.T) {
 	var ports []string
 	for port := range 256 {
 		ports = append(ports, fmt.Sprint(1000+2*port))
@@ -109,7 +110,7 @@ func TestLearningIsBounded(t *testing.T) {
 	}
 	check(t, fw.Learn("a.test", addrs, notOwn))
 	if err := fw.Learn("a.test", []netip.Addr{netip.MustParseAddr(web6)}, notOwn); err == nil {
-		t.Error("learned element 65,537")
+		t.Error("added element 65,537")
 	}
 	// Without its table, any message to the kernel would fail.
 	in.run("nft delete table inet postern", "")

@@ -77,7 +77,8 @@ func parseResolvConf(text, hostname string, lookupEnv func(string) (string, bool
 func (c *Config) setSearch(suffixes []string) {
 	c.Search = nil
 	for _, suffix := range suffixes {
-		if suffix = canonical(suffix); suffix != "" && !slices.Contains(c.Search, suffix) {
+		suffix = canonical(suffix)
+		if suffix != "" && !slices.Contains(c.Search, suffix) {
 			c.Search = append(c.Search, suffix)
 		}
 	}
@@ -86,7 +87,7 @@ func (c *Config) setSearch(suffixes []string) {
 func (c *Config) setOptions(options []string) {
 	for _, option := range options {
 		name, value, _ := strings.Cut(option, ":")
-		number, _ := strconv.ParseUint(value, 10, 16) // As in C, what is no number is 0.
+		number, _ := strconv.ParseUint(value, 10, 16) // As in the C library, an invalid number counts as 0.
 		switch name {
 		case "ndots":
 			c.Ndots = min(int(number), maxNdots)
@@ -111,7 +112,8 @@ func parseHosts(text string) map[string][]netip.Addr {
 		}
 		addr = addr.WithZone("").Unmap()
 		for _, name := range words[1:] {
-			if name = canonical(name); !slices.Contains(hosts[name], addr) {
+			name = canonical(name)
+			if !slices.Contains(hosts[name], addr) {
 				hosts[name] = append(hosts[name], addr)
 			}
 		}

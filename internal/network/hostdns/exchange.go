@@ -15,7 +15,7 @@ import (
 // resendTime is the wait before a server is asked a second time.
 const resendTime = 1500 * time.Millisecond
 
-// ask puts the question to one server, with an id and a port of its own.
+// ask sends the question to one server, with a random id and a new source port.
 func ask(ctx context.Context, server netip.AddrPort, q Question, onlyTCP bool) (Answer, error) {
 	name, err := dnsmessage.NewName(q.Name + ".")
 	if err != nil {

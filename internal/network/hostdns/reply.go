@@ -100,7 +100,7 @@ func appendName(data, from, message []byte) (_, rest []byte, ok bool) {
 }
 
 // flatten keeps the records at the end of the name's CNAME chain, and drops
-// whatever else the server volunteered.
+// any other record in the reply.
 func flatten(q Question, reply *dnsmessage.Message) Answer {
 	answer := Answer{Code: reply.RCode}
 	if answer.Code != dnsmessage.RCodeSuccess && answer.Code != dnsmessage.RCodeNameError {

@@ -16,7 +16,7 @@ const (
 	queryTime = 4 * time.Second
 	// maxWait is how much of queryTime goes to waiting before another server is asked.
 	maxWait = 3 * time.Second
-	// minWait is all that a server gets once maxWait is used up, or while it is suspect.
+	// minWait is the timeout for a server once maxWait is used up, or while it is suspect.
 	minWait = 250 * time.Millisecond
 	// suspectTime is how long a server is suspect after a timeout, unless it answers.
 	suspectTime = 10 * time.Second

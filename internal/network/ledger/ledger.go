@@ -102,7 +102,8 @@ func (l *Ledger) Deny(denial Denial) {
 	l.refusals++
 	i, known := l.denialIndex[denial]
 	if !known {
-		if i = len(l.denials); i == maxEntries {
+		i = len(l.denials)
+		if i == maxEntries {
 			l.omit(maphash.Comparable(l.seed, denial))
 			l.mu.Unlock()
 			return

@@ -42,7 +42,8 @@ func TestListsAreBounded(t *testing.T) {
 		}
 	}
 	allowed, denied, omitted := l.Report()
-	if diff := cmp.Diff([]int{maxEntries, maxEntries, maxEntries, 10, 2}, []int{len(allowed), len(denied), calls, omitted, denied[0].Count}); diff != "" {
+	got := []int{len(allowed), len(denied), calls, omitted, denied[0].Count}
+	if diff := cmp.Diff([]int{maxEntries, maxEntries, maxEntries, 10, 2}, got); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -1,5 +1,5 @@
 // Package packet reads the IP packets that the ruleset logs, and builds those
-// that the gateway sends through its raw sockets.
+// that the relay sends through its raw sockets.
 package packet
 
 import (
@@ -144,18 +144,19 @@ func (p Packet) Marshal() []byte {
 	}
 	pseudoHeader := sum(b[addresses:]) + uint32(p.Protocol) + uint32(len(p.Body))
 	b = append(b, p.Body...)
-	switch body := b[len(b)-len(p.Body):]; p.Protocol {
+	body := b[len(b)-len(p.Body):]
+	switch p.Protocol {
 	case TCP:
-		seal(body, 16, pseudoHeader)
+		putChecksum(body, 16, pseudoHeader)
 	case UDP:
-		seal(body, 6, pseudoHeader)
+		putChecksum(body, 6, pseudoHeader)
 		if body[6]|body[7] == 0 { // Zero would mean that there is no checksum.
 			body[6], body[7] = 0xff, 0xff
 		}
 	case ICMP6:
-		seal(body, 2, pseudoHeader)
+		putChecksum(body, 2, pseudoHeader)
 	case ICMP4:
-		seal(body, 2, 0)
+		putChecksum(body, 2, 0)
 	}
 	return b
 }
@@ -164,14 +165,14 @@ func (p Packet) Marshal() []byte {
 // IPv4 wants. An ICMPv6 socket replaces that checksum by itself.
 func SetEcho(message []byte, id uint16) {
 	binary.BigEndian.PutUint16(message[4:], id)
-	seal(message, 2, 0)
+	putChecksum(message, 2, 0)
 }
 
 // EchoID returns the identifier of an echo message.
 func EchoID(message []byte) uint16 { return binary.BigEndian.Uint16(message[4:]) }
 
-// seal writes the internet checksum of body at the given offset.
-func seal(body []byte, at int, total uint32) {
+// putChecksum writes the internet checksum of body at the given offset.
+func putChecksum(body []byte, at int, total uint32) {
 	body[at], body[at+1] = 0, 0
 	for total += sum(body); total > 0xffff; {
 		total = total>>16 + total&0xffff

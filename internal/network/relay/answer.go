@@ -35,7 +35,8 @@ func (a *recentAnswers) add(syn packet.Packet, refused bool) {
 }
 
 func (a *recentAnswers) find(syn packet.Packet) (refused, found bool) {
-	if refused, found = a.newer[fingerprint(syn)]; !found {
+	refused, found = a.newer[fingerprint(syn)]
+	if !found {
 		refused, found = a.older[fingerprint(syn)]
 	}
 	return refused, found

@@ -80,7 +80,8 @@ func readChunk(fd int, pool *pipePool) (c chunk, err error) {
 	}
 	if c.pipe != nil {
 		n, err := unix.Splice(fd, nil, c.pipe.w, nil, pipeSize, unix.SPLICE_F_NONBLOCK)
-		if c.size = int(n); c.size > 0 {
+		c.size = int(n)
+		if c.size > 0 {
 			return c, nil
 		}
 		// Splice also stops short at urgent data, which only a read gets past.
@@ -90,7 +91,8 @@ func readChunk(fd int, pool *pipePool) (c chunk, err error) {
 		}
 	}
 	c.buffer = streamBuffers.Get().(*[bufferSize]byte)
-	if c.size, err = unix.Read(fd, c.buffer[:]); c.size <= 0 {
+	c.size, err = unix.Read(fd, c.buffer[:])
+	if c.size <= 0 {
 		c.free()
 		return c, cmp.Or(err, io.EOF)
 	}

@@ -196,7 +196,8 @@ func (e *end) overdue() error {
 // dialled passes the result of the dial on to the client.
 func (f *flow) dialled(err error) {
 	r := f.relay
-	switch next := f.fallback; {
+	next := f.fallback
+	switch {
 	case err == nil && f.client.fd >= 0:
 		f.startRelay()
 	case err == nil:

@@ -66,7 +66,8 @@ func (e *end) notify(events uint32) {
 	e.seen |= events
 	e.readable = e.readable || events&(unix.EPOLLIN|unix.EPOLLRDHUP|failure) != 0
 	e.writable = e.writable || events&(unix.EPOLLOUT|failure) != 0
-	switch f := e.flow; {
+	f := e.flow
+	switch {
 	case f.state == relaying:
 		f.transfer(events == 0)
 	case f.state == dialling && e == &f.server && e.writable:

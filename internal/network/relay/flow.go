@@ -58,7 +58,8 @@ type flow struct {
 	halfOpen  bool
 	keepAlive keepAlive
 	meter     *ledger.Meter
-	verdict   verdict.Verdict
+	// verdict is the latest one that allowed the flow.
+	verdict verdict.Verdict
 }
 
 func (r *Relay) newFlow(t sock.Tuple) *flow {

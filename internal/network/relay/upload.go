@@ -85,7 +85,8 @@ func (f *flow) warnIfCut(cause cutCause) {
 	if f.state != relaying {
 		return
 	}
-	switch left := f.undelivered(); {
+	left := f.undelivered()
+	switch {
 	case left > 0 && !f.server.dead && f.server.seen&unix.EPOLLERR == 0:
 		f.warnOfCut(cause)
 	case left > maxClosingBytes && f.server.cut:

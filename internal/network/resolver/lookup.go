@@ -98,8 +98,8 @@ func (r *Resolver) resolve(q *query, from source) (hostdns.Answer, error) {
 	case err != nil:
 		answer = r.overLimit(name)
 	}
-	if learning := current.Learning(); learning != nil {
-		r.recordWouldDeny(learning, name, answer.Code != dnsmessage.RCodeNameError)
+	if written := current.Learning(); written != nil {
+		r.recordWouldDeny(written, name, answer.Code != dnsmessage.RCodeNameError)
 	}
 	if l.marked {
 		answer.Canonical = cmp.Or(answer.Canonical, name)

@@ -112,8 +112,8 @@ func (r *Resolver) recordRefusal(network *policy.Network, name string, reason po
 
 // recordWouldDeny records, for --learn, a name that the policy as written would refuse.
 // A name that does not exist is recorded too, unless a client made it by adding a search domain.
-func (r *Resolver) recordWouldDeny(learning *policy.Network, name string, exists bool) {
-	if r.isKnownReverse(learning, name) {
+func (r *Resolver) recordWouldDeny(written *policy.Network, name string, exists bool) {
+	if r.isKnownReverse(written, name) {
 		return
 	}
 	if stem, expanded := r.cutSearch(name); expanded && !exists {
@@ -123,7 +123,7 @@ func (r *Resolver) recordWouldDeny(learning *policy.Network, name string, exists
 		}
 		name = stem
 	}
-	if v := verdict.Lookup(learning, name); !v.Allowed {
+	if v := verdict.Lookup(written, name); !v.Allowed {
 		r.denyLookup(name, "", v.Reason)
 	}
 }

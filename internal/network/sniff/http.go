@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// maxMethod is where a run of letters stops being a possible method.
+// maxMethod is the length of the longest word that counts as an HTTP method.
 const maxMethod = 1024
 
 // scanHTTP is as lenient as the most lenient server, since whatever it takes
@@ -83,7 +83,8 @@ func scanHeaders(hosts []string, headers []byte, ended bool) ([]string, State) {
 		if !whole && !ended {
 			return nil, Incomplete
 		}
-		if line = bytes.TrimSuffix(line, []byte("\r")); len(line) == 0 {
+		line = bytes.TrimSuffix(line, []byte("\r"))
+		if len(line) == 0 {
 			return hosts, Complete
 		}
 		// Servers disagree on where such a line ends.
@@ -91,15 +92,16 @@ func scanHeaders(hosts []string, headers []byte, ended bool) ([]string, State) {
 			return nil, Malformed
 		}
 		name, value, _ := bytes.Cut(line, []byte(":"))
-		if afterHost = bytes.EqualFold(bytes.TrimFunc(name, isSpace), []byte("host")); afterHost {
+		afterHost = bytes.EqualFold(bytes.TrimFunc(name, isSpace), []byte("host"))
+		if afterHost {
 			hosts = appendHost(hosts, string(bytes.TrimFunc(value, isSpace)))
 		}
 		headers = rest
 	}
 }
 
-// appendHost strips a port and brackets. Anything odder stays in, and so makes
-// the host match no grant.
+// appendHost strips a port and brackets. Anything else that is malformed stays in,
+// so that the host matches no grant.
 func appendHost(hosts []string, authority string) []string {
 	if host, ok := strings.CutSuffix(strings.TrimRight(authority, "0123456789"), ":"); ok {
 		authority = host
@@ -127,7 +129,7 @@ func isToken(c byte) bool {
 
 func isSpace(c rune) bool { return c == ' ' || c >= '\t' && c <= '\r' }
 
-// GiveUp settles bytes that are still Unclear when no more can be kept. Servers
+// GiveUp gives a final state to bytes that are still Unclear when no more can be kept. Servers
 // skip any number of blank lines or HTTP/2 frames, and some take very long
 // targets, so such padding must not pass for another protocol.
 func GiveUp(data []byte) State {

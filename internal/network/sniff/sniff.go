@@ -2,7 +2,7 @@
 // sends: a TLS ClientHello or the head of an HTTP/1 or HTTP/2 request.
 package sniff
 
-// State says what the bytes so far amount to.
+// State classifies the bytes that a client has sent so far.
 type State int
 
 const (
@@ -19,7 +19,7 @@ const (
 )
 
 // Scan examines all that a client has sent, and ended says that no more will
-// come. With Complete it returns every host that the server might go by, as
+// come. With Complete it returns every host that the server might use, as
 // written but without a port: none for another protocol or a nameless request.
 func Scan(data []byte, ended bool) (hosts []string, state State) {
 	switch {

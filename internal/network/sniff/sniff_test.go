@@ -39,7 +39,8 @@ func inRecords(record []byte, size int) (records []byte) {
 
 func TestHelloIsHeldUntilWhole(t *testing.T) {
 	whole := hello("web.test")
-	for _, data := range [][]byte{whole, inRecords(whole, 3), inRecords(whole, 200), append([]byte{recordAlert, 3, 1, 0, 2, 1, 90}, whole...)} {
+	afterAlert := append([]byte{recordAlert, 3, 1, 0, 2, 1, 90}, whole...)
+	for _, data := range [][]byte{whole, inRecords(whole, 3), inRecords(whole, 200), afterAlert} {
 		for n := 2; n < len(data); n++ {
 			if _, state := Scan(data[:n], false); state != Incomplete {
 				t.Fatalf("%d of %d bytes: state %d", n, len(data), state)
@@ -123,7 +124,8 @@ func FuzzHello(f *testing.F) {
 	f.Add(append([]byte{recordHandshake, 0, 0}, hello("web.test")[3:]...))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		hosts, state := Scan(data, false)
-		_ = tls.Server(&script{in: bytes.NewReader(data)}, &tls.Config{GetConfigForClient: func(seen *tls.ClientHelloInfo) (*tls.Config, error) {
+		conn := &script{in: bytes.NewReader(data)}
+		_ = tls.Server(conn, &tls.Config{GetConfigForClient: func(seen *tls.ClientHelloInfo) (*tls.Config, error) {
 			if seen.ServerName != "" && state != Malformed && !slices.Contains(hosts, seen.ServerName) {
 				t.Errorf("the server saw %q; got %q, state %d", seen.ServerName, hosts, state)
 			}

@@ -26,7 +26,7 @@ func scanTLS(data []byte) ([]string, State) {
 	if startsLikeRecord(data) || startsLikeHello(handshake) {
 		return hosts, state
 	}
-	// Some servers overlook odd version numbers, so a whole hello counts under any.
+	// Some servers ignore the version number, so a whole ClientHello counts with any version.
 	// But another protocol's length prefix can start like a record, and must get through.
 	switch state {
 	case Incomplete:
@@ -74,7 +74,7 @@ func joinRecords(records cryptobyte.String) (handshake []byte, state State) {
 		if !records.Skip(2) || !records.ReadUint16LengthPrefixed(&fragment) {
 			return handshake, Incomplete
 		}
-		if kind == recordAlert { // Servers pass over warnings.
+		if kind == recordAlert { // Servers ignore warning alerts.
 			continue
 		}
 		handshake = append(handshake, fragment...)

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// backlog is as large as the relay's bound on flows.
+// backlog is the length of a listener's accept queue: enough for every flow that the relay can have.
 const backlog = 4096
 
 // Listen binds a socket. A transparent one (IP_TRANSPARENT) receives for any address.

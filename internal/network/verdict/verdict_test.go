@@ -100,10 +100,12 @@ func TestConnection(t *testing.T) {
 		{"unreadable at a granted address", byAddress, Facts{Unreadable: true}, "allowed"},
 
 		{"tunnel", tunnels, Facts{Names: resolved, Hosts: hosts("edge.test"), TunnelPort: 22}, "allowed web.test"},
-		{"tunnel to another port", tunnels, Facts{Names: resolved, Hosts: hosts("edge.test"), TunnelPort: 25}, "name-mismatch edge.test:25"},
+		{"tunnel to another port", tunnels, Facts{Names: resolved, Hosts: hosts("edge.test"), TunnelPort: 25},
+			"name-mismatch edge.test:25"},
 		{"tunnel to an address", tunnels, Facts{Names: resolved, Hosts: hosts("10.0.0.5"), TunnelPort: 22}, "allowed web.test"},
 		{"tunnel to an own address", tunnels,
-			Facts{Names: resolved, Hosts: hosts("10.0.0.5"), TunnelPort: 22, Own: []netip.Addr{addr("10.0.0.5")}}, "name-mismatch 10.0.0.5:22"},
+			Facts{Names: resolved, Hosts: hosts("10.0.0.5"), TunnelPort: 22, Own: []netip.Addr{addr("10.0.0.5")}},
+			"name-mismatch 10.0.0.5:22"},
 		{"denied tunnel", denying, Facts{Hosts: hosts("bad.test"), TunnelPort: 22}, "deny-rule bad.test:22"},
 
 		{"granted owner", onlyGit, Facts{Names: resolved, Runs: runs("/bin/git")}, "allowed web.test"},
