@@ -4,70 +4,111 @@ package mutants
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 )
 
-// workshop holds what is built, under the same names for every mutant.
-type workshop struct{ dir string }
-
-func (w workshop) build(t *testing.T, args ...string) {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "go", args...)
-	cmd.Dir, cmd.Env = checkout, append(os.Environ(), "GOPROXY=off", "CGO_ENABLED=1", "GOFLAGS=-trimpath -buildvcs=false -tags=integration")
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("go %s: %v\n%s", strings.Join(args, " "), err, out)
-	}
-}
-
-// verdict builds what a mutant's test needs with flags, and runs the test.
-func (w workshop) verdict(t *testing.T, m mutant, flags ...string) (output string, passed, failed bool) {
-	t.Helper()
-	folder, test := m.target()
-	postern, tests := filepath.Join(w.dir, "postern"), filepath.Join(w.dir, filepath.Base(folder)+".test")
-	if folder == "integration" {
-		// These look at the binary from outside, and stay as they are.
-		w.build(t, slices.Concat([]string{"build", "-ldflags=-s -w", "-o", postern}, flags, []string{"./cmd/postern"})...)
-		flags = nil
-	}
-	w.build(t, slices.Concat([]string{"test", "-c", "-vet=off", "-o", tests}, flags, []string{"./" + folder})...)
-	cmd := exec.CommandContext(t.Context(), tests, "-test.v", "-test.failfast", "-test.run", "^"+test+"$")
-	cmd.Dir, cmd.Env = filepath.Join(checkout, folder), append(os.Environ(), "POSTERN="+postern)
-	out, _ := cmd.CombinedOutput()
-	return string(out), strings.Contains(string(out), "--- PASS: "+test+" "), strings.Contains(string(out), "--- FAIL: "+test+" ")
-}
-
-func (w workshop) overlay(t *testing.T, m mutant) string {
-	t.Helper()
-	original, err := filepath.Abs(filepath.Join(checkout, m.file))
-	changed, overlay := filepath.Join(w.dir, filepath.Base(m.file)), filepath.Join(w.dir, "overlay.json")
-	replacements, _ := json.Marshal(map[string]any{"Replace": map[string]string{original: changed}})
-	for _, err := range []error{err, os.WriteFile(changed, []byte(m.source(t)), 0o644), os.WriteFile(overlay, replacements, 0o644)} {
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	return "-overlay=" + overlay
-}
-
+// TestWithout tries as many mutants at once as -parallel allows.
 func TestWithout(t *testing.T) {
-	w := workshop{t.TempDir()}
-	sound := map[string]bool{}
+	unchanged := &build{dir: t.TempDir()}
+	var baselines once
 	for _, m := range mutants {
 		t.Run(m.safeguard, func(t *testing.T) {
-			if !sound[m.test] {
-				var output string
-				if output, sound[m.test], _ = w.verdict(t, m); !sound[m.test] {
-					t.Fatalf("%s does not pass as things are:\n%s", m.test, output)
-				}
+			t.Parallel()
+			folder, test := m.findTest(t)
+			changed := m.build(t)
+			// An integration test looks at the binary from outside, so only the binary is rebuilt.
+			tests := changed
+			if isIntegration(folder) {
+				tests = unchanged
 			}
-			if output, _, failed := w.verdict(t, m, w.overlay(t, m)); !failed {
-				t.Errorf("%s does not notice:\n%s", m.test, output)
+			if err := expect("FAIL", folder, test, tests, changed); err != nil {
+				t.Fatalf("%s does not notice: %v", test, err)
+			}
+			err := baselines.do(folder+" "+test, func() error { return expect("PASS", folder, test, unchanged, unchanged) })
+			if err != nil {
+				t.Fatalf("%s does not pass without the change: %v", test, err)
 			}
 		})
 	}
+}
+
+func isIntegration(folder string) bool { return strings.HasPrefix(folder, "integration/") }
+
+// expect runs one test in namespaces of its own, and checks that it ends in outcome, which is PASS or FAIL.
+// The test binary comes from tests, and the postern that an integration test runs comes from product.
+func expect(outcome, folder, test string, tests, product *build) error {
+	binary, err := tests.compile(folder, "test", "-c", "-vet=off")
+	if err != nil {
+		return err
+	}
+	var postern string
+	if isIntegration(folder) {
+		postern, err = product.compile("cmd/postern", "build")
+		if err != nil {
+			return err
+		}
+	}
+	isolate, err := filepath.Abs(filepath.Join(checkout, "scripts/isolate"))
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command(isolate, "--root", binary, "-test.v", "-test.failfast", "-test.timeout=10m", "-test.run=^"+test+"$")
+	cmd.Dir, cmd.Env = filepath.Join(checkout, folder), append(os.Environ(), "POSTERN="+postern)
+	out, err := cmd.CombinedOutput()
+	if !strings.Contains(string(out), "--- "+outcome+": "+test+" ") {
+		return errors.Join(fmt.Errorf("want %s, got:\n%s", outcome, out), err)
+	}
+	return nil
+}
+
+// build is one version of the source, and the binaries that were compiled from it.
+type build struct {
+	dir      string
+	flags    []string
+	compiled once
+}
+
+// build returns the source with the mutant's change, as an overlay for the go command.
+func (m mutant) build(t *testing.T) *build {
+	t.Helper()
+	dir := t.TempDir()
+	original, err := filepath.Abs(filepath.Join(checkout, m.file))
+	changed, overlay := filepath.Join(dir, filepath.Base(m.file)), filepath.Join(dir, "overlay.json")
+	replacements, _ := json.Marshal(map[string]any{"Replace": map[string]string{original: changed}})
+	err = errors.Join(err, os.WriteFile(changed, []byte(m.source(t)), 0o644), os.WriteFile(overlay, replacements, 0o644))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &build{dir: dir, flags: []string{"-overlay=" + overlay}}
+}
+
+// compile runs a go command on the package in folder, unless it has already, and returns the binary's path.
+func (b *build) compile(folder string, command ...string) (string, error) {
+	binary := filepath.Join(b.dir, command[0], folder, filepath.Base(folder))
+	return binary, b.compiled.do(binary, func() error {
+		// -trimpath shares make's build cache, and linking is quicker without symbols.
+		flags := []string{"-trimpath", "-buildvcs=false", "-tags=integration", "-ldflags=-s -w", "-o", binary}
+		cmd := exec.Command("go", slices.Concat(command, flags, b.flags, []string{"./" + folder})...)
+		cmd.Dir, cmd.Env = checkout, append(os.Environ(), "GOPROXY=off", "CGO_ENABLED=1")
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("%s: %w\n%s", cmd, err, out)
+		}
+		return nil
+	})
+}
+
+// once does the work for each key one time, and gives every caller its result.
+type once struct{ results sync.Map }
+
+func (o *once) do(key string, work func() error) error {
+	result, _ := o.results.LoadOrStore(key, sync.OnceValue(work))
+	return result.(func() error)()
 }

@@ -1,26 +1,58 @@
 package mutants
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 )
 
 // mutant is postern without one safeguard: in file, from is replaced by to.
-// test is the test that has to notice, after its folder unless that is integration.
+// test is the name of the test that has to notice, in whichever package.
 type mutant struct{ safeguard, test, file, from, to string }
 
 var mutants = slices.Concat(networkMutants, policyMutants, sandboxMutants, authorityMutants, authoringMutants)
 
 const checkout = "../.."
 
-func (m mutant) target() (folder, test string) {
-	if folder, test, ok := strings.Cut(m.test, " "); ok {
-		return folder, test
+// testFolders maps the name of each test in the checkout to the folders that have one of that name.
+var testFolders = sync.OnceValues(func() (map[string][]string, error) {
+	folders, source := map[string][]string{}, os.DirFS(checkout)
+	declaration := regexp.MustCompile(`(?m)^func (Test\w+)\(`)
+	err := fs.WalkDir(source, ".", func(name string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(name, "_test.go") {
+			return err
+		}
+		text, err := fs.ReadFile(source, name)
+		for _, match := range declaration.FindAllStringSubmatch(string(text), -1) {
+			folders[match[1]] = append(folders[match[1]], filepath.Dir(name))
+		}
+		return err
+	})
+	return folders, err
+})
+
+// findTest returns the mutant's test and its folder. Of several tests with one
+// name, it takes the one in the changed file's package.
+func (m mutant) findTest(t *testing.T) (folder, test string) {
+	t.Helper()
+	all, err := testFolders()
+	if err != nil {
+		t.Fatal(err)
 	}
-	return "integration", m.test
+	test = m.test[strings.LastIndex(m.test, " ")+1:] // A folder before the name is ignored.
+	folders := all[test]
+	if slices.Contains(folders, filepath.Dir(m.file)) {
+		return filepath.Dir(m.file), test
+	}
+	if len(folders) != 1 {
+		t.Fatalf("want one test named %s, found it in %q", test, folders)
+	}
+	return folders[0], test
 }
 
 // source returns the changed file.
@@ -28,13 +60,16 @@ func (m mutant) source(t *testing.T) string {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(checkout, m.file))
 	if n := strings.Count(string(data), m.from); err != nil || n != 1 {
-		t.Errorf("%s: want %q once in %s, found it %d times (%v)", m.safeguard, m.from, m.file, n, err)
+		t.Fatalf("want %q once in %s, found it %d times (%v)", m.from, m.file, n, err)
 	}
 	return strings.Replace(string(data), m.from, m.to, 1)
 }
 
 func TestEachChangeStillApplies(t *testing.T) {
 	for _, m := range mutants {
-		m.source(t)
+		t.Run(m.safeguard, func(t *testing.T) {
+			m.source(t)
+			m.findTest(t)
+		})
 	}
 }
