@@ -1,6 +1,7 @@
 # make              build bin/postern
 # make demo         a real call in an offline lab
-# make test         unit tests, then integration tests; RUN=Regexp picks some
+# make unit         unit tests, with no root and no package but a C compiler
+# make test         unit tests, then integration tests; GROUP=NAME and RUN=Regexp pick some
 # make test-vm      integration tests on Debian's kernel and cgroup v2, in qemu
 # make soak         the random and the repeated tests at full size; SEED=N varies them
 # make fuzz         each fuzzer for FUZZTIME (1m)
@@ -12,26 +13,32 @@
 # Each installs the Debian packages that it lacks, and uses sudo only for that
 # and for creating namespaces.
 
-# Other builds of Node bring their own npm, and conflict with Debian's.
-NPM            := $(if $(wildcard /usr/bin/npm),,npm)
+# A group of integration tests is a folder, whose packages.txt names what it needs besides LAB_PACKAGES.
+# The group "library" is the Go packages outside integration/ that have tests which need root.
+ALL_GROUPS    := library network sandbox faults cli clients release
+GROUPS        := $(or $(GROUP),$(ALL_GROUPS))
+GROUP_TESTS   := $(addprefix ./integration/,$(filter-out library,$(GROUPS)))
+LIBRARY_TESTS := $(if $(filter library,$(GROUPS)),$(sort $(dir \
+	$(shell grep -rlE '^//go:build.* integration' --include '*_test.go' --exclude-dir integration .))))
+$(if $(filter-out $(ALL_GROUPS),$(GROUPS)),$(error GROUP is one or more of: $(ALL_GROUPS)))
+
+packages_of     = $(sort $(LAB_PACKAGES) $(foreach folder,$(1),$(shell cut -d ' ' -f 1 $(folder)/packages.txt)))
 BUILD_PACKAGES := gcc libc6-dev
 LAB_PACKAGES   := ca-certificates curl git iproute2 nftables
-TEST_PACKAGES  := $(LAB_PACKAGES) bind9-dnsutils chromium python3 default-jdk-headless iputils-ping musl-tools nodejs postgresql-client
-TEST_PACKAGES  += openssh-client openssh-server postgresql tinyproxy-bin
-TEST_PACKAGES  += binutils groff-base jq runc sudo $(NPM)
-VM_PACKAGES    := $(TEST_PACKAGES) busybox-static cpio dbus dbus-user-session e2fsprogs kmod libpam-systemd qemu-system-x86
-BENCH_PACKAGES := $(LAB_PACKAGES) bubblewrap nodejs passt ripgrep runc socat $(NPM)
+TEST_PACKAGES   = $(call packages_of,$(GROUP_TESTS)) $(if $(LIBRARY_TESTS),iputils-ping)
+BENCH_PACKAGES := $(LAB_PACKAGES) bubblewrap nodejs npm passt ripgrep runc socat
 
 SRT_VERSION := 0.0.78
 SRT_HOME    := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/postern/sandbox-runtime-$(SRT_VERSION)
 SRT         := $(SRT_HOME)/node_modules/.bin/srt
 
 RUN ?= .
+JOBS ?= 2
 SEED ?= 1
 FUZZTIME ?= 1m
 BUILD_FLAGS = -trimpath -ldflags "-s -w -X main.version=$$(scripts/version)"
 ISOLATE := $(CURDIR)/scripts/isolate
-ROOT_TESTS = $(sort $(dir $(shell grep -rlE '^//go:build.* integration' --include '*_test.go' .)))
+AS_ROOT := -exec "'$(ISOLATE)' --root" -count 1
 
 export POSTERN := $(CURDIR)/bin/postern
 # Go turns cgo off by itself when it finds no compiler, which hides the cause.
@@ -39,7 +46,7 @@ export CGO_ENABLED := 1
 # Tests that build do so as root and offline, from the modules that the caller has.
 export GOMODCACHE := $(shell go env GOMODCACHE)
 
-.PHONY: build compiler demo test test-vm unit integration soak fuzz mutants bench dist lint clean
+.PHONY: build compiler test-packages demo test test-vm unit integration soak fuzz mutants bench dist lint clean
 .NOTPARALLEL:
 
 build: compiler
@@ -52,31 +59,37 @@ demo: build
 	@scripts/need $(LAB_PACKAGES)
 	@go run -exec "'$(ISOLATE)' --root" ./integration/cmd/demo
 
-test: unit integration
+test-packages:
+	@scripts/need $(sort $(TEST_PACKAGES))
 
-unit: build
-	@scripts/need $(TEST_PACKAGES)
-	go test -exec "'$(ISOLATE)'" -race -run '$(RUN)' ./...
+# This target needs root anyway, so its unit tests also run with no link out.
+test: UNIT_FLAGS = -exec "'$(ISOLATE)'"
+test: test-packages $(if $(GROUP),,unit) integration
 
-integration: build
-	@scripts/need $(TEST_PACKAGES)
-	go test -exec "'$(ISOLATE)' --root" -tags integration -count 1 -p 1 -timeout 20m -run '$(RUN)' $(ROOT_TESTS)
+unit: compiler
+	go test $(UNIT_FLAGS) -race -timeout 30m -run '$(RUN)' ./...
+
+# Each group has a lab of its own, so JOBS of them run at once.
+integration: build test-packages
+	$(if $(LIBRARY_TESTS),go test $(AS_ROOT) -tags integration -race -p $(JOBS) -timeout 30m -run '$(RUN)' $(LIBRARY_TESTS))
+	$(if $(GROUP_TESTS),go test $(AS_ROOT) -tags integration -p $(JOBS) -timeout 45m -run '$(RUN)' $(GROUP_TESTS))
 
 soak: RUN = OneVerdict|AnySystemCall|KilledAtAnyMoment|TwoHundredRuns|RunsInARow|StaysFlat|IdleForTenMinutes
+soak: SOAK_TESTS = ./integration/network ./integration/faults
 soak: build
-	@scripts/need $(TEST_PACKAGES)
-	go test -exec "'$(ISOLATE)' --root" -tags integration,soak -count 1 -p 1 -timeout 3h -v -run '$(RUN)' ./integration/network ./integration/faults -soak -seed $(SEED)
+	@scripts/need $(call packages_of,$(SOAK_TESTS))
+	go test $(AS_ROOT) -tags integration,soak -p 1 -timeout 3h -v -run '$(RUN)' $(SOAK_TESTS) -soak -seed $(SEED)
 
 fuzz: compiler
+	@scripts/need iproute2
 	@scripts/fuzz '$(RUN)' '$(FUZZTIME)'
 
-mutants: compiler
-	@scripts/need $(TEST_PACKAGES)
-	go test -exec "'$(ISOLATE)' --root" -tags mutants -count 1 -timeout 1h -v -run 'Without/$(RUN)' ./integration/mutants
+mutants: compiler test-packages
+	go test $(AS_ROOT) -tags mutants -parallel $(JOBS) -timeout 3h -v -run 'Without/$(RUN)' ./integration/mutants
 
-test-vm: build
-	@scripts/need $(VM_PACKAGES)
-	@RUN='$(RUN)' scripts/vm/run $(ROOT_TESTS)
+test-vm: build test-packages
+	@scripts/need $(call packages_of,./integration/vm)
+	@RUN='$(RUN)' scripts/vm/run ./integration/vm $(LIBRARY_TESTS) $(GROUP_TESTS)
 
 bench: build
 	@scripts/need $(BENCH_PACKAGES)

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/goccy/go-yaml"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
