@@ -3,8 +3,12 @@
 package network
 
 import (
+	"os"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -47,6 +51,32 @@ func TestRulesPrecedeTheCommand(t *testing.T) {
 	for range 20 {
 		h.Run("", "bash", "-c", "exec 3<>/dev/tcp/"+lab.Forbidden4+"/80").Denied(lab.Forbidden4, "not-granted").Fails()
 	}
+
+	// The ruleset is usually ready long before the container, which would hide a missing wait.
+	// So hold the ruleset's transaction until all else in postern has come to a stop.
+	harness.EachCaller(t, func(h *harness.Host) {
+		const stopped = 2 * time.Second
+		var idle *time.Timer
+		startedEarly := make(chan bool, 1)
+		argv := harness.RunArgv("--write .", []string{"bash", "-c", ">started; exec 3<>/dev/tcp/" + lab.Forbidden4 + "/80"})
+		out := h.Intercepted(argv, func(_ *os.Process, call harness.SystemCall) syscall.Errno {
+			if idle != nil {
+				idle.Reset(stopped)
+			} else if call.SendsToNetfilter() {
+				release := call.Hold()
+				idle = time.AfterFunc(stopped, sync.OnceFunc(func() {
+					startedEarly <- h.Exists("started")
+					release()
+				}))
+			}
+			return 0
+		})
+		if len(startedEarly) == 0 {
+			h.Fatalf("the run ended without loading a ruleset: %s", out.Err)
+		}
+		out.Expect(!<-startedEarly, "the command to wait for the ruleset")
+		out.Expect(h.Exists("started"), "the command to start after it").Says("denied " + lab.Forbidden4).Fails()
+	})
 }
 
 func TestNoHelperProgramsAreNeeded(t *testing.T) {

@@ -103,8 +103,8 @@ func TestTheDockerRecipeWorks(t *testing.T) {
 	h.OnlyFor("/usr/bin/curl")
 	inContainer(h, options, argv...).Exits(0)
 
-	const job = `curl -fsS https://web.example >page; cat page; ! curl -s other.example; ! curl -s ` + lab.Forbidden4 + `
-		! bash -c ': </dev/tcp/web.example/443'`
+	const job = `curl -fsS https://web.example >page; cat page
+		! curl -s other.example && ! curl -s ` + lab.Forbidden4 + ` && ! bash -c ': </dev/tcp/web.example/443'`
 	flags := "--user nobody -w . -p " + h.Path("binary.yaml")
 	inContainer(h, options, harness.RunArgv(flags, []string{"sh", "-ec", job})...).Prints("hello from web.example").Says("denied other.example")
 	inContainer(h, options, harness.Lab.Postern, "doctor", "--user", "nobody").Exits(0).Says("ok       --write", "ok       binary grants")

@@ -69,14 +69,66 @@ func launch(argv []string) error {
 	return syscall.Exec(path, argv, os.Environ())
 }
 
-// SystemCall is the kernel's struct seccomp_notif.
-type SystemCall struct {
+// notification is the kernel's struct seccomp_notif.
+type notification struct {
 	id        uint64
 	thread, _ uint32
 	Number    int32
 	_         uint32
 	_         uint64
 	args      [6]uint64
+}
+
+// SystemCall is a call that waits for the test's answer.
+type SystemCall struct {
+	notification
+	listener int
+	held     *bool
+}
+
+// Hold leaves this call waiting until release is called, while other threads go on.
+func (c SystemCall) Hold() (release func()) {
+	*c.held = true
+	return func() { c.answer(0) }
+}
+
+// answer fails the call with errno, or lets it run if that is 0.
+func (c SystemCall) answer(errno syscall.Errno) {
+	response := struct {
+		id, _ uint64
+		errno int32
+		flags uint32
+	}{id: c.id, errno: -int32(errno)}
+	if errno == 0 {
+		response.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
+	}
+	ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response))
+}
+
+// SendsToNetfilter reports whether the call writes to a netlink socket of nftables or nflog.
+func (c SystemCall) SendsToNetfilter() bool {
+	if c.Number != unix.SYS_WRITE && c.Number != unix.SYS_SENDTO && c.Number != unix.SYS_SENDMSG {
+		return false
+	}
+	status, _ := os.ReadFile(c.proc("status"))
+	_, field, _ := strings.Cut(string(status), "\nTgid:")
+	var pid int
+	if _, err := fmt.Sscan(field, &pid); err != nil {
+		return false
+	}
+	process, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(process)
+	socket, err := unix.PidfdGetfd(process, int(int32(c.args[0])), 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(socket)
+	domain, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_DOMAIN)
+	protocol, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PROTOCOL)
+	return domain == unix.AF_NETLINK && protocol == unix.NETLINK_NETFILTER
 }
 
 func (c SystemCall) proc(name string) string { return fmt.Sprintf("/proc/%d/%s", c.thread, name) }
@@ -142,32 +194,34 @@ func (h *Host) Intercept(cmd *exec.Cmd, decide func(SystemCall) syscall.Errno) (
 	return func() { h.Await(done, "postern's processes to end") }
 }
 
+// ioctl on a listener fails only if the calling process has been killed meanwhile.
+func ioctl(listener int, request uintptr, argument unsafe.Pointer) bool {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), request, uintptr(argument))
+	return errno == 0
+}
+
 func answerCalls(listener int, decide func(SystemCall) syscall.Errno) {
-	ioctl := func(request uintptr, argument unsafe.Pointer) bool {
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), request, uintptr(argument))
-		return errno == 0
-	}
 	for {
 		ready := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
-		if _, _ = unix.Poll(ready, -1); ready[0].Revents&unix.POLLHUP != 0 {
+		_, _ = unix.Poll(ready, -1) // After EINTR, Revents is 0.
+		if ready[0].Revents&unix.POLLHUP != 0 {
 			return
 		}
-		// Both ioctls fail if the caller has been killed meanwhile.
-		var call SystemCall
-		if ready[0].Revents == 0 || !ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call)) {
+		if ready[0].Revents == 0 {
 			continue
 		}
-		answer := struct {
-			id, _ uint64
-			errno int32
-			flags uint32
-		}{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
-		if call.isPosterns() {
-			if errno := decide(call); errno != 0 {
-				answer.errno, answer.flags = -int32(errno), 0
-			}
+		call := SystemCall{listener: listener, held: new(bool)}
+		received := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call.notification))
+		if !received {
+			continue
 		}
-		ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer))
+		var errno syscall.Errno
+		if call.isPosterns() {
+			errno = decide(call)
+		}
+		if !*call.held {
+			call.answer(errno)
+		}
 	}
 }
 
