@@ -1,11 +1,11 @@
 // Package integration tests the postern binary from outside, against the real
 // kernel, with real clients and the servers of internal/lab.
 //
-// The tests need root and the build tag "integration"; `make test` sees to
-// both. To run some of them:
+// Each folder with a packages.txt is a group of tests on one subject. They need root,
+// the build tag "integration" and those Debian packages; make sees to all three:
 //
-//	make integration RUN=Resolver
+//	make test GROUP=network RUN=Resolver
 //
-// A test starts with newHost, in harness_test.go. Tests share one lab and its
+// A test starts with harness.New. The tests of a group share one lab and its
 // logs, so they do not run in parallel.
 package integration

@@ -26,10 +26,11 @@ func TestLearnedPolicyPassesWithNoDenial(t *testing.T) {
 		script, search string
 		grants         int
 	}{
-		"ports":          {"curl -fsS web.example https://web.example", "", 1},
-		"addresses":      {"curl -fsS " + lab.Other4 + " [" + lab.Other6 + "]", "", 2},
-		"UDP":            {python + `s = socket(AF_INET, SOCK_DGRAM); s.sendto(b'x', ('web.example', 7)); s.recv(1)"`, "", 1},
-		"ICMP":           {python + `s = socket(AF_INET, SOCK_DGRAM, 1); s.sendto(bytes([8] + [0] * 7), ('web.example', 0)); s.recv(9)"`, "", 1},
+		"ports":     {"curl -fsS web.example https://web.example", "", 1},
+		"addresses": {"curl -fsS " + lab.Other4 + " [" + lab.Other6 + "]", "", 2},
+		"UDP":       {python + `s = socket(AF_INET, SOCK_DGRAM); s.sendto(b'x', ('web.example', 7)); s.recv(1)"`, "", 1},
+		"ICMP": {python +
+			`s = socket(AF_INET, SOCK_DGRAM, 1); s.sendto(bytes([8] + [0] * 7), ('web.example', 0)); s.recv(9)"`, "", 1},
 		"look-up only":   {"getent hosts git.example", "", 1},
 		"no such name":   {"! getent hosts missing.example", "", 1},
 		"shared address": {"curl -fsS web.example https://neighbour.example", "", 2},
@@ -68,7 +69,8 @@ func TestSuggestExtendsABinaryGrant(t *testing.T) {
 
 func TestSuggestLeavesOutWhatIsGuarded(t *testing.T) {
 	h := harness.New(t)
-	out := suggest(h, "--learn", "curl -s private.example "+lab.ForbiddenLinkLocal).Says("left out private.example", "left out "+lab.ForbiddenLinkLocal)
+	out := suggest(h, "--learn", "curl -s private.example "+lab.ForbiddenLinkLocal).
+		Says("left out private.example", "left out "+lab.ForbiddenLinkLocal)
 	out.Expect(!strings.Contains(out.Out, "grants"), "no grant")
 	h.Postern("suggest", "suggested.yaml").Exits(1).Says("not the result of a run")
 }

@@ -14,8 +14,10 @@ import (
 func TestResultDescribesTheRun(t *testing.T) {
 	r := harness.New(t).Sh("--name job-7 --allow web.example", "curl -s web.example; curl -s other.example || echo oops >&2; exit 3")
 	r.Ends("exited", 3).Denied("other.example", "not-granted")
-	r.Expect(r.Version == 1 && r.ID == "job-7" && r.DurationMs != nil && strings.HasPrefix(r.PolicyDigest, "sha256:"), "the header, got %+v", r)
-	r.Expect(r.Stdout == harness.Stream{Text: "hello from web.example\n", Bytes: 23} && r.Stderr == harness.Stream{Text: "oops\n", Bytes: 5}, "both streams")
+	r.Expect(r.Version == 1 && r.ID == "job-7" && r.DurationMs != nil && strings.HasPrefix(r.PolicyDigest, "sha256:"),
+		"the header, got %+v", r)
+	r.Expect(r.Stdout == harness.Stream{Text: "hello from web.example\n", Bytes: 23} &&
+		r.Stderr == harness.Stream{Text: "oops\n", Bytes: 5}, "both streams")
 	r.Expect(r.Errors != nil && r.Warnings != nil && r.SecretsSeen != nil, "empty lists, not null")
 	r.Expect(slices.ContainsFunc(r.Network.Allowed, func(f harness.Flow) bool {
 		return f.Host == "web.example" && f.Address == lab.Web4 && f.Port == 80 && f.Protocol == "tcp" &&

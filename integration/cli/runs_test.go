@@ -71,7 +71,8 @@ func TestInspectShowsALiveRunWithoutNft(t *testing.T) {
 	var record runRecord
 	out := decodeInto(h.Postern("inspect", run.ID, "--json"), &record)
 	out.Expect(strings.Contains(record.Ruleset, "policy drop") && len(record.Counters) == 3, "the ruleset and its counters")
-	out.Expect(len(record.Learned) == 1 && record.Learned[0].Address == lab.Web4 && slices.Equal(record.Learned[0].Names, []string{"web.example"}), "one learned address")
+	out.Expect(len(record.Learned) == 1 && record.Learned[0].Address == lab.Web4 &&
+		slices.Equal(record.Learned[0].Names, []string{"web.example"}), "one learned address")
 }
 
 func TestStopEndsOneRun(t *testing.T) {

@@ -141,7 +141,8 @@ func TestACommitIsPrivateAndSurvivesAPowerCut(t *testing.T) {
 		}
 		return 0
 	}).Exits(0)
-	if modes = slices.Compact(modes); !slices.Equal(modes, []os.FileMode{0o600}) || !synced {
+	modes = slices.Compact(modes)
+	if !slices.Equal(modes, []os.FileMode{0o600}) || !synced {
 		t.Errorf("the journal's modes: %v; its folder synced after its removal: %v", modes, synced)
 	}
 }

@@ -62,7 +62,8 @@ func fetcher(h *harness.Host, kind string) []string {
 	return []string{h.Path(kind)}
 }
 
-const wrongProxies = " -e http_proxy=http://" + lab.Forbidden4 + ":8080 -e ALL_PROXY=socks5://" + lab.Forbidden4 + " -e NO_PROXY=other.example"
+const wrongProxies = " -e http_proxy=http://" + lab.Forbidden4 + ":8080 -e ALL_PROXY=socks5://" + lab.Forbidden4 +
+	" -e NO_PROXY=other.example"
 
 func TestEveryRuntimeGetsTheSameVerdict(t *testing.T) {
 	for _, kind := range []string{"glibc", "musl", "go", "node", "java"} {

@@ -51,13 +51,15 @@ func TestNpmInstall(t *testing.T) {
 	publish(h, map[string]string{
 		"downloads.example/greeter.tgz": tarball,
 		"packages.example/greeter": fmt.Sprintf(`{"name": "greeter", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {%s,
-			"dist": {"tarball": "https://downloads.example/greeter.tgz", "integrity": "sha512-%s"}}}}`, manifest, base64.StdEncoding.EncodeToString(sum[:])),
+			"dist": {"tarball": "https://downloads.example/greeter.tgz", "integrity": "sha512-%s"}}}}`, manifest,
+			base64.StdEncoding.EncodeToString(sum[:])),
 	})
 
 	h.Dir = h.Folder()
 	h.UnderSudo()
 	h.Write(".npmrc", "registry=https://packages.example\nfetch-retries=0\nignore-scripts=false\n")
-	const flags, install = nodeTrust + " --write . -a packages.example", "npm install --silent greeter; node -e 'require(`greeter`)'; cat node_modules/greeter/postinstall"
+	const flags, install = nodeTrust +
+		" --write . -a packages.example", "npm install --silent greeter; node -e 'require(`greeter`)'; cat node_modules/greeter/postinstall"
 	h.Sh(flags, install).Denied("downloads.example", "not-granted").Fails()
 	// The package's own script runs, and gets no further than npm does.
 	h.Sh(flags+" -a downloads.example", install).Denied("forbidden.example", "not-granted").Prints("hello from greeter\nran")
@@ -74,7 +76,8 @@ func TestGoModDownloadAndTest(t *testing.T) {
 		fmt.Fprint(file, text)
 	}
 	h.Must(writer.Close())
-	publish(h, map[string]string{versions + "v1.0.0.info": `{"Version": "v1.0.0"}`, versions + "v1.0.0.mod": goMod, versions + "v1.0.0.zip": archive.String()})
+	publish(h, map[string]string{versions + "v1.0.0.info": `{"Version": "v1.0.0"}`, versions + "v1.0.0.mod": goMod,
+		versions + "v1.0.0.zip": archive.String()})
 	h.Write("go.mod", "module app\ngo 1.21\nrequire lab.example/greeter v1.0.0\n")
 	h.Write("app_test.go", `package app
 import ("os/exec"; "testing"; "lab.example/greeter")
@@ -90,7 +93,8 @@ func TestSite(t *testing.T) {
 
 	flags := fmt.Sprintf("--write . --read %s --write %s -e GOCACHE=%[2]s -e GOMODCACHE=%s -e GOPROXY=https://packages.example -e GOSUMDB=off",
 		goRoot, goCache, h.Path("_modules"))
-	download, test := []string{goRoot + "/bin/go", "mod", "download", "lab.example/greeter"}, []string{goRoot + "/bin/go", "test", "-vet=off"}
+	download, test := []string{goRoot + "/bin/go", "mod", "download",
+		"lab.example/greeter"}, []string{goRoot + "/bin/go", "test", "-vet=off"}
 	h.Run(flags+" -a web.example", download...).Denied("packages.example", "not-granted").Fails()
 	h.Run(flags+" -a packages.example", download...).Exits(0)
 	h.Run(flags+" -a other.example", test...).Exits(0).Says("PASS")

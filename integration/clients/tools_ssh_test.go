@@ -21,8 +21,9 @@ func gitOverSSH(h *harness.Host) (key string) {
 	h.Helper()
 	h.Exec("sh", "-ec", `for key in host client; do ssh-keygen -q -t ed25519 -N "" -f $key; done
 		mkdir -p home /run/sshd; cp -r "$0" home; chown -R 4343 home`, filepath.Join(harness.Lab.Dir, "git/repo.git")).Exits(0)
-	config := h.Write("sshd_config", fmt.Sprintf("ListenAddress %s\nHostKey %s\nAuthorizedKeysFile %s\nAuthenticationMethods publickey\nStrictModes no\nPidFile none\n",
-		lab.Git4, h.Path("host"), h.Path("client.pub")))
+	config := h.Write("sshd_config",
+		fmt.Sprintf("ListenAddress %s\nHostKey %s\nAuthorizedKeysFile %s\nAuthenticationMethods publickey\nStrictModes no\nPidFile none\n",
+			lab.Git4, h.Path("host"), h.Path("client.pub")))
 	users := "sshd:*:4344:4344::/run/sshd:/bin/false\ngit:*:4343:4343::" + h.Path("home") + ":/usr/bin/git-shell\n"
 	h.Daemon(lab.Git4+":22", map[string]string{"/etc/passwd": users}, "/usr/sbin/sshd", "-De", "-f", config)
 

@@ -77,7 +77,8 @@ func TestPsqlAgainstPostgreSQL(t *testing.T) {
 		h.Env = append(h.Env, "PGPASSWORD=sesame")
 		for _, variables := range []string{"", wrongProxies} {
 			h.Run("--secret PGPASSWORD -a other.example:5432"+variables, psql...).Prints(lab.Host4)
-			h.Run("--secret PGPASSWORD -a other.example"+variables, psql...).Denied("other.example", "port-not-granted").Fails().Says("refused")
+			h.Run("--secret PGPASSWORD -a other.example"+variables, psql...).Denied("other.example", "port-not-granted").Fails().
+				Says("refused")
 		}
 	})
 }

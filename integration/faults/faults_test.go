@@ -29,7 +29,8 @@ func newTrial(h *harness.Host) *trial {
 	h.Helper()
 	t := &trial{Host: h, id: harness.NewID(), granted: "connect:other.example"}
 	files := []string{
-		h.Write("policy.yaml", "network: {grants: ['other.example:7', '203.0.113.0/24:7'], deny: "+lab.Forbidden4+"}\nfilesystem: {write: ., read: kept, hide: hidden}"),
+		h.Write("policy.yaml", "network: {grants: ['other.example:7', '203.0.113.0/24:7'], deny: "+lab.Forbidden4+
+			"}\nfilesystem: {write: ., read: kept, hide: hidden}"),
 		h.Write("kept", ""), h.Write("hidden", "secret"), h.Write("result", ""),
 	}
 	for _, file := range files {
@@ -86,13 +87,15 @@ func TestAnySystemCallMayFail(t *testing.T) {
 		for failing := h.Random().IntN(stride); failing < calls && !h.Failed(); failing += stride {
 			n := 0
 			out, ran := trial.under(func(_ *os.Process, call harness.SystemCall) syscall.Errno {
-				if n++; n-1 != failing {
+				n++
+				if n-1 != failing {
 					return 0
 				}
 				failed = fmt.Sprintf("call %d: %s", failing, call)
 				return syscall.EIO
 			})
-			if tried++; !ran {
+			tried++
+			if !ran {
 				refused++
 				out.Expect(out.Exit != 0 && out.Err != "", "a failure that says why")
 			}
@@ -107,7 +110,8 @@ func TestAnySystemCallMayFail(t *testing.T) {
 // killAt kills a process as the nth call from now is made.
 func killAt(n int) func(*os.Process, harness.SystemCall) syscall.Errno {
 	return func(victim *os.Process, _ harness.SystemCall) syscall.Errno {
-		if n--; n == -1 {
+		n--
+		if n == -1 {
 			_ = victim.Kill() // It may have ended.
 		}
 		return 0
@@ -189,10 +193,12 @@ func TestKilledAtAnyMomentOfAStoreWrite(t *testing.T) {
 	h.Call("yes 0 | head -n 20000 > /state/s").Exits(0)
 	writes := []func(n int) []string{
 		func(n int) []string {
-			return []string{harness.Lab.Postern, "installation", "set", harness.Installation, "--actor", "admin", "--setting", fmt.Sprint("A=", n), "--setting", fmt.Sprint("B=", n)}
+			return []string{harness.Lab.Postern, "installation", "set", harness.Installation, "--actor", "admin",
+				"--setting", fmt.Sprint("A=", n), "--setting", fmt.Sprint("B=", n)}
 		},
 		func(n int) []string {
-			return harness.RunArgv("--installation "+harness.Installation, []string{"sh", "-c", fmt.Sprintf("yes %d | head -n 20000 > /state/s", n)})
+			return harness.RunArgv("--installation "+harness.Installation,
+				[]string{"sh", "-c", fmt.Sprintf("yes %d | head -n 20000 > /state/s", n)})
 		},
 	}
 	// Only the calls from the first write to the store's journal on are counted.
@@ -219,5 +225,6 @@ func TestKilledAtAnyMomentOfAStoreWrite(t *testing.T) {
 			audit.Expect(strings.Count(audit.Out, `"installation.set"`) == version-1, "an entry for each of %d changes", version-1)
 		}
 	}
-	h.Exec(harness.PythonArgv("import sqlite3; print(*sqlite3.connect(sys.argv[1]).execute('pragma integrity_check').fetchone())", store)...).Prints("ok")
+	h.Exec(harness.PythonArgv("import sqlite3; print(*sqlite3.connect(sys.argv[1]).execute('pragma integrity_check').fetchone())",
+		store)...).Prints("ok")
 }

@@ -69,7 +69,8 @@ func TestRunsInARowLeaveNothing(t *testing.T) {
 	id := harness.NewID()
 	before := h.Traces(id)
 	for n := 0; n < harness.Size(120, 5000) && !t.Failed(); n++ {
-		h.Run(fmt.Sprintf("-a other.example:7 --pids 16 --name %s-%d", id, n), "bash", "-c", errand).Denied(lab.Forbidden4, "not-granted").Exits(0)
+		h.Run(fmt.Sprintf("-a other.example:7 --pids 16 --name %s-%d", id, n), "bash", "-c", errand).
+			Denied(lab.Forbidden4, "not-granted").Exits(0)
 	}
 	h.ExpectTraces(id, before)
 	h.Exec("sh", "-c", "ls /run/postern/ended | wc -l").Prints("100")
@@ -113,5 +114,6 @@ func TestOneRunStaysFlatUnderFloods(t *testing.T) {
 	h := harness.New(t)
 	// The record of denials fills in the 17th round, which only a soak reaches.
 	rounds, settled := harness.Size(4, 40), harness.Size(1, 19)
-	h.ExpectFlat(h.Embedded(1, "other.example "+lab.Other4+":7", harness.PythonArgv(waves, rounds, lab.Other4, lab.Forbidden4)...), rounds, settled)
+	h.ExpectFlat(h.Embedded(1, "other.example "+lab.Other4+":7",
+		harness.PythonArgv(waves, rounds, lab.Other4, lab.Forbidden4)...), rounds, settled)
 }

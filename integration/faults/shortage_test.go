@@ -26,7 +26,8 @@ func TestAFullDiskGivesAClearError(t *testing.T) {
 	t.Run("runtime folder", func(t *testing.T) {
 		h := harness.New(t)
 		for _, options := range []string{"size=4k", "nr_inodes=2", "nr_inodes=5", "nr_inodes=6", "nr_inodes=7"} {
-			out := h.PosternAfter("mount -t tmpfs -o mode=755,"+options+" none /run; head -c 4096 /dev/zero > /run/filler", "run", "--", "echo", "started")
+			out := h.PosternAfter("mount -t tmpfs -o mode=755,"+options+" none /run; head -c 4096 /dev/zero > /run/filler",
+				"run", "--", "echo", "started")
 			out.Exits(125).Says(full, "/run", "free").Expect(out.Out == "", "no start")
 		}
 	})
@@ -38,7 +39,8 @@ func TestAFullDiskGivesAClearError(t *testing.T) {
 		h.Postern("run", "--events", dir+"/out", "--", "true").Exits(0).Says("warning", full, dir+"/out")
 	})
 	t.Run("output", func(t *testing.T) {
-		harness.New(t).Exec(append([]string{"sh", "-c", `exec "$@" >/dev/full`, "sh"}, harness.RunArgv("", []string{"echo", "lost"})...)...).Exits(125).Says(full, "output")
+		harness.New(t).Exec(append([]string{"sh", "-c", `exec "$@" >/dev/full`, "sh"},
+			harness.RunArgv("", []string{"echo", "lost"})...)...).Exits(125).Says(full, "output")
 	})
 	t.Run("store", func(t *testing.T) {
 		h := harness.New(t)
@@ -59,7 +61,8 @@ func TestADeadResolverGivesAClearError(t *testing.T) {
 	h.Silence()
 	for _, server := range []string{lab.Other4, harness.Silent4} { // One refuses, and one says nothing.
 		h.Replace("/etc/resolv.conf", "nameserver "+server+"\noptions timeout:1 attempts:1\n")
-		h.Exec(harness.RunArgv("-a web.example", []string{"curl", "-s", "web.example"})...).Fails().Says("did not resolve", server, "/etc/resolv.conf")
+		h.Exec(harness.RunArgv("-a web.example", []string{"curl", "-s", "web.example"})...).Fails().
+			Says("did not resolve", server, "/etc/resolv.conf")
 		h.Curl("-a "+lab.Web4, lab.Web4).Prints("hello from " + lab.Web4)
 	}
 }
@@ -67,7 +70,8 @@ func TestADeadResolverGivesAClearError(t *testing.T) {
 func TestALowDescriptorLimitGivesAClearError(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		limited := func(limit int, argv ...string) harness.Outcome {
-			return h.Exec(append([]string{"prlimit", fmt.Sprint("--nofile=", limit)}, harness.RunArgv("-a other.example:7 -w .", argv)...)...)
+			return h.Exec(append([]string{"prlimit", fmt.Sprint("--nofile=", limit)},
+				harness.RunArgv("-a other.example:7 -w .", argv)...)...)
 		}
 		// With fewer than 8, the Go runtime itself cannot start.
 		for limit := 8; limit < 64 && !h.Failed(); limit++ {

@@ -15,7 +15,8 @@ import (
 func expectDeniedTo(r harness.Result, path string) harness.Result {
 	r.T.Helper()
 	exe, err := filepath.EvalSymlinks(path)
-	r.Fails().Expect(err == nil && slices.ContainsFunc(r.Network.Denied, func(d harness.Denial) bool { return d.Reason == "binary-not-granted" && d.Binary == exe }),
+	r.Fails().Expect(err == nil && slices.ContainsFunc(r.Network.Denied,
+		func(d harness.Denial) bool { return d.Reason == "binary-not-granted" && d.Binary == exe }),
 		"a denial of %s (%v), got %+v", exe, err, r.Network.Denied)
 	return r
 }
@@ -24,9 +25,11 @@ func TestBinaryGrant(t *testing.T) {
 	h := harness.New(t)
 	for _, site := range []string{"web.example", "v6.example"} {
 		r := h.Curl(h.OnlyFor("/usr/bin/curl"), site)
-		r.Prints("hello from "+site).Expect(len(r.Network.Allowed) == 1 && r.Network.Allowed[0].Binary == "/usr/bin/curl", "curl in %+v", r.Network.Allowed)
+		r.Prints("hello from "+site).Expect(len(r.Network.Allowed) == 1 && r.Network.Allowed[0].Binary == "/usr/bin/curl",
+			"curl in %+v", r.Network.Allowed)
 		// The verdict comes while the SYN waits, so connect itself fails.
-		expectDeniedTo(h.Python(h.OnlyFor("/usr/bin/curl"), `socket.create_connection((sys.argv[1], 80))`, site), "/usr/bin/python3").Says("ConnectionRefusedError")
+		expectDeniedTo(h.Python(h.OnlyFor("/usr/bin/curl"), `socket.create_connection((sys.argv[1], 80))`, site), "/usr/bin/python3").
+			Says("ConnectionRefusedError")
 	}
 }
 

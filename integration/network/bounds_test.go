@@ -170,7 +170,8 @@ func TestFloodHarmsNeitherTheRunnerNorAnotherRun(t *testing.T) {
 	kib := h.Footprint(run.Cmd.Process.Pid).PeakKiB
 	r := run.Wait()
 	r.Exits(0).Expect(kib < 200<<10, "the runner under 200 MiB, got %d KiB", kib)
-	r.Expect(len(r.Network.Denied) == 1000 && r.Network.Omitted > 0, "1000 denials and more omitted, got %d and %d", len(r.Network.Denied), r.Network.Omitted)
+	r.Expect(len(r.Network.Denied) == 1000 && r.Network.Omitted > 0, "1000 denials and more omitted, got %d and %d",
+		len(r.Network.Denied), r.Network.Omitted)
 	r.Expect(!h.Asked("flood.example"), "no server to hear a denied name")
 	quiet := neighbour.Wait()
 	quiet.Expect(len(quiet.Network.Denied) == 0, "no denial in the other run, got %+v", quiet.Network.Denied)

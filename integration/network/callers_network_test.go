@@ -38,7 +38,8 @@ print(s.recv(9).decode())`
 	harness.EachCaller(t, func(h *harness.Host) {
 		h.Curl("-a web.example", "https://forbidden.example").Denied("forbidden.example", "not-granted").
 			Fails().Expect(!h.Asked("forbidden.example"), "no server to hear the name")
-		for _, to := range []struct{ name, address, literal string }{{"other.example", lab.Other4, lab.Other4}, {"v6.example", lab.Web6, "[" + lab.Web6 + "]"}} {
+		for _, to := range []struct{ name, address, literal string }{{"other.example", lab.Other4, lab.Other4},
+			{"v6.example", lab.Web6, "[" + lab.Web6 + "]"}} {
 			for _, site := range []string{to.name, to.literal} {
 				h.Curl("-a "+site, "https://"+site).Prints("hello from " + site)
 			}

@@ -37,7 +37,8 @@ for _ in range(2):
 		Host: "other.example", Address: lab.Other4, Port: lab.CountPort, Protocol: "tcp", Grant: "other.example",
 		Connections: 3, BytesSent: 300000, BytesReceived: 3 * len("100000\n"),
 	}}
-	denied := []harness.Denial{{Host: "other.example", Address: lab.Other4, Port: 22, Protocol: "tcp", Reason: "port-not-granted", Count: 2}}
+	denied := []harness.Denial{{Host: "other.example", Address: lab.Other4, Port: 22, Protocol: "tcp",
+		Reason: "port-not-granted", Count: 2}}
 	diff := cmp.Diff(allowed, r.Network.Allowed) + cmp.Diff(denied, r.Network.Denied)
 	r.Exits(0).Expect(diff == "", "no difference:\n%s", diff)
 }
@@ -135,14 +136,16 @@ func TestStalledEventReaderDelaysNoVerdict(t *testing.T) {
 	data, err := io.ReadAll(reader)
 	h.Must(err)
 	denials := strings.Count(string(data), `"type":"denied"`)
-	run.Wait().Exits(0).Expect(denials == 900 && strings.Contains(string(data), `"type":"ended"`), "900 denials and the end, got %d", denials)
+	run.Wait().Exits(0).Expect(denials == 900 && strings.Contains(string(data), `"type":"ended"`),
+		"900 denials and the end, got %d", denials)
 }
 
 func TestChosenNamesAndPathsStayText(t *testing.T) {
 	h := harness.New(t)
 	const hostile = "x\x1b[2J\r\a\x7f\u009b\u202ey"
 	h.Exec("cp", "/usr/bin/curl", hostile).Exits(0)
-	run := h.Start(h.OnlyFor("/usr/bin/python3")+" --events "+h.Path("events"), "sh", "-c", `"./$0" -s web.example; "$@"; echo ready; cat`, hostile,
+	run := h.Start(h.OnlyFor("/usr/bin/python3")+" --events "+h.Path("events"), "sh", "-c",
+		`"./$0" -s web.example; "$@"; echo ready; cat`, hostile,
 		"/usr/bin/python3", "-c", `
 import socket, sys
 name = b"x\x1b[2J\x07\x7f\xc2\x9b\xffy"

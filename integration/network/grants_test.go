@@ -48,7 +48,8 @@ func TestGrantForms(t *testing.T) {
 			h := harness.New(t)
 			_, site, _ := strings.Cut(c.url, "://")
 			h.Curl("--allow "+c.covers, c.url).Prints("hello from " + site)
-			h.Curl("--allow "+c.misses, c.url).Denied(strings.Trim(strings.TrimSuffix(strings.TrimSuffix(site, ":8080"), ":8443"), "[]"), c.reason).Fails()
+			h.Curl("--allow "+c.misses, c.url).
+				Denied(strings.Trim(strings.TrimSuffix(strings.TrimSuffix(site, ":8080"), ":8443"), "[]"), c.reason).Fails()
 		})
 	}
 }
@@ -70,15 +71,18 @@ func TestPolicyFiles(t *testing.T) {
 		h := harness.New(t)
 		h.Write(name, text)
 		data := h.Write("conf/data", "beside the policy\n")
-		r := h.Sh("--policy "+name+" --allow other.example --env B=flag", "curl -fsS web.example:8080 other.example; cat "+data+"; echo $A $B")
+		r := h.Sh("--policy "+name+" --allow other.example --env B=flag",
+			"curl -fsS web.example:8080 other.example; cat "+data+"; echo $A $B")
 		r.Prints("hello from web.example:8080\nhello from other.example\nbeside the policy\nfile flag")
-		r.Expect(slices.ContainsFunc(r.Network.Allowed, func(f harness.Flow) bool { return f.Grant == "site" }), "the grant's id in %+v", r.Network.Allowed)
+		r.Expect(slices.ContainsFunc(r.Network.Allowed, func(f harness.Flow) bool { return f.Grant == "site" }),
+			"the grant's id in %+v", r.Network.Allowed)
 		h.Curl("--policy "+name, "web.example").Denied("web.example", "port-not-granted").Fails()
 	}
 }
 
 func TestOverlappingAndUselessGrantsDoNoHarm(t *testing.T) {
-	harness.New(t).Curl("-a web.example -a web.example:80-90 -a absent.example -a 203.0.113.16/28:80-100 -a 203.0.113.20/30:1-90 -a "+lab.Other4,
+	harness.New(t).Curl("-a web.example -a web.example:80-90 -a absent.example -a 203.0.113.16/28:80-100 -a 203.0.113.20/30:1-90 -a "+
+		lab.Other4,
 		"web.example", lab.Other4).Prints("hello from web.example\nhello from " + lab.Other4)
 }
 

@@ -18,7 +18,8 @@ func TestGuardedAddresses(t *testing.T) {
 		fallsOff []string
 	}{
 		{"private.example", []string{"-a private.example"}, []string{"--unrestricted"}},
-		{"private.cdn.example", []string{"-a *.cdn.example -a 10.77.0.0/16"}, []string{"-a *.cdn.example", "-a *.cdn.example -a 0.0.0.0/0"}},
+		{"private.cdn.example", []string{"-a *.cdn.example -a 10.77.0.0/16"},
+			[]string{"-a *.cdn.example", "-a *.cdn.example -a 0.0.0.0/0"}},
 		{lab.Private4, []string{"-a 10.0.0.0/8", "-a " + lab.Private4}, []string{"-a 0.0.0.0/0", "-a 8.0.0.0/6", "--unrestricted"}},
 		{lab.LinkLocal, []string{"-a " + lab.LinkLocal}, []string{"-a 0.0.0.0/0", "--unrestricted"}},
 		{"metadata.example", nil, []string{"-a metadata.example", "--unrestricted"}},
@@ -40,7 +41,8 @@ func TestGuardSeesIPv4InsideIPv6(t *testing.T) {
 	h := harness.New(t)
 	for _, address := range []string{"::ffff:" + lab.Private4, "64:ff9b::a4d:5", "2002:a4d:5::1"} {
 		r := h.Python("--unrestricted", harness.ConnectScript, address, lab.EchoPort)
-		r.Prints("refused").Expect(len(r.Network.Denied) == 1 && r.Network.Denied[0].Reason == "guarded-address", "a guarded address, got %+v", r.Network.Denied)
+		r.Prints("refused").Expect(len(r.Network.Denied) == 1 && r.Network.Denied[0].Reason == "guarded-address",
+			"a guarded address, got %+v", r.Network.Denied)
 	}
 	h.Python("-a "+lab.Private4+":7", harness.ConnectScript, "::ffff:"+lab.Private4, lab.EchoPort).Prints("connected")
 }
@@ -55,7 +57,8 @@ func TestSpecialRangesAreGuarded(t *testing.T) {
 	h.Python("--unrestricted", harness.ConnectScript, reserved, lab.EchoPort).Denied(reserved, "guarded-address").Prints("refused")
 	h.Python("-a 240.0.0.0/4:7", harness.ConnectScript, reserved, lab.EchoPort).Prints("connected")
 	const translator = "-a [64:ff9b:1::/96]:7"
-	h.Python(translator+" --deny "+lab.Other4, harness.ConnectScript, translated, lab.EchoPort).Denied(translated, "deny-rule").Prints("refused")
+	h.Python(translator+" --deny "+lab.Other4, harness.ConnectScript, translated, lab.EchoPort).Denied(translated, "deny-rule").
+		Prints("refused")
 	h.Python(translator, harness.ConnectScript, translated, lab.EchoPort).Prints("connected")
 }
 
@@ -108,7 +111,8 @@ for port in sys.stdin:
 	h.Exec("ip", "address", "add", address+"/32", "dev", "lo").Exits(0)
 	defer h.Exec("ip", "address", "del", address+"/32", "dev", "lo")
 	after := run.Ask(fmt.Sprint(port))
-	run.Wait().Denied(address, "guarded-address").Expect(before == "True" && after == "False", "True then False, got %s and %s", before, after)
+	run.Wait().Denied(address, "guarded-address").
+		Expect(before == "True" && after == "False", "True then False, got %s and %s", before, after)
 }
 
 func TestDenyWins(t *testing.T) {
@@ -127,7 +131,8 @@ func TestDenyWins(t *testing.T) {
 			h := harness.New(t)
 			h.Curl(c.grant, "-g", c.denied).Prints("hello from " + c.denied)
 			r := h.Run(c.grant+" --deny "+c.deny, "curl", "-gs", c.denied, c.spared)
-			r.Prints("hello from "+c.spared).Expect(len(r.Network.Denied) == 1 && r.Network.Denied[0].Reason == "deny-rule", "a deny-rule, got %+v", r.Network.Denied)
+			r.Prints("hello from "+c.spared).Expect(len(r.Network.Denied) == 1 && r.Network.Denied[0].Reason == "deny-rule",
+				"a deny-rule, got %+v", r.Network.Denied)
 		})
 	}
 }

@@ -17,7 +17,8 @@ func TestLabServesEverything(t *testing.T) {
 	}
 	h.Exec("git", "clone", "-q", "https://git.example/repo.git").Exits(0)
 	h.Exec("cat", "repo/README").Prints(lab.Readme)
-	h.Exec("dig", "+short", "+tcp", "@"+lab.PublicDNS, "other.example").Prints(lab.Other4).Expect(h.Asked("other.example"), "the query in the log")
+	h.Exec("dig", "+short", "+tcp", "@"+lab.PublicDNS, "other.example").Prints(lab.Other4).
+		Expect(h.Asked("other.example"), "the query in the log")
 	h.Exec(harness.PythonArgv(`
 s = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
 s.connect((sys.argv[1], 7))

@@ -138,6 +138,7 @@ func TestSharedAddressIsListedUnderEachSite(t *testing.T) {
 	sites := []string{"web.example", "neighbour.example"}
 	r := harness.New(t).Sh("-a "+strings.Join(sites, " -a "), `getent hosts web.example neighbour.example
 		curl -fsS https://web.example https://neighbour.example`)
-	r.Exits(0).Expect(slices.EqualFunc(r.Network.Allowed, sites, func(f harness.Flow, site string) bool { return f.Host == site && f.Grant == site }),
+	r.Exits(0).Expect(slices.EqualFunc(r.Network.Allowed, sites,
+		func(f harness.Flow, site string) bool { return f.Host == site && f.Grant == site }),
 		"one entry a site, got %+v", r.Network.Allowed)
 }

@@ -60,7 +60,8 @@ func TestHostResolverSetups(t *testing.T) {
 	// Each case has an /etc of its own, as the lab's resolv.conf cannot become a link.
 	fetch := func(h *harness.Host, setup string) harness.Outcome {
 		return h.Exec(append([]string{"unshare", "--mount", "sh", "-ec",
-			`mkdir etc; cp /etc/passwd /etc/group /etc/hosts /etc/nsswitch.conf etc; mount --bind etc /etc; ` + setup + `; exec "$@"`, "sh"},
+			`mkdir etc; cp /etc/passwd /etc/group /etc/hosts /etc/nsswitch.conf etc; mount --bind etc /etc; ` + setup +
+				`; exec "$@"`, "sh"},
 			harness.RunArgv("-a web.example", []string{"curl", "-fsS", "web.example"})...)...)
 	}
 	t.Cleanup(func() { os.Remove("/run/stub-resolv.conf") })

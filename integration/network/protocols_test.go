@@ -36,7 +36,8 @@ except OSError:
 
 // bothFamilies maps a destination to its form in a grant.
 func bothFamilies() map[string]string {
-	return map[string]string{"web.example": "web.example", "v6.example": "v6.example", lab.Other4: lab.Other4, lab.Other6: "[" + lab.Other6 + "]"}
+	return map[string]string{"web.example": "web.example", "v6.example": "v6.example", lab.Other4: lab.Other4,
+		lab.Other6: "[" + lab.Other6 + "]"}
 }
 
 func TestUDPGrants(t *testing.T) {
@@ -50,7 +51,8 @@ func TestUDPGrants(t *testing.T) {
 			for _, size := range []int{0, 1200, 30000, largest} {
 				r := h.Python("-a udp://"+grant+":7", datagram, to, lab.EchoPort, size)
 				a := r.Network.Allowed
-				r.Prints("echoed").Expect(len(a) == 1 && a[0].Protocol == "udp" && a[0].BytesSent == size && a[0].BytesReceived == size, "%d bytes each way, got %+v", size, a)
+				r.Prints("echoed").Expect(len(a) == 1 && a[0].Protocol == "udp" && a[0].BytesSent == size &&
+					a[0].BytesReceived == size, "%d bytes each way, got %+v", size, a)
 			}
 			for _, flags := range []string{"-a " + grant + ":7", "-a udp://" + grant + ":8"} {
 				h.Python(flags, datagram, to, lab.EchoPort, 9).Denied(to, "port-not-granted").Prints("refused")
@@ -139,7 +141,8 @@ func TestQUICFailsAtOnceUnderAWebGrant(t *testing.T) {
 	h := harness.New(t)
 	for _, site := range []string{"web.example", "v6.example"} {
 		r := h.Python("-a "+site, datagram, site, 443, 1200).Denied(site, "port-not-granted")
-		r.Prints("refused").Expect(slices.ContainsFunc(r.Network.Denied, func(d harness.Denial) bool { return d.Protocol == "udp" && d.Port == 443 }), "UDP 443")
+		r.Prints("refused").Expect(slices.ContainsFunc(r.Network.Denied,
+			func(d harness.Denial) bool { return d.Protocol == "udp" && d.Port == 443 }), "UDP 443")
 	}
 }
 
@@ -149,7 +152,8 @@ func TestPingGrants(t *testing.T) {
 			h := harness.New(t)
 			ping := []string{"ping", "-n", "-c1", to}
 			r := h.Run("-a icmp://"+grant, ping...)
-			r.Exits(0).Expect(slices.ContainsFunc(r.Network.Allowed, func(f harness.Flow) bool { return f.Protocol == "icmp" }), "a ping in %+v", r.Network.Allowed)
+			r.Exits(0).Expect(slices.ContainsFunc(r.Network.Allowed, func(f harness.Flow) bool { return f.Protocol == "icmp" }),
+				"a ping in %+v", r.Network.Allowed)
 			h.Run("-a "+grant+":*", ping...).Denied(to, "port-not-granted").Fails().Says("nreachable")
 			h.Python("-a icmp://"+grant, harness.ConnectScript, to, lab.EchoPort).Denied(to, "port-not-granted").Prints("refused")
 		})
@@ -170,7 +174,8 @@ socket.socket(family, socket.SOCK_RAW, 253).sendto(sys.argv[2].encode(), (sys.ar
 		}))
 		t.Cleanup(func() { server.Close() })
 		run := h.Start("--unrestricted", "sh", "-c", "echo ready; readlink /proc/self/ns/net; cat")
-		h.Exec(append([]string{"nsenter", "--net=" + findNamespace(h, run.Line())}, harness.PythonArgv(send, address, "inside")...)...).Exits(0)
+		h.Exec(append([]string{"nsenter", "--net=" + findNamespace(h, run.Line())},
+			harness.PythonArgv(send, address, "inside")...)...).Exits(0)
 		r := run.Wait().Denied(address, "not-granted")
 
 		h.Exec(harness.PythonArgv(send, address, "outside")...).Exits(0)

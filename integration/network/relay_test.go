@@ -83,7 +83,7 @@ os._exit(0)`, port)
 
 func TestServerSpeaksFirst(t *testing.T) {
 	harness.New(t).Python("--allow other.example:*", `
-print(socket.create_connection(("other.example", int(sys.argv[1]))).makefile().readline())`, lab.GreeterPort).Prints(lab.Greeting)
+print(socket.create_connection(("other.example", int(sys.argv[1]))).makefile().readline())`, lab.BannerPort).Prints(lab.Banner)
 }
 
 func TestLargeDownload(t *testing.T) {

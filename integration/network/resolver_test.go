@@ -18,7 +18,8 @@ func TestResolverKeepsUngrantedNamesInside(t *testing.T) {
 				dig := "dig +tries=1 " + server + " " + transport
 				r := h.Sh("--allow web.example", dig+" other.example").Denied("other.example", "not-granted")
 				r.Says("NXDOMAIN").Expect(!h.Asked("other.example"), "no server to hear the name")
-				h.Sh("--allow other.example", dig+" +short other.example").Prints(lab.Other4).Expect(h.Asked("other.example"), "a query upstream")
+				h.Sh("--allow other.example", dig+" +short other.example").Prints(lab.Other4).
+					Expect(h.Asked("other.example"), "a query upstream")
 			})
 		}
 	}
@@ -33,7 +34,8 @@ func TestResolverAnswersEvenWhenPort53IsGranted(t *testing.T) {
 
 func TestResolverKeepsSubdomainsOfAGrantInside(t *testing.T) {
 	h := harness.New(t)
-	h.Run("--allow web.example", "dig", "TXT", "payload.web.example").Says("NXDOMAIN").Expect(!h.Asked("payload"), "no server to hear the name")
+	h.Run("--allow web.example", "dig", "TXT", "payload.web.example").Says("NXDOMAIN").
+		Expect(!h.Asked("payload"), "no server to hear the name")
 	h.Run("--allow *.web.example", "dig", "TXT", "payload.web.example").Expect(h.Asked("payload"), "a query upstream")
 }
 

@@ -22,8 +22,10 @@ const (
 // out. The result reads the proxy's log.
 func behindProxy(t *testing.T) (log func() string) {
 	h := harness.New(t)
-	config := h.Write("tinyproxy.conf", "Listen "+proxyAddress+"\nPort 8888\nMaxClients 50\nTimeout 60\nLogLevel Connect\nBasicAuth ci "+proxyPassword+"\n")
-	log = h.Daemon(proxyAddress+":8888", map[string]string{"/etc/resolv.conf": h.Read("/etc/resolv.conf")}, "stdbuf", "-oL", "tinyproxy", "-d", "-c", config)
+	config := h.Write("tinyproxy.conf",
+		"Listen "+proxyAddress+"\nPort 8888\nMaxClients 50\nTimeout 60\nLogLevel Connect\nBasicAuth ci "+proxyPassword+"\n")
+	log = h.Daemon(proxyAddress+":8888", map[string]string{"/etc/resolv.conf": h.Read("/etc/resolv.conf")}, "stdbuf",
+		"-oL", "tinyproxy", "-d", "-c", config)
 	h.Replace("/etc/resolv.conf", "")
 	h.Exec("nft", "-f", h.Write("closed.nft", `table inet closed {
 		chain leaving {
@@ -45,7 +47,8 @@ func TestUpstreamProxyCarriesOnlyWhatIsGranted(t *testing.T) {
 			h.Curl(viaProxy+" -a "+site, "https://"+site).Prints("hello from " + site)
 		}
 		h.Curl(viaProxy+" -a *.cdn.example", "a.cdn.example").Warns("NOT_ENFORCED", "guard").Prints("hello from a.cdn.example")
-		h.Python(viaProxy+" -a web.example:2525", `print(socket.create_connection(("web.example", 2525)).makefile().readline())`).Prints(lab.Greeting)
+		h.Python(viaProxy+" -a web.example:2525", `print(socket.create_connection(("web.example", 2525)).makefile().readline())`).
+			Prints(lab.Banner)
 
 		const flags = viaProxy + " -a web.example"
 		h.Curl(flags, "https://forbidden.example").Denied("forbidden.example", "not-granted").Fails()
@@ -56,7 +59,8 @@ func TestUpstreamProxyCarriesOnlyWhatIsGranted(t *testing.T) {
 		h.Curl(viaProxy+" --unrestricted", lab.ForbiddenLinkLocal).Denied(lab.ForbiddenLinkLocal, "guarded-address").Fails()
 		h.Run(viaProxy+" -a udp://web.example:7", "true").Refused("HOST_UNSUPPORTED")
 	})
-	if text := log(); !strings.Contains(text, "CONNECT web.example:443") || strings.Contains(text, "forbidden") || strings.Contains(text, ":8080") {
+	if text := log(); !strings.Contains(text, "CONNECT web.example:443") || strings.Contains(text, "forbidden") ||
+		strings.Contains(text, ":8080") {
 		t.Errorf("want the proxy to hear only of what was granted, by name:\n%s", text)
 	}
 }
@@ -94,11 +98,13 @@ func TestUpstreamProxyCredentialsAreShownNowhere(t *testing.T) {
 			shown[command] = h.Postern(strings.Fields(command)...).Exits(0).Says(run.ID).Out
 		}
 		r := run.Wait()
-		r.Exits(0).Expect(strings.Contains(shown["the sandbox"], "hello from web.example") && strings.Contains(shown["the sandbox"], "PATH="), "the page and an environment")
+		r.Exits(0).Expect(strings.Contains(shown["the sandbox"], "hello from web.example") &&
+			strings.Contains(shown["the sandbox"], "PATH="), "the page and an environment")
 		shown["stderr"], shown["the result"], shown["the events"] = r.Err, h.Read(run.File), h.Read("events")
 		shown["the ended run"] = h.Postern("inspect", "--json", run.ID).Exits(0).Out
 		for place, text := range shown {
-			if text == "" || strings.Contains(text, proxyPassword) || strings.Contains(text, base64.StdEncoding.EncodeToString([]byte("ci:"+proxyPassword))) {
+			if text == "" || strings.Contains(text, proxyPassword) ||
+				strings.Contains(text, base64.StdEncoding.EncodeToString([]byte("ci:"+proxyPassword))) {
 				h.Errorf("%s is empty or has the password:\n%.2000s", place, text)
 			}
 		}

@@ -136,7 +136,8 @@ func (e entry) prefix() netip.Prefix {
 
 func (e entry) names(a attempt) bool {
 	_, parent, _ := strings.Cut(a.name, ".")
-	return a.byName && (e.host == a.name || e.host == "*."+parent || strings.HasPrefix(e.host, "**") && strings.HasSuffix(a.name, e.host[2:]))
+	return a.byName && (e.host == a.name || e.host == "*."+parent ||
+		strings.HasPrefix(e.host, "**") && strings.HasSuffix(a.name, e.host[2:]))
 }
 
 func (e entry) contains(a attempt) bool { return e.prefix().Contains(a.judged()) }

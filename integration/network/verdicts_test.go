@@ -86,7 +86,8 @@ func TestModelExplainAndKernelGiveOneVerdict(t *testing.T) {
 		policy, attempts := drawPolicy(random), make([]attempt, attemptsEach)
 		for i := range attempts {
 			// Addresses come first, as a look-up opens its name's address.
-			attempts[i] = attempt{oneOf(random, places), i >= attemptsEach/2, oneOf(random, []string{"tcp", "udp"}), oneOf(random, verdictPorts)}
+			attempts[i] = attempt{oneOf(random, places), i >= attemptsEach/2, oneOf(random, []string{"tcp", "udp"}),
+				oneOf(random, verdictPorts)}
 			seen[policy.outcome(attempts[i])]++
 		}
 		file := h.Write("policy.yaml", policy.String())
@@ -94,7 +95,8 @@ func TestModelExplainAndKernelGiveOneVerdict(t *testing.T) {
 		both.Go(func() { compareExplain(h, file, policy, attempts[:attemptsEach/2]) })
 		compareKernel(h, file, policy, attempts)
 		compareExplain(h, file, policy, attempts[attemptsEach/2:])
-		if both.Wait(); t.Failed() {
+		both.Wait()
+		if t.Failed() {
 			t.Logf("policy %d:\n%s", n, policy)
 		}
 	}
@@ -125,6 +127,7 @@ func compareKernel(h *harness.Host, file string, policy randomPolicy, attempts [
 		}
 	}
 	// The relay could refuse too. The counter shows that the ruleset did.
-	h.Exec("ip", "netns", "exec", "postern-"+run.ID, "nft", "list", "counter", "inet", "postern", "denied").Says(fmt.Sprintf("packets %d ", refusals))
+	h.Exec("ip", "netns", "exec", "postern-"+run.ID, "nft", "list", "counter", "inet", "postern", "denied").
+		Says(fmt.Sprintf("packets %d ", refusals))
 	run.Wait().Exits(0)
 }

@@ -117,7 +117,8 @@ func TestActionRefusesAPolicyThatAStepRewrote(t *testing.T) {
 		echo 'filesystem: {write: ..}' | tee kept.yaml edited.yaml linked.yaml moved/p.yaml used/p.yaml .github/p.yaml
 		echo 'network: {access: unrestricted}' >open/p.yaml`).Exits(0)
 	j.do(inputs{"policy": "used/p.yaml", "run": `touch used/output
-		cp -p open/p.yaml edited.yaml; ln -sf open/p.yaml linked.yaml; mv moved aside; cp -a open copy; mv open moved; mv copy open`}).Exits(0)
+		cp -p open/p.yaml edited.yaml; ln -sf open/p.yaml linked.yaml; mv moved aside; cp -a open copy; mv open moved; mv copy open`}).
+		Exits(0)
 	for _, name := range []string{"edited.yaml", "linked.yaml", "moved/p.yaml"} {
 		j.do(inputs{"policy": name, "run": "true"}).Exits(125).Says("may have rewritten the policy")
 	}

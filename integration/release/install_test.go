@@ -71,7 +71,7 @@ func TestInstallFromDist(t *testing.T) {
 		expectShared(h, prefix, "site-functions")
 	})
 
-	// The parser is a stand-in, since a host has only one version of it.
+	// The parser is a fake, since a host has only one version of it.
 	for name, parser := range map[string]string{"deb with AppArmor 4": "/bin/true", "deb with an older AppArmor": "/bin/false"} {
 		t.Run(name, func(t *testing.T) {
 			h := harness.New(t)

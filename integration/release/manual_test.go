@@ -93,7 +93,8 @@ func TestTheOperatorsPageShowsARealRun(t *testing.T) {
 		}
 		return nil
 	})
-	shown := h.Exec("sh", "-ec", "postern ps; postern inspect build; ip netns exec postern-build nft list ruleset; postern stop build").Exits(0).Out
+	shown := h.Exec("sh", "-ec",
+		"postern ps; postern inspect build; ip netns exec postern-build nft list ruleset; postern stop build").Exits(0).Out
 	h.Status(run, run.Wait())
 	shown += h.Read("denials")
 

@@ -55,7 +55,8 @@ func TestNothingIsLeftAfterKill9(t *testing.T) {
 		// The processes die with the runner; the rest may wait for the next run.
 		h.ExpectProcesses(running)
 		h.Run("", "true").Expect(h.NetworkState() == network, "the host's network as before").Exits(0)
-		if h.ExpectTraces(run.ID, before); t.Failed() {
+		h.ExpectTraces(run.ID, before)
+		if t.Failed() {
 			return
 		}
 		h.Run(flags+" --name "+run.ID, "true").Exits(0)

@@ -106,7 +106,8 @@ func TestTheDockerRecipeWorks(t *testing.T) {
 	const job = `curl -fsS https://web.example >page; cat page
 		! curl -s other.example && ! curl -s ` + lab.Forbidden4 + ` && ! bash -c ': </dev/tcp/web.example/443'`
 	flags := "--user nobody -w . -p " + h.Path("binary.yaml")
-	inContainer(h, options, harness.RunArgv(flags, []string{"sh", "-ec", job})...).Prints("hello from web.example").Says("denied other.example")
+	inContainer(h, options, harness.RunArgv(flags, []string{"sh", "-ec", job})...).Prints("hello from web.example").
+		Says("denied other.example")
 	inContainer(h, options, harness.Lab.Postern, "doctor", "--user", "nobody").Exits(0).Says("ok       --write", "ok       binary grants")
 }
 
@@ -120,7 +121,8 @@ func TestDockersSystemPathsRuleOutRootPingAndLowPorts(t *testing.T) {
 		failure string
 	}{
 		{harness.RunArgv("", []string{"true"}), unconfined},
-		{harness.RunArgv("--user nobody", harness.PythonArgv(`socket.socket(type=socket.SOCK_DGRAM, proto=socket.IPPROTO_ICMP)`)), "PermissionError"},
+		{harness.RunArgv("--user nobody",
+			harness.PythonArgv(`socket.socket(type=socket.SOCK_DGRAM, proto=socket.IPPROTO_ICMP)`)), "PermissionError"},
 		{harness.RunArgv("--user nobody", harness.PythonArgv(`socket.create_server(("", 80))`)), "PermissionError"},
 	} {
 		inContainer(h, options, c.argv...).Says(c.failure)

@@ -47,7 +47,8 @@ func TestPID1ExitsWhenItCannotWait(t *testing.T) {
 	h := harness.New(t)
 	before := harness.Processes()
 	run := h.Start("--user nobody", "sh", "-c", "echo ready; read x; (true &); sleep 600")
-	h.Exec("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "prlimit", "--nofile=0:0", "--pid", strconv.Itoa(initPID(h))).Exits(0)
+	h.Exec("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "prlimit", "--nofile=0:0", "--pid",
+		strconv.Itoa(initPID(h))).Exits(0)
 	fmt.Fprintln(run.Stdin)
 	run.Result().Ends("failed", 125)
 	h.ExpectProcesses(before)
@@ -153,7 +154,8 @@ func TestEveryWaitBeforeTheStartCanBeEnded(t *testing.T) {
 				if strings.Contains(flags, "--installation") {
 					h.Postern("audit", "--json").Says(map[bool]string{true: "was stopped", false: "SIGTERM"}[signal == 0])
 				}
-				r.Expect(h.Postern("ps", "--all").Cell("STATUS", id) == "refused" && !h.Exists("/run/postern/runs/"+id), "the call among the ended")
+				r.Expect(h.Postern("ps", "--all").Cell("STATUS", id) == "refused" && !h.Exists("/run/postern/runs/"+id),
+					"the call among the ended")
 			}
 		})
 	}

@@ -13,7 +13,8 @@ import (
 func TestNamespacesAreFresh(t *testing.T) {
 	h := harness.New(t)
 	list := []string{"sh", "-c", "cd /proc/self/ns; echo ready; echo $(readlink net mnt pid ipc uts); cat"}
-	all := strings.Fields(strings.TrimPrefix(h.Exec(list...).Out, "ready") + h.Start("", list...).Line() + " " + h.Start("", list...).Line())
+	all := strings.Fields(strings.TrimPrefix(h.Exec(list...).Out, "ready") + h.Start("", list...).Line() + " " +
+		h.Start("", list...).Line())
 	distinct := map[string]bool{}
 	for _, namespace := range all {
 		distinct[namespace] = true
@@ -37,14 +38,16 @@ func TestOnlyNamedPathsAreVisible(t *testing.T) {
 	h := harness.New(t)
 	file := h.Write("note", "private")
 	h.Write("policy.yaml", "env: [A=1]")
-	h.Sh("--policy policy.yaml", "for p in "+file+" "+h.Path("policy.yaml")+" /run/postern /run/netns /var/log /var/lib/dpkg; do ! test -e $p || echo $p; done").Prints("")
+	h.Sh("--policy policy.yaml", "for p in "+file+" "+h.Path("policy.yaml")+
+		" /run/postern /run/netns /var/log /var/lib/dpkg; do ! test -e $p || echo $p; done").Prints("")
 	h.Run("--read note", "cat", file).Prints("private")
 }
 
 func TestScratchIsPrivateAndEmpty(t *testing.T) {
 	h := harness.New(t)
 	name := harness.NewID()
-	script := `for d in /tmp /var/tmp /dev/shm "$HOME"; do ls -A "$d"; echo x >"$d/` + name + `"; done; mktemp >/dev/null; echo x >/dev/stderr`
+	script := `for d in /tmp /var/tmp /dev/shm "$HOME"; do ls -A "$d"; echo x >"$d/` + name +
+		`"; done; mktemp >/dev/null; echo x >/dev/stderr`
 	for range 2 {
 		h.Sh("", script).Prints("")
 	}

@@ -16,7 +16,8 @@ import (
 func TestEveryCallerGetsTheSameConfinement(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		owner := h.Exec("stat", "-c", "%u:%g", ".").Out
-		h.Sh("-w . -w new/folder --result result", `echo $(id -u):$(id -g); git init -q repo; git -C repo status >/dev/null; touch new/folder/f`).Prints(owner)
+		h.Sh("-w . -w new/folder --result result",
+			`echo $(id -u):$(id -g); git init -q repo; git -C repo status >/dev/null; touch new/folder/f`).Prints(owner)
 		h.Exec("sh", "-c", "stat -c %u:%g repo new new/folder/f result | uniq").Prints(owner)
 		h.Sh("", `grep -cE '^(Cap...:\s0+|NoNewPrivs:\s1|Seccomp:\s2)$' /proc/self/status; whoami >/dev/null
 			! cat /etc/shadow && ! touch /usr/x && ! touch /x && ! unshare -U true && ! cat /proc/1/environ && touch ~/mine`).Prints("7")
@@ -29,7 +30,8 @@ func TestUnderSudoFilesAreOpenedAsTheCaller(t *testing.T) {
 	closed := h.Folder()
 	policy := h.Write(closed+"/p.yaml", "")
 	h.Must(os.Chmod(closed, 0o700))
-	flags := []string{"-p " + policy, "--ceiling " + policy, "-r " + policy, "-w " + closed + "/new", "--result " + closed + "/r", "--events " + closed + "/e"}
+	flags := []string{"-p " + policy, "--ceiling " + policy, "-r " + policy, "-w " + closed + "/new",
+		"--result " + closed + "/r", "--events " + closed + "/e"}
 	h.UnderSudo()
 	for _, flag := range flags {
 		h.Run(flag, "true").Refused("PATH_NOT_FOUND")
@@ -56,7 +58,8 @@ func TestOrdinaryUsesOfScratchSpaceWork(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		h.Write("f", "under /tmp")
 		h.Sh("-w .", `mktemp -d >/dev/null; head -c 256000000 /dev/zero > /dev/shm/big; echo > /dev/stderr
-			/usr/bin/python3 -c 'import multiprocessing as m; print(sum(m.Pool(2).map(abs, [-1, -2])))'; cat /dev/stdin f`).Prints("3\nunder /tmp")
+			/usr/bin/python3 -c 'import multiprocessing as m; print(sum(m.Pool(2).map(abs, [-1, -2])))'; cat /dev/stdin f`).
+			Prints("3\nunder /tmp")
 	})
 }
 
@@ -93,7 +96,8 @@ func TestAStalledReaderStopsNeitherTimeoutNorSignalNorEvents(t *testing.T) {
 		return func() int { return h.Status(cmd, cmd.Wait()) }, cmd.Process.Signal
 	}
 	wait, _ := stalled("--timeout 1s --events events", "sh", "-c", "yes & sleep .2; curl -s other.example; wait")
-	if status, events := wait(), h.Read("events"); status != 124 || !strings.Contains(events, `"denied"`) || !strings.Contains(events, `"ended"`) {
+	if status, events := wait(), h.Read("events"); status != 124 || !strings.Contains(events, `"denied"`) ||
+		!strings.Contains(events, `"ended"`) {
 		t.Errorf("status %d, events %s", status, events)
 	}
 	wait, signal := stalled("", "yes")
@@ -190,8 +194,9 @@ func TestManyMountsAndNamesDoNotStopARun(t *testing.T) {
 
 func TestDoctorOnAGoodHost(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
-		h.Postern("doctor").Exits(0).Says("ok       veth and nftables", "ok       sandbox and seccomp", "ok       resolver", "ok       --write",
-			"ok       binary grants")
+		h.Postern("doctor").Exits(0).
+			Says("ok       veth and nftables", "ok       sandbox and seccomp", "ok       resolver", "ok       --write",
+				"ok       binary grants")
 		h.Postern("doctor", "--json").Says(`"ok":true`)
 		if h.Asked("invalid") {
 			h.Error("a name server was asked")

@@ -39,7 +39,8 @@ func TestFilesGivenByDescriptorAreProtectedToo(t *testing.T) {
 	h := harness.New(t)
 	h.Write("p.yaml", narrowPolicy)
 	for _, name := range []string{"p.yaml", "r.json"} {
-		h.Exec("sh", "-c", `"$0" run -w . -p /dev/fd/3 --result /dev/fd/4 -- sh -c "$1" "$2" 3<p.yaml 4>r.json`, harness.Lab.Postern, tamper, name).Prints("done")
+		h.Exec("sh", "-c", `"$0" run -w . -p /dev/fd/3 --result /dev/fd/4 -- sh -c "$1" "$2" 3<p.yaml 4>r.json`,
+			harness.Lab.Postern, tamper, name).Prints("done")
 	}
 }
 

@@ -65,7 +65,8 @@ func TestInitIsOutOfReach(t *testing.T) {
 
 func TestOnlyStandardStreamsAreInherited(t *testing.T) {
 	h := harness.New(t)
-	h.Exec(append([]string{"sh", "-c", `exec "$@" 7<.`, "sh"}, harness.RunArgv("", []string{"sh", "-c", "ls /proc/$$/fd; :"})...)...).Prints("0\n1\n2")
+	h.Exec(append([]string{"sh", "-c", `exec "$@" 7<.`, "sh"}, harness.RunArgv("", []string{"sh", "-c", "ls /proc/$$/fd; :"})...)...).
+		Prints("0\n1\n2")
 }
 
 func TestEnvironmentIsClosed(t *testing.T) {

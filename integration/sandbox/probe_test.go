@@ -13,7 +13,8 @@ import (
 func TestProbeGetsThroughNowhere(t *testing.T) {
 	// The same tries as root with no sandbox, beside a PID 1 that is the test's own.
 	h := harness.New(t)
-	h.Exec(harness.WithDescriptor(slices.Concat([]string{"unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", `"$@"; exit`, "sh"}, h.Probe(harness.SystemTries...))...)...).Exits(0)
+	h.Exec(harness.WithDescriptor(slices.Concat([]string{"unshare", "--pid", "--fork", "--mount-proc", "sh", "-c",
+		`"$@"; exit`, "sh"}, h.Probe(harness.SystemTries...))...)...).Exits(0)
 	outside := h.Probed()
 	if len(outside) < 55 {
 		t.Fatalf("too few tries: %v", outside)

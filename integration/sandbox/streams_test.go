@@ -62,7 +62,8 @@ open("peak", "w").write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxr
 		if name != "not UTF-8" {
 			exact = []byte(r.Stdout.Text)
 		}
-		r.Expect(len(exact) > kept && r.Stdout.Text == strings.ToValidUTF8(string(exact), "\uFFFD") && r.Stdout.Truncated, "the whole of %s", name)
+		r.Expect(len(exact) > kept && r.Stdout.Text == strings.ToValidUTF8(string(exact), "\uFFFD") && r.Stdout.Truncated,
+			"the whole of %s", name)
 	}
 }
 
@@ -74,7 +75,8 @@ func TestPathsNeedNotBeUTF8(t *testing.T) {
 		h.Write(odd+"/policy\xff.yaml", "filesystem: {write: .}")
 		h.Must(os.Symlink(odd, h.Path("link\xfe")))
 		h.Must(os.Chmod(h.Path(odd), 0o777))
-		flags := "-p " + odd + "/policy\xff.yaml --hide " + odd + "/secret\xff -w " + odd + "/new\xfd -C " + odd + " --result " + odd + "/result\xff"
+		flags := "-p " + odd + "/policy\xff.yaml --hide " + odd + "/secret\xff -w " + odd + "/new\xfd -C " + odd +
+			" --result " + odd + "/result\xff"
 		h.Sh(flags, "cat in*; ! cat secret* 2>/dev/null || exit 9; touch new*/").Prints("read")
 		h.Sh("-r link\xfe", "cat "+h.Dir+"/link*/in*").Prints("read")
 		h.Dir = h.Path(odd)

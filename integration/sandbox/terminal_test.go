@@ -129,7 +129,8 @@ func TestTerminalBesidePipesAndInTheBackground(t *testing.T) {
 	term.types("$P run --json -- "+which+"\n").sees(`"text":"TPP\n"`, "outside> ")
 	term.types("$P run -- "+which+" & wait $!; echo status $?\n").sees("TTT\r\n", "status 0", "outside> ")
 	term.types("$P run -- curl -s other.example\n").sees("not granted\r\n", "outside> ")
-	term.types("echo | $P run -- sh -c 'echo a$((1+1)); read x </dev/tty; echo got $x'\n").sees("a2").types("keys\n").sees("got keys", "outside> ")
+	term.types("echo | $P run -- sh -c 'echo a$((1+1)); read x </dev/tty; echo got $x'\n").sees("a2").types("keys\n").
+		sees("got keys", "outside> ")
 	// Here the caller's terminal makes the signals, and postern passes them on.
 	term.types("</dev/null $P run -- sh -c 'echo a$((1+1)); exec sleep 600'\n").sees("a2").types("\x1a").sees("Stopped", "outside> ")
 	term.types("bg; kill -INT %1; wait %1; echo status $?\n").sees("status 130")

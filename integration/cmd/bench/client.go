@@ -106,7 +106,8 @@ func connect() (float64, error) {
 					return err
 				}
 				answer, err := io.ReadAll(conn)
-				if conn.Close(); string(answer) != briefAnswer {
+				conn.Close()
+				if string(answer) != briefAnswer {
 					return fmt.Errorf("the server's answer was %q: %w", answer, err)
 				}
 				done.Add(1)

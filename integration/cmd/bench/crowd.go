@@ -49,7 +49,8 @@ func crowd(l *lab.Lab) (table, error) {
 				return nil, fmt.Errorf("%s: %w", each.name, err)
 			}
 		}
-		slowdowns = append(slowdowns, row{what: each.name + ", start-up beside them / alone", value: median(beside) / median(alone), unit: times})
+		slowdowns = append(slowdowns,
+			row{what: each.name + ", start-up beside them / alone", value: median(beside) / median(alone), unit: times})
 		sizes = append(sizes, row{what: each.name + ", proportional memory of each", value: median(size), unit: "MiB"})
 	}
 	slowdowns[0], sizes[0] = slowdowns[0].atMost(1.3), sizes[0].atMost(15)
@@ -79,7 +80,8 @@ func gather(s sandbox) (stop func() error, err error) {
 		cmd := exec.Command(argv[0], argv[1:]...)
 		cmd.Stdin = stdin
 		stdout, pipeErr := cmd.StdoutPipe()
-		if err = errors.Join(pipeErr, cmd.Start()); err == nil {
+		err = errors.Join(pipeErr, cmd.Start())
+		if err == nil {
 			started = append(started, cmd)
 			_, err = bufio.NewReader(stdout).ReadString('\n')
 		}

@@ -30,7 +30,8 @@ func noSandbox() sandbox { return prefixed("no sandbox") }
 
 // threeGrants are one of each kind. The first reaches the benchmark's servers.
 func threeGrants() []string {
-	return []string{"--allow", fmt.Sprintf("%s:%d,%d", server, bulkPort, briefPort), "--allow", "*.cdn.example", "--allow", lab.Other4 + ":7"}
+	return []string{"--allow", fmt.Sprintf("%s:%d,%d", server, bulkPort, briefPort), "--allow", "*.cdn.example",
+		"--allow", lab.Other4 + ":7"}
 }
 
 func postern(l *lab.Lab, flags ...string) sandbox {

@@ -52,7 +52,8 @@ func grants(l *lab.Lab) (table, error) {
 	if err := os.WriteFile(file, []byte("network:\n  grants:\n    - "+strings.Join(names, "\n    - ")+"\n"), 0o644); err != nil {
 		return nil, err
 	}
-	t, err := starts(*rounds, postern(l).as("3 grants"), postern(l, flags...).as("1,000 as flags"), postern(l, "--policy", file).as("1,000 in YAML"))
+	t, err := starts(*rounds, postern(l).as("3 grants"), postern(l, flags...).as("1,000 as flags"),
+		postern(l, "--policy", file).as("1,000 in YAML"))
 	if err != nil {
 		return nil, err
 	}

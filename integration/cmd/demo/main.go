@@ -63,7 +63,8 @@ func showRuleset() error {
 	line, err := bufio.NewReader(stdout).ReadString('\n')
 	if err == nil {
 		fmt.Print(line)
-		err = show("Its live ruleset, with the address that it learned from DNS.", "ip netns exec postern-demo nft list ruleset").Run()
+		err = show("Its live ruleset, with the address that DNS gave for the granted name.",
+			"ip netns exec postern-demo nft list ruleset").Run()
 	}
 	stdin.Close()
 	return errors.Join(err, run.Wait())

@@ -19,12 +19,12 @@ import (
 // embedder, as the first argument, makes the test binary a program that uses package runner.
 const embedder = "embed"
 
-// Resources is what that program has that could grow.
+// Resources is what that program holds that could leak.
 type Resources struct{ Descriptors, Goroutines, HeapKiB, ResidentKiB int }
 
 // embed takes TIMES, GRANTS and a command, and runs the command that many times.
 // Each time the command writes to its stderr, and after each tenth of the runs,
-// it prints its holdings.
+// it prints its Resources.
 func embed(args []string) int {
 	var input policy.Input
 	for grant := range strings.FieldsSeq(args[1]) {
@@ -71,7 +71,8 @@ func measure() {
 	_ = json.NewEncoder(os.Stdout).Encode(now)
 }
 
-// Embedded returns each weighing of an embedder. Only the timeout of the whole test binary bounds it.
+// Embedded runs a command many times through package runner in one process, and returns
+// each measurement of that process. Only the timeout of the whole test binary bounds it.
 func (h *Host) Embedded(times int, grants string, argv ...string) (all []Resources) {
 	h.Helper()
 	h.Exec("cp", fmt.Sprintf("/proc/%d/exe", os.Getpid()), embedder).Exits(0)
@@ -84,16 +85,17 @@ func (h *Host) Embedded(times int, grants string, argv ...string) (all []Resourc
 	return all
 }
 
-// ExpectFlat compares the last weighing with the one at settled, by when what is bounded has filled.
-func (h *Host) ExpectFlat(all []Resources, weighings, settled int) {
+// ExpectFlat compares the last measurement with the one at index settled, by when the caches and pools are full.
+func (h *Host) ExpectFlat(all []Resources, measurements, settled int) {
 	h.Helper()
-	if len(all) != weighings {
-		h.Fatalf("want %d weighings", weighings)
+	if len(all) != measurements {
+		h.Fatalf("want %d measurements", measurements)
 	}
 	// The relay keeps up to 16 pipes for splicing, and opens them when it first needs them.
 	const spareDescriptors, spareKiB, spareResidentKiB = 4, 512, 8 << 10
 	early, last := all[settled], all[len(all)-1]
-	if last.Descriptors > early.Descriptors+spareDescriptors || last.Goroutines > early.Goroutines || last.HeapKiB > early.HeapKiB+spareKiB ||
+	if last.Descriptors > early.Descriptors+spareDescriptors || last.Goroutines > early.Goroutines ||
+		last.HeapKiB > early.HeapKiB+spareKiB ||
 		last.ResidentKiB > early.ResidentKiB+spareResidentKiB {
 		h.Errorf("grew from %+v to %+v", early, last)
 	}

@@ -13,12 +13,12 @@ import (
 type HungMount struct {
 	Dir    string
 	device *os.File
-	// Recover fails every wait on it, and removes it.
+	// Recover fails every request that waits for the file system, and unmounts it.
 	Recover func()
 }
 
-// HungMount makes one whose server never reads a request. A wait on that can be
-// killed, like one on a lost NFS server.
+// HungMount mounts a FUSE file system whose server never reads a request. A process
+// that waits for it can be killed, as with a lost NFS server.
 func (h *Host) HungMount() HungMount {
 	h.Helper()
 	dir := h.Folder()

@@ -1,3 +1,5 @@
+// Package harness is what the groups of integration tests share: it runs postern and
+// other programs in the lab, and checks how they end. A test starts with [New].
 package harness
 
 import (
@@ -20,8 +22,10 @@ import (
 // Timeout bounds every wait, so that a hang fails one test. It measures nothing.
 const Timeout = 30 * time.Second
 
+// Lab is the lab that this test binary runs in.
 var Lab *lab.Lab
 
+// Main is every group's TestMain: it runs the tests in a new lab.
 func Main(m *testing.M) {
 	runner.Init()
 	if len(os.Args) > 4 && os.Args[1] == embedder {
@@ -33,13 +37,13 @@ func Main(m *testing.M) {
 	})
 }
 
-// Host is one test's seat on the lab's host. Its fields apply to every program
+// Host runs one test's programs on the lab's host. Its fields apply to every program
 // that it starts afterwards.
 type Host struct {
 	*testing.T
 	Dir   string              // the current folder, empty at first
 	Env   []string            // added to the environment
-	Stdin string              // not for start, whose stdin is a pipe
+	Stdin string              // not for Start, whose stdin is a pipe
 	User  *syscall.Credential // nil for root
 
 	oldQueries int
@@ -60,6 +64,7 @@ func New(t *testing.T) *Host {
 	return h
 }
 
+// Witness returns how many packets have reached a forbidden address.
 func (h *Host) Witness() int {
 	n, err := lab.Witness()
 	h.Must(err)

@@ -19,7 +19,7 @@ import (
 // seccomp filter that asks the test. So a test can fail any one call, or kill at
 // any one moment, with no hook in the product.
 
-// launcher, as the first argument, makes the test binary load that filter and become the rest.
+// launcher, as the first argument, makes the test binary load that filter and exec the other arguments.
 const launcher = "intercepted"
 
 // infallible are calls that the runtimes of Go and C make and cannot do without,
@@ -29,7 +29,8 @@ var infallible = []uint32{
 	unix.SYS_EPOLL_CREATE1, unix.SYS_EPOLL_CTL, unix.SYS_EPOLL_PWAIT, unix.SYS_EVENTFD2, unix.SYS_GETRANDOM, unix.SYS_CLONE3,
 	unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MADVISE, unix.SYS_MPROTECT, unix.SYS_BRK, unix.SYS_CLOSE,
 	unix.SYS_RT_SIGACTION, unix.SYS_RT_SIGPROCMASK, unix.SYS_RT_SIGRETURN, unix.SYS_SIGALTSTACK, unix.SYS_TGKILL,
-	unix.SYS_SET_TID_ADDRESS, unix.SYS_SET_ROBUST_LIST, unix.SYS_RSEQ, unix.SYS_EXIT, unix.SYS_EXIT_GROUP, unix.SYS_UMASK, unix.SYS_GETSOCKNAME,
+	unix.SYS_SET_TID_ADDRESS, unix.SYS_SET_ROBUST_LIST, unix.SYS_RSEQ, unix.SYS_EXIT, unix.SYS_EXIT_GROUP,
+	unix.SYS_UMASK, unix.SYS_GETSOCKNAME,
 	unix.SYS_GETPID, unix.SYS_GETPPID, unix.SYS_GETTID, unix.SYS_GETUID, unix.SYS_GETEUID, unix.SYS_GETGID, unix.SYS_GETEGID,
 }
 
@@ -55,9 +56,11 @@ func launch(argv []string) error {
 	for i, number := range infallible {
 		filter = append(filter, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ, K: number, Jt: uint8(len(infallible) - i)})
 	}
-	filter = append(filter, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_USER_NOTIF}, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW})
+	filter = append(filter, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_USER_NOTIF},
+		unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW})
 	runtime.LockOSThread()
-	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
+		unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
 		uintptr(unsafe.Pointer(&unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})))
 	if errno != 0 {
 		return errno
@@ -170,13 +173,14 @@ func (c SystemCall) String() string {
 	return text
 }
 
-// Intercept starts cmd. decide hears of each of postern's calls in turn, and
+// Intercept starts cmd. decide is called for each of postern's calls in turn, and
 // returns the error to give it, or 0. wait returns once every process has gone.
 func (h *Host) Intercept(cmd *exec.Cmd, decide func(SystemCall) syscall.Errno) (wait func()) {
 	ours, theirs, err := fdpass.Pair()
 	h.Must(err)
 	if h.User != nil { // Only root may load a filter without giving up privileges first.
-		cmd.Args = append([]string{"setpriv", fmt.Sprint("--reuid=", h.User.Uid), fmt.Sprint("--regid=", h.User.Gid), "--clear-groups"}, cmd.Args...)
+		cmd.Args = append([]string{"setpriv", fmt.Sprint("--reuid=", h.User.Uid), fmt.Sprint("--regid=", h.User.Gid),
+			"--clear-groups"}, cmd.Args...)
 		cmd.SysProcAttr.Credential = nil
 	}
 	cmd.Path, cmd.Args, cmd.ExtraFiles = "/proc/self/exe", append([]string{"test", launcher}, cmd.Args...), []*os.File{theirs}
@@ -186,7 +190,8 @@ func (h *Host) Intercept(cmd *exec.Cmd, decide func(SystemCall) syscall.Errno) (
 	go func() {
 		defer close(done)
 		listener, err := fdpass.Receive(ours)
-		if ours.Close(); err == nil {
+		ours.Close()
+		if err == nil {
 			answerCalls(listener, decide)
 			unix.Close(listener)
 		}
@@ -225,7 +230,7 @@ func answerCalls(listener int, decide func(SystemCall) syscall.Errno) {
 	}
 }
 
-// Intercepted is exec under intercept.
+// Intercepted is Exec with each system call passed to decide, as in Intercept.
 func (h *Host) Intercepted(argv []string, decide func(first *os.Process, call SystemCall) syscall.Errno) Outcome {
 	h.Helper()
 	var stdout, stderr strings.Builder
@@ -237,4 +242,5 @@ func (h *Host) Intercepted(argv []string, decide func(first *os.Process, call Sy
 	return Outcome{h.T, argv, status, stdout.String(), stderr.String()}
 }
 
+// Killed is the exit status after SIGKILL.
 const Killed = 128 + int(syscall.SIGKILL)

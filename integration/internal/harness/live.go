@@ -57,7 +57,7 @@ func (h *Host) Start(flags string, argv ...string) *Live {
 	return l
 }
 
-// Idle starts a run that lasts until wait is called.
+// Idle starts a run that lasts until Wait is called.
 func (h *Host) Idle(flags string) *Live {
 	h.Helper()
 	return h.Start(flags, "sh", "-c", "echo ready; exec cat")
@@ -106,7 +106,8 @@ func (h *Host) NetworkState() string {
 	h.Helper()
 	return h.Exec("sh", "-ec", `ip -brief link; ip -brief address; ip rule; ip -6 rule
 		ip route show table all; nft list ruleset
-		grep -rs . /proc/sys/net/ipv4/conf /proc/sys/net/ipv6/conf /proc/sys/net/ipv4/ip_* /proc/sys/net/ipv4/ping_group_range || :`).Exits(0).Out
+		grep -rs . /proc/sys/net/ipv4/conf /proc/sys/net/ipv6/conf /proc/sys/net/ipv4/ip_* /proc/sys/net/ipv4/ping_group_range || :`).
+		Exits(0).Out
 }
 
 // Traces lists what runs have while they live: mounts, namespace links, folders,

@@ -8,13 +8,13 @@ import (
 	"github.com/postern/postern/integration/internal/lab"
 )
 
-// The addresses that silence makes deaf.
+// The addresses whose packets Silence drops.
 const (
 	Silent4 = "203.0.113.77"
 	Silent6 = "2001:db8:2::77"
 )
 
-// Silence makes the internet drop all packets to silent4 and silent6 during this test.
+// Silence makes the internet drop all packets to Silent4 and Silent6 during this test.
 func (h *Host) Silence() { h.DropInInternet("ip daddr "+Silent4, "ip6 daddr "+Silent6) }
 
 // DropInInternet drops the packets that match, in nft's syntax, until the test ends or restore is called.

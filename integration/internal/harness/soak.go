@@ -36,7 +36,7 @@ func (h *Host) Await(done <-chan struct{}, what string) {
 	}
 }
 
-// Footprint is what a process holds.
+// Footprint is the descriptors, threads and memory of a process.
 type Footprint struct{ descriptors, threads, residentKiB, PeakKiB int }
 
 func (h *Host) Footprint(pid int) Footprint {

@@ -13,7 +13,7 @@ func (h *Host) Checkout(name string) string {
 	return path
 }
 
-// Build runs a script that compiles. That may outlast patience, so only the
+// Build runs a script that compiles. That may outlast Timeout, so only the
 // timeout of the whole test binary bounds it. With -trimpath it shares make's cache.
 func (h *Host) Build(dir, script string, args ...string) string {
 	h.Helper()

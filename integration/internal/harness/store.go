@@ -1,5 +1,6 @@
 package harness
 
+// Installation is the id of what Install sets up.
 const Installation = "acme/tool"
 
 // UseStore gives the test a store of its own.
@@ -12,7 +13,7 @@ func (h *Host) UseStore() string {
 	return store
 }
 
-// Install sets up acme/tool, whose command is its call's, from the rest of a manifest.
+// Install sets up an installation that runs whatever command a call gives. manifest is added to its package's.
 func (h *Host) Install(manifest string, flags ...string) {
 	h.Helper()
 	h.Postern("workspace", "add", "acme", "--admin", "admin", "--ceiling",
@@ -22,11 +23,13 @@ func (h *Host) Install(manifest string, flags ...string) {
 	h.Admin(append([]string{"add", ref, "--workspace", "acme"}, flags...)...).Exits(0)
 }
 
+// Admin runs `postern installation ARGS --json` as the workspace's admin.
 func (h *Host) Admin(args ...string) Outcome {
 	h.Helper()
 	return h.Postern(append(append([]string{"installation"}, args...), "--actor", "admin", "--json")...)
 }
 
+// Call runs a shell script as a call of the installation.
 func (h *Host) Call(script string) Result {
 	h.Helper()
 	return h.Sh("--installation "+Installation, script)

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	stageVariable = "POSTERN_LAB_STAGE"
+	phaseVariable = "POSTERN_LAB_PHASE"
 	dirVariable   = "POSTERN_LAB_DIR"
 	systemPath    = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
@@ -38,7 +38,7 @@ type Lab struct {
 func Main(work func(*Lab) int) {
 	var status int
 	var err error
-	switch os.Getenv(stageVariable) {
+	switch os.Getenv(phaseVariable) {
 	case "init":
 		status, err = beInit()
 	case "host":
@@ -68,7 +68,7 @@ func enter() (int, error) {
 
 	// The parent-death signal follows the thread that forked.
 	runtime.LockOSThread()
-	cmd := again("init", environment(dir))
+	cmd := reexec("init", environment(dir))
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID,
 		Pdeathsig:  syscall.SIGKILL,
@@ -114,11 +114,11 @@ func environment(dir string) []string {
 	return env
 }
 
-func again(stage string, env []string) *exec.Cmd {
+func reexec(phase string, env []string) *exec.Cmd {
 	cmd := exec.Command("/proc/self/exe")
 	cmd.Args = os.Args
 	cmd.Env = append([]string{}, env...)
-	cmd.Env = append(cmd.Env, stageVariable+"="+stage)
+	cmd.Env = append(cmd.Env, phaseVariable+"="+phase)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	return cmd
 }
@@ -126,12 +126,12 @@ func again(stage string, env []string) *exec.Cmd {
 // beInit reaps orphans, which a killed runner leaves, until the work ends.
 func beInit() (int, error) {
 	if os.Getpid() != 1 {
-		return 0, fmt.Errorf("%s is set outside a lab: unset it", stageVariable)
+		return 0, fmt.Errorf("%s is set outside a lab: unset it", phaseVariable)
 	}
 	if err := mountPrivateFiles(os.Getenv(dirVariable)); err != nil {
 		return 0, err
 	}
-	cmd := again("host", os.Environ())
+	cmd := reexec("host", os.Environ())
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
@@ -150,7 +150,7 @@ func beInit() (int, error) {
 func beHost(work func(*Lab) int) (int, error) {
 	dir := os.Getenv(dirVariable)
 	if os.Getppid() != 1 || dir == "" {
-		return 0, fmt.Errorf("%s is set outside a lab: unset it", stageVariable)
+		return 0, fmt.Errorf("%s is set outside a lab: unset it", phaseVariable)
 	}
 	syscall.Umask(0o022)
 	l := &Lab{Dir: dir, Postern: filepath.Join(dir, "postern"), DNS: newDNS()}

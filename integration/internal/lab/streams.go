@@ -9,20 +9,20 @@ import (
 
 // Ports of the servers that are not HTTP.
 const (
-	EchoPort    = 7    // TCP and UDP: sends back what it gets
-	GreeterPort = 2525 // sends Greeting before the client says anything, then echoes
-	CountPort   = 7001 // after the client's half-close, sends the number of bytes received
-	ClosedPort  = 7002 // nothing listens
+	EchoPort   = 7    // TCP and UDP: sends back what it gets
+	BannerPort = 2525 // sends Banner before the client says anything, then echoes
+	CountPort  = 7001 // after the client's half-close, sends the number of bytes received
+	ClosedPort = 7002 // nothing listens
 )
 
-// Greeting is the first line from GreeterPort.
-const Greeting = "220 lab ready\n"
+// Banner is the first line from BannerPort.
+const Banner = "220 lab ready\n"
 
 func serveStreams() error {
 	for port, handle := range map[int]func(net.Conn){
 		EchoPort: Echo,
-		GreeterPort: func(c net.Conn) {
-			fmt.Fprint(c, Greeting)
+		BannerPort: func(c net.Conn) {
+			fmt.Fprint(c, Banner)
 			Echo(c)
 		},
 		CountPort: func(c net.Conn) {
