@@ -5,11 +5,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/service/doctor"
+	"github.com/postern/postern/internal/service"
 	"github.com/postern/postern/internal/text/printable"
 )
 
-func doctorCommand() *cobra.Command {
+func doctorCommand(svc *service.Service) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "doctor", Short: "Check that this host can run sandboxes, by trying", Args: takes(),
 		Long: `Try each thing that postern needs, as this user, and give the remedy for what
@@ -20,20 +20,20 @@ flags is shown as a warning.`,
 	flags := &policyFlags{}
 	flags.add(cmd.Flags(), "user", "", "USER[:GROUP]", "try with the command running as this user")
 	return command(cmd, func(_ []string, asJSON bool) (err error) {
-		checks, ok := doctor.Examine(flags.flags...)
+		diagnosis := svc.Doctor(flags.Flags)
 		if asJSON {
-			err = printJSON(map[string]any{"ok": ok, "checks": checks})
+			err = printJSON(diagnosis)
 		} else {
-			printChecks(checks)
+			printChecks(diagnosis.Checks)
 		}
-		if err == nil && !ok {
+		if err == nil && !diagnosis.OK {
 			return exitNo
 		}
 		return err
 	})
 }
 
-func printChecks(checks []doctor.Check) {
+func printChecks(checks []service.Check) {
 	for _, check := range checks {
 		if check.Status == "failed" && !check.Required {
 			check.Status = "warning"

@@ -1,26 +1,14 @@
 package main
 
 import (
-	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/authoring/importer"
-	"github.com/postern/postern/internal/sys/account"
-	"github.com/postern/postern/policy"
+	"github.com/postern/postern/internal/service"
 )
 
-func importCommand() *cobra.Command {
-	formats := importer.Formats()
-	var names []string
-	for _, format := range formats {
-		names = append(names, format.Name)
-	}
-	choices := strings.Join(names, ", ")
+func importCommand(svc *service.Service) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import --from FORMAT FILE",
 		Short: "Translate another sandbox's settings into a policy",
@@ -29,49 +17,21 @@ enforce is left out, with a warning that says how to grant it knowingly.`,
 		Example: "  postern import --from srt ~/.srt-settings.json --workdir . > policy.yaml",
 		Args:    takes("FILE"),
 	}
-	from := cmd.Flags().String("from", "", "the file's `FORMAT`: "+choices)
+	from := cmd.Flags().String("from", "", "the file's `FORMAT`: "+strings.Join(service.ImportFormats(), ", "))
 	workdir := cmd.Flags().String("workdir", "", "the `PATH` of the source's workspace, where its relative paths start")
 	return command(cmd, func(args []string, asJSON bool) error {
-		i := slices.Index(names, strings.ToLower(*from))
-		switch {
-		case i < 0:
-			return usageError{fmt.Errorf("--from must be one of %s", choices)}
-		case *workdir != "" && !formats[i].HasPaths:
-			return usageError{fmt.Errorf("--workdir would do nothing: %s has no paths", names[i])}
-		}
-		return importFile(formats[i], args[0], *workdir, asJSON)
-	})
-}
-
-func importFile(format importer.Format, name, workdir string, asJSON bool) error {
-	source, err := readSource(name)
-	if err != nil {
-		return err
-	}
-	invoker, err := account.Invoker()
-	if err != nil {
-		return err
-	}
-	options := importer.Options{Home: invoker.Home}
-	options.Dir, _ = os.Getwd() // without one, relative paths are refused
-	if workdir != "" {
-		if options.Workdir, err = filepath.Abs(workdir); err != nil {
-			return err
-		}
-	}
-	var result importer.Result
-	if err := invoker.Do(func() error { result = format.Import(source, options); return nil }); err != nil {
-		return err
-	}
-	if asJSON {
-		if err = printJSON(result); err == nil && !result.Valid {
+		imported, err := svc.Import(service.ImportRequest{Format: *from, File: args[0], Workdir: *workdir})
+		err = printAnswer(imported, err, asJSON, printImported)
+		if err == nil && !imported.Valid {
 			return exitNo
 		}
 		return err
-	}
-	if err := printReport(result.Report, []policy.Source{source}, false); err != nil {
+	})
+}
+
+func printImported(imported service.Imported) error {
+	if err := printReport(imported.Report, false); err != nil {
 		return err
 	}
-	_, err = os.Stdout.WriteString(result.Policy)
-	return err
+	return printText(imported.Policy)
 }

@@ -10,39 +10,22 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/runs/control"
-	"github.com/postern/postern/internal/runs/registry"
+	"github.com/postern/postern/internal/service"
 	"github.com/postern/postern/runner"
 )
 
-func inspectCommand() *cobra.Command {
+func inspectCommand(svc *service.Service) *cobra.Command {
 	return command(&cobra.Command{
 		Use: "inspect ID", Short: "Show a run's policy, traffic, learned addresses and ruleset", Args: takes("ID"),
 		Long:    "Show a live run's policy, traffic, learned addresses, counters and ruleset, or an ended run's result.",
-		Example: "  sudo postern inspect build-42", ValidArgsFunction: completeRun,
+		Example: "  sudo postern inspect build-42", ValidArgsFunction: completeRun(svc),
 	}, func(args []string, asJSON bool) error {
-		known, err := registry.Open()
-		if err != nil {
-			return err
-		}
-		response, err := control.Ask(known, args[0], control.Request{Op: control.Inspect})
-		if errors.Is(err, control.ErrNoRun) {
-			ended := endedRuns(known, args[0])
-			if len(ended) == 0 || args[0] == "" {
-				return noRun(args[0], "run", asJSON)
-			}
-			response.Run = ended[len(ended)-1]
-		} else if err != nil {
-			return err
-		}
-		if asJSON {
-			return printJSON(response.Run)
-		}
-		return printRun(response.Run)
+		run, err := svc.Inspect(args[0])
+		return printAnswer(run, err, asJSON, printRun)
 	})
 }
 
-func printRun(run control.Run) error {
+func printRun(run service.RunInfo) error {
 	var result runner.Result
 	var err error
 	if run.Result != nil {
@@ -56,7 +39,8 @@ func printRun(run control.Run) error {
 	}
 	fields := []string{
 		"Run", run.ID, "Status", run.Status, "Command", commandLine(run.Command), "User", run.User,
-		"Started", localTime(run.Started), "Installation", run.Installation, "Policy", cmp.Or(string(run.Policy), result.PolicyDigest),
+		"Started", localTime(run.Started), "Installation", run.Installation,
+		"Policy", cmp.Or(string(run.Policy), result.PolicyDigest),
 	}
 	for _, problem := range result.Errors {
 		fields = append(fields, "Error", problem.Message)
@@ -71,14 +55,15 @@ func printRun(run control.Run) error {
 		return err
 	}
 
-	var learned, counters [][]any
+	var resolved, counters [][]any
 	for _, entry := range run.Learned {
-		learned = append(learned, []any{entry.Address, strings.Join(entry.Names, " ")})
+		resolved = append(resolved, []any{entry.Address, strings.Join(entry.Names, " ")})
 	}
 	for _, counter := range run.Counters {
 		counters = append(counters, []any{counter.Name, counter.Packets, counter.Bytes})
 	}
-	err = errors.Join(section("Learned addresses", "ADDRESS NAMES", learned), section("Counters", "COUNTER PACKETS BYTES", counters))
+	// The title is a released name. These are the addresses that DNS gave for granted names.
+	err = errors.Join(section("Learned addresses", "ADDRESS NAMES", resolved), section("Counters", "COUNTER PACKETS BYTES", counters))
 	fmt.Printf("\nRuleset\n%s", run.Ruleset)
 	return err
 }
@@ -92,7 +77,9 @@ func printTraffic(network runner.Network) error {
 	}
 	var allowed, denied [][]any
 	for _, f := range network.Allowed {
-		allowed = append(allowed, []any{f.Host, f.Address, port(f.Port), f.Protocol, f.Grant, f.Connections, f.BytesSent, f.BytesReceived, f.Binary})
+		allowed = append(allowed, []any{
+			f.Host, f.Address, port(f.Port), f.Protocol, f.Grant, f.Connections, f.BytesSent, f.BytesReceived, f.Binary,
+		})
 	}
 	for _, d := range network.Denied {
 		denied = append(denied, []any{d.Host, d.Address, port(d.Port), d.Protocol, d.Reason, d.Count, d.Binary})

@@ -4,20 +4,19 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/service"
+	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/internal/sys/timeline"
 	"github.com/postern/postern/policy"
-	"github.com/postern/postern/runner"
 )
 
-// exit is an error that only sets the exit status: all has been said already.
+// exit is an error that only sets the exit status: its messages have been printed.
 type exit int
 
 func (e exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
@@ -36,18 +35,17 @@ type failure struct{ error }
 func (f failure) Unwrap() error { return f.error }
 
 func main() {
-	runner.Init()
+	service.Init()
 	timeline.Mark("read the flags, admit the policy")
-	// What libcontainer logs, it also returns as an error that postern words better.
-	logrus.SetOutput(io.Discard)
-	// This goroutine is tied to the main thread, which makes each of its waits a
-	// switch of threads.
+	// The main goroutine is locked to the main thread, so each of its waits would cost
+	// a switch of threads. The work is done on another goroutine.
 	go func() { os.Exit(execute(os.Args[1:])) }()
 	select {}
 }
 
 func execute(args []string) int {
-	root := newRoot(args)
+	// The caller is looked up while the flags are parsed.
+	root := newRoot(service.Lazy(account.CurrentCaller, descriptorNamed), args)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteC()
 	if status, ok := errors.AsType[exit](err); ok || err == nil {
@@ -55,17 +53,17 @@ func execute(args []string) int {
 	}
 	problem, status := usageProblem(cmd, err), exitUsage
 	if failed, ok := errors.AsType[failure](err); ok {
-		problem, status = problemOf(failed.error), exitFailure
+		problem, status = service.ProblemOf(failed.error), exitFailure
 	}
 	if scanFlags(args).json {
-		_ = printJSON(refusal(problem)) // the status says enough if stdout is gone
+		_ = printJSON(service.RefusalOf(problem)) // the status says enough if stdout is gone
 	} else {
 		printProblems("", nil, problem)
 	}
 	return int(status)
 }
 
-func newRoot(args []string) *cobra.Command {
+func newRoot(svc *service.Service, args []string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "postern",
 		Short: "Run one command behind an nftables boundary",
@@ -82,37 +80,37 @@ paths that you grant can be reached, and nothing is left afterwards.`,
 			root.AddCommand(command)
 		}
 	}
-	// A tool call does not pay for the commands that it does not use.
+	// Building the other commands would slow the start of every run.
 	if len(args) > 0 && args[0] == "run" {
-		root.AddCommand(runCommand(args))
+		root.AddCommand(runCommand(svc, args))
 		return root
 	}
-	group("Runs", runCommand(args), psCommand(), inspectCommand(), stopCommand(), updateCommand())
-	group("Policies", validateCommand(), explainCommand(), rulesCommand(), suggestCommand(), importCommand(), schemaCommand())
-	group("Installations", workspaceCommand(), packageCommand(), installationCommand(), agentRunCommand(), auditCommand())
-	group("This host", doctorCommand(), versionCommand())
+	group("Runs", runCommand(svc, args), psCommand(svc), inspectCommand(svc), stopCommand(svc), updateCommand(svc))
+	group("Policies", validateCommand(svc), explainCommand(svc), rulesCommand(svc),
+		suggestCommand(svc), importCommand(svc), schemaCommand())
+	group("Installations", workspaceCommand(svc), packageCommand(svc), installationCommand(svc),
+		agentRunCommand(svc), auditCommand(svc))
+	group("This host", doctorCommand(svc), versionCommand())
 	root.SetHelpCommandGroupID("This host")
 	root.SetCompletionCommandGroupID("This host")
 	return root
 }
 
-// command gives cmd the --json flag, and work to do.
+// command gives cmd the --json flag, and work to do. It prints a refusal that work returns.
 func command(cmd *cobra.Command, work func(args []string, asJSON bool) error) *cobra.Command {
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		err := work(args, *asJSON)
-		if _, misused := errors.AsType[usageError](err); err == nil || misused {
+		if refused, ok := errors.AsType[service.Refusal](err); ok {
+			err = printReport(refused.Report, *asJSON)
+		}
+		if _, misused := errors.AsType[service.UsageError](err); err == nil || misused {
 			return err
 		}
 		return failure{err}
 	}
 	return cmd
 }
-
-// usageError is a mistake in the command line that cobra could not see.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 func usageProblem(cmd *cobra.Command, err error) policy.Problem {
 	return policy.Problem{Code: code.Syntax, Message: oneLine(err.Error()), Hint: fmt.Sprintf("see %s --help", cmd.CommandPath())}
@@ -130,4 +128,18 @@ func takes(names ...string) cobra.PositionalArgs {
 		}
 		return nil
 	}
+}
+
+// parent is a command that only holds others.
+func parent(use, short string, children ...*cobra.Command) *cobra.Command {
+	var names []string
+	for _, child := range children {
+		names = append(names, child.Name())
+	}
+	cmd := &cobra.Command{Use: use, Short: short, RunE: func(*cobra.Command, []string) error {
+		return fmt.Errorf("%s needs one of: %s", use, strings.Join(names, ", "))
+	}}
+	cmd.FParseErrWhitelist.UnknownFlags = true
+	cmd.AddCommand(children...)
+	return cmd
 }

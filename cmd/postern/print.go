@@ -3,27 +3,24 @@ package main
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/service"
+	"github.com/postern/postern/internal/service/jsonline"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
 
-// say writes a message to stderr in one piece: a line, then any more under it.
+// say writes a message to stderr with a single write. Lines after the first are indented.
 func say(lines ...string) {
 	end := "\n"
-	// While a command has the terminal, it is raw and adds no carriage return.
+	// While a command runs, the terminal is in raw mode and adds no carriage return.
 	if modes, err := unix.IoctlGetTermios(unix.Stderr, unix.TCGETS); err == nil && modes.Oflag&unix.OPOST == 0 {
 		end = "\r\n"
 	}
@@ -40,37 +37,12 @@ func say(lines ...string) {
 
 func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
 
-func printJSON(value any) error { return writeJSON(os.Stdout, value) }
-
-// writeJSON writes one line, in one piece.
-func writeJSON(w io.Writer, value any) error {
-	var encoded, line bytes.Buffer
-	if err := jsonEncoder(&encoded).Encode(value); err != nil {
-		return err
-	}
-	escapeControls(&line, encoded.Bytes())
-	_, err := line.WriteTo(w)
+func printText(text string) error {
+	_, err := os.Stdout.WriteString(text)
 	return err
 }
 
-func jsonEncoder(w io.Writer) *json.Encoder {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return encoder
-}
-
-// escapeControls copies JSON, and escapes the control characters that
-// encoding/json leaves alone, so that it is safe in a log. It ignores w's errors.
-func escapeControls(w io.Writer, encoded []byte) {
-	control := func(r rune) bool { return r >= 0x7f && r <= 0x9f || r > 0xff && unicode.Is(unicode.Bidi_Control, r) }
-	for at := bytes.IndexFunc(encoded, control); at >= 0; at = bytes.IndexFunc(encoded, control) {
-		r, size := utf8.DecodeRune(encoded[at:])
-		_, _ = w.Write(encoded[:at])
-		fmt.Fprintf(w, `\u%04x`, r)
-		encoded = encoded[at+size:]
-	}
-	_, _ = w.Write(encoded)
-}
+func printJSON(value any) error { return jsonline.Write(os.Stdout, value) }
 
 // printTable aligns rows under a header whose columns are separated by spaces.
 func printTable(header string, rows [][]any) error {
@@ -84,33 +56,6 @@ func printTable(header string, rows [][]any) error {
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
 	return table.Flush()
-}
-
-func problemOf(err error) policy.Problem {
-	if problem, ok := errors.AsType[policy.Problem](err); ok {
-		return problem
-	}
-	return policy.Problem{Code: code.HostUnsupported, Message: err.Error()}
-}
-
-func refusal(problems ...policy.Problem) policy.Report {
-	return policy.Report{Errors: problems, Warnings: []policy.Problem{}}
-}
-
-// printReport prints report, and answers no if it is not valid.
-func printReport(report policy.Report, sources []policy.Source, asJSON bool) error {
-	if asJSON {
-		if err := printJSON(report); err != nil {
-			return err
-		}
-	} else {
-		printProblems("warning: ", sources, report.Warnings...)
-		printProblems("", sources, report.Errors...)
-	}
-	if !report.Valid {
-		return exitNo
-	}
-	return nil
 }
 
 // mostProblems is how many a person is shown. JSON has them all.
@@ -157,9 +102,69 @@ func excerpt(sources []policy.Source, at policy.Place) []string {
 
 func sourceLine(data []byte, number int) string {
 	for line := range bytes.Lines(bytes.TrimPrefix(data, []byte("\uFEFF"))) {
-		if number--; number == 0 && bytes.IndexByte(line, 0) < 0 {
+		number--
+		if number == 0 && bytes.IndexByte(line, 0) < 0 {
 			return strings.TrimRight(string(line), "\r\n")
 		}
 	}
 	return ""
+}
+
+// printReport prints report, and returns exitNo if it is not valid.
+func printReport(report service.Report, asJSON bool) error {
+	if asJSON {
+		if err := printJSON(report); err != nil {
+			return err
+		}
+	} else {
+		printProblems("warning: ", report.Sources, report.Warnings...)
+		printProblems("", report.Sources, report.Errors...)
+	}
+	if !report.Valid {
+		return exitNo
+	}
+	return nil
+}
+
+// tableOf returns a function that prints a table, with a row for each item.
+func tableOf[T any](header string, row func(T) []any) func([]T) error {
+	return func(all []T) error {
+		var rows [][]any
+		for _, one := range all {
+			rows = append(rows, row(one))
+		}
+		return printTable(header, rows)
+	}
+}
+
+// printFields prints pairs of a name and a value, leaving out the empty ones.
+func printFields(pairs ...string) error {
+	var text strings.Builder
+	for n := 0; n < len(pairs); n += 2 {
+		if pairs[n+1] != "" {
+			fmt.Fprintf(&text, "%-13s %s\n", pairs[n]+":", printable.Line(pairs[n+1]))
+		}
+	}
+	return printText(text.String())
+}
+
+// compact is value as JSON on one line, or empty if there is nothing in it.
+func compact(value any) string {
+	var line strings.Builder
+	_ = jsonline.Write(&line, value) // it is plain data
+	if text := strings.TrimSpace(line.String()); text != "null" && text != "[]" && text != "{}" {
+		return text
+	}
+	return ""
+}
+
+// printAnswer prints a request's answer as JSON or with show, unless the request failed.
+func printAnswer[T any](answer T, err error, asJSON bool, show func(T) error) error {
+	switch {
+	case err != nil:
+		return err
+	case asJSON:
+		return printJSON(answer)
+	}
+	return show(answer)
 }

@@ -7,17 +7,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/postern/postern/policy"
-	"github.com/postern/postern/runner"
+	"github.com/postern/postern/internal/service"
 )
 
 // runFlags is the command line of `postern run`.
 type runFlags struct {
-	policyFlags
-	storeFlags
-	installation, agentRun      string
-	name, result, events, proxy string
-	json, quiet, failOnDenial   bool
+	service.Call
+	json, quiet bool
 }
 
 // flagGroup is a section of the help.
@@ -27,33 +23,34 @@ type flagGroup struct {
 }
 
 func (f *runFlags) groups() []flagGroup {
+	p := (*policyFlags)(&f.Policy)
 	return []flagGroup{
 		{"Network", func(set *pflag.FlagSet) {
-			f.addNetwork(set)
-			f.add(set, "learn", "", "bool", "do not enforce: allow every public destination, and record what would be denied")
-			set.Var(once{&f.proxy, "URL"}, "upstream-proxy", "dial through this HTTP CONNECT proxy")
+			p.addNetwork(set)
+			p.add(set, "learn", "", "bool", "do not enforce: allow every public destination, and record what would be denied")
+			set.Var(once{&f.UpstreamProxy, "URL"}, "upstream-proxy", "dial through this HTTP CONNECT proxy")
 		}},
-		{"Files", f.addFilesystem},
-		{"Process", f.addProcess},
-		{"Limits", f.addLimits},
+		{"Files", p.addFilesystem},
+		{"Process", p.addProcess},
+		{"Limits", p.addLimits},
 		{"Reporting", func(set *pflag.FlagSet) {
-			set.Var(once{&f.name, "NAME"}, "name", "the run's id (default: random)")
+			set.Var(once{&f.Name, "NAME"}, "name", "the run's id (default: random)")
 			set.BoolVar(&f.json, "json", false, "print only the result, with the captured output")
-			set.Var(once{&f.result, "FILE"}, "result", "write the result there, without the output")
-			set.Var(once{&f.events, "FILE"}, "events", "write JSON lines there as things happen")
-			set.BoolVar(&f.failOnDenial, "fail-on-denial", false, "exit 123 if the command succeeded although something was denied")
+			set.Var(once{&f.ResultFile, "FILE"}, "result", "write the result there, without the output")
+			set.Var(once{&f.EventsFile, "FILE"}, "events", "write JSON lines there as things happen")
+			set.BoolVar(&f.FailOnDenial, "fail-on-denial", false, "exit 123 if the command succeeded although something was denied")
 			set.BoolVarP(&f.quiet, "quiet", "q", false, "write nothing to stderr if the command runs")
 		}},
 		{"Installations", func(set *pflag.FlagSet) {
-			set.Var(once{&f.installation, "ID"}, "installation", "run this installation's command, with ARG... appended, under its policy")
-			set.Var(once{&f.agentRun, "NAME"}, "agent-run", "refuse unless this open agent-run includes the installation")
-			f.addStore(set)
+			set.Var(once{&f.Installation, "ID"}, "installation", "run this installation's command, with ARG... appended, under its policy")
+			set.Var(once{&f.AgentRun, "NAME"}, "agent-run", "refuse unless this open agent-run includes the installation")
+			addStoreFlags(set, &f.Store)
 		}},
 	}
 }
 
-// runCommand needs all the arguments, to report a mistake in them as they ask.
-func runCommand(all []string) *cobra.Command {
+// runCommand needs the whole command line, to honour --json and --result even if it cannot be parsed.
+func runCommand(svc *service.Service, all []string) *cobra.Command {
 	flags := &runFlags{}
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
@@ -66,7 +63,7 @@ command is not executable and 127 if it is not found.`,
 		Example: `  postern run --allow github.com --write . -- git clone https://github.com/golang/example
   postern run --policy ci.yaml --secret GH_TOKEN --timeout 10m -- make test
   postern run --json --allow '*.example.org:443' -- curl -s https://www.example.org/`,
-		RunE: func(_ *cobra.Command, args []string) error { return flags.run(args) },
+		RunE: func(_ *cobra.Command, args []string) error { return flags.run(svc, args) },
 	}
 	cmd.Flags().SetInterspersed(false)
 	for _, group := range flags.groups() {
@@ -85,8 +82,7 @@ command is not executable and 127 if it is not found.`,
 	})
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		found := scanFlags(all)
-		report := found.newReporter()
-		return report.conclude(runner.Refusal(found.name, append([]policy.Problem{usageProblem(cmd, err)}, report.open(admission{})...)...))
+		return newReporter(found).conclude(svc.Refuse(found.Call, usageProblem(cmd, err)))
 	})
 	return cmd
 }
@@ -106,16 +102,16 @@ func scanFlags(args []string) *runFlags {
 		case "--json":
 			found.json = !hasValue || value == "true"
 		case "--name":
-			found.name = value
+			found.Name = value
 		case "--result":
-			found.result = value
+			found.ResultFile = value
 		case "--events":
-			found.events = value
+			found.EventsFile = value
 		case "-p", "--policy", "--ceiling":
-			found.ceilings = append(found.ceilings, value) // all that matters is not to write them
+			found.Policy.Ceilings = append(found.Policy.Ceilings, value) // so that --result cannot overwrite it
 		}
 	}
 	// Without "--", these may be the command's own arguments.
-	found.result, found.events = "", ""
+	found.ResultFile, found.EventsFile = "", ""
 	return found
 }

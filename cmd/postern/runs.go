@@ -1,44 +1,30 @@
 package main
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
-	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/code"
-	"github.com/postern/postern/internal/runs/control"
-	"github.com/postern/postern/internal/runs/registry"
+	"github.com/postern/postern/internal/service"
 	"github.com/postern/postern/internal/text/printable"
-	"github.com/postern/postern/policy"
 )
 
-func psCommand() *cobra.Command {
+func psCommand(svc *service.Service) *cobra.Command {
 	cmd := &cobra.Command{Use: "ps", Short: "List your live runs", Args: takes(), Example: "  sudo postern ps --all"}
 	all := cmd.Flags().BoolP("all", "a", false, "also list the last 100 ended runs")
 	return command(cmd, func(_ []string, asJSON bool) error {
-		runs, err := listRuns(*all)
-		if err != nil {
-			return err
-		}
-		if asJSON {
-			return printJSON(runs)
-		}
-		var rows [][]any
-		for _, run := range runs {
-			line := []rune(commandLine(run.Command))
-			if len(line) > 60 {
-				line = append(line[:59], '…')
-			}
-			rows = append(rows, []any{run.ID, run.Status, run.PID, run.User, localTime(run.Started), run.Denials, run.Installation, string(line)})
-		}
-		return printTable("ID STATUS PID USER STARTED DENIALS INSTALLATION COMMAND", rows)
+		runs, err := svc.Runs(*all)
+		return printAnswer(runs, err, asJSON, tableOf("ID STATUS PID USER STARTED DENIALS INSTALLATION COMMAND", runRow))
 	})
+}
+
+func runRow(run service.RunInfo) []any {
+	line := []rune(commandLine(run.Command))
+	if len(line) > 60 {
+		line = append(line[:59], '…')
+	}
+	return []any{run.ID, run.Status, run.PID, run.User, localTime(run.Started), run.Denials, run.Installation, string(line)}
 }
 
 func localTime(t time.Time) string {
@@ -56,90 +42,44 @@ func commandLine(args []string) string {
 	return strings.Join(words, " ")
 }
 
-// listRuns returns the oldest first.
-func listRuns(ended bool) ([]control.Run, error) {
-	known, err := registry.Open()
-	if err != nil {
-		return nil, err
-	}
-	runs := []control.Run{}
-	var mu sync.Mutex
-	var asking sync.WaitGroup
-	for _, id := range known.Live() {
-		asking.Go(func() {
-			response, err := control.Ask(known, id, control.Request{Op: control.Describe})
-			if errors.Is(err, control.ErrNoRun) {
-				return
-			} else if err != nil {
-				response.Run = control.Run{ID: id, PID: response.Run.PID, Status: "unresponsive", Command: []string{}}
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			runs = append(runs, response.Run)
-		})
-	}
-	asking.Wait()
-	if ended {
-		for _, run := range endedRuns(known, "") {
-			run.Result = nil
-			runs = append(runs, run)
-		}
-	}
-	slices.SortFunc(runs, func(a, b control.Run) int { return a.Started.Compare(b.Started) })
-	return runs, nil
-}
-
-func endedRuns(known *registry.Registry, id string) []control.Run {
-	var runs []control.Run
-	for _, record := range known.Ended(id) {
-		var run control.Run
-		if json.Unmarshal(record, &run) == nil {
-			runs = append(runs, run)
-		}
-	}
-	return runs
-}
-
-func noRun(id, kind string, asJSON bool) error {
-	return printReport(refusal(policy.Problem{
-		Code: code.NotFound, Message: fmt.Sprintf("there is no %s named %q", kind, id),
-		Hint: "`postern ps --all` lists yours; use sudo for those that were started with it",
-	}), nil, asJSON)
-}
-
-func stopCommand() *cobra.Command {
+func stopCommand(svc *service.Service) *cobra.Command {
 	return command(&cobra.Command{
 		Use: "stop ID", Short: "End a live run, and wait until it is gone", Args: takes("ID"),
 		Long:    "Send SIGTERM to all of a run's processes, and SIGKILL after its --grace.",
-		Example: "  sudo postern stop build-42", ValidArgsFunction: completeRun,
+		Example: "  sudo postern stop build-42", ValidArgsFunction: completeRun(svc),
 	}, func(args []string, asJSON bool) error {
-		known, err := registry.Open()
-		if err != nil {
+		run, err := svc.Stop(args[0])
+		if err != nil || !asJSON {
 			return err
-		}
-		response, err := control.Ask(known, args[0], control.Request{Op: control.Stop})
-		if errors.Is(err, control.ErrNoRun) {
-			return noRun(args[0], "live run", asJSON)
-		} else if err != nil {
-			return err
-		}
-		known.AwaitEnd(args[0])
-		if !asJSON {
-			return nil
-		}
-		run := response.Run
-		run.Status = "stopped"
-		if ended := endedRuns(known, run.ID); len(ended) > 0 && ended[len(ended)-1].Started.Equal(run.Started) {
-			run = ended[len(ended)-1]
 		}
 		return printJSON(run)
 	})
 }
 
-func completeRun(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-	known, err := registry.Open()
-	if err != nil || len(args) > 0 {
-		return nil, cobra.ShellCompDirectiveNoFileComp
+func updateCommand(svc *service.Service) *cobra.Command {
+	var file string
+	cmd := &cobra.Command{
+		Use: "update ID --policy FILE", Short: "Replace a live run's network policy", Args: takes("ID"),
+		Long: `Replace a live run's network policy at one stroke, inside the ceilings that it
+started with. Connections that are no longer allowed are reset. If the new
+policy is refused, the old one stays in force.`,
+		Example: "  sudo postern update build-42 --policy offline.yaml", ValidArgsFunction: completeRun(svc),
 	}
-	return known.Live(), cobra.ShellCompDirectiveNoFileComp
+	cmd.Flags().VarP(once{&file, "FILE"}, "policy", "p", "the policy whose network section takes over")
+	return command(cmd, func(args []string, asJSON bool) error {
+		report, err := svc.Update(args[0], file)
+		if err != nil {
+			return err
+		}
+		return printReport(report, asJSON)
+	})
+}
+
+func completeRun(svc *service.Service) cobra.CompletionFunc {
+	return func(_ *cobra.Command, args []string, _ string) (ids []string, _ cobra.ShellCompDirective) {
+		if len(args) == 0 {
+			ids, _ = svc.LiveRunIDs() // a shell has nowhere to show the error
+		}
+		return ids, cobra.ShellCompDirectiveNoFileComp
+	}
 }

@@ -9,15 +9,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// forwardedSignals leaves out those that the caller has arranged to be ignored,
-// as nohup does.
+// forwardedSignals catches the signals to pass to the command. It leaves out those
+// that postern was started with ignored, as by nohup.
 func forwardedSignals() <-chan os.Signal {
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, slices.DeleteFunc([]os.Signal{
-		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGTSTP, unix.SIGWINCH,
+		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM,
+		unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGTSTP, unix.SIGWINCH,
 	}, signal.Ignored)...)
-	// A closed stdout is the command's to hear of, and must not end postern
-	// before it has cleaned up.
+	// If stdout is closed, the command gets SIGPIPE. postern must live to clean up.
 	signal.Ignore(unix.SIGPIPE)
 	return signals
 }
@@ -34,13 +34,14 @@ func exitOnSignal(signals <-chan os.Signal) {
 	}
 }
 
-// dieOfCtrlC ends postern by SIGINT if Ctrl-C ended its command at a shell. The
+// reraiseInterrupt ends postern by SIGINT if Ctrl-C ended its command at a shell. The
 // shell shows 130 either way, but only this makes it abandon a loop or a script.
-// A program that captures the output, or made the terminal, gets the status.
-func dieOfCtrlC(interrupt <-chan os.Signal) {
+// A program that captures the output, or created the terminal, gets the exit status instead.
+func reraiseInterrupt(interrupt <-chan os.Signal) {
 	const delivery = 100 * time.Millisecond
 	foreground, err := unix.IoctlGetUint32(unix.Stdout, unix.TIOCGPGRP)
-	if session, _ := unix.Getsid(0); err != nil || int(foreground) != unix.Getpgrp() || session == os.Getpid() {
+	session, _ := unix.Getsid(0)
+	if err != nil || int(foreground) != unix.Getpgrp() || session == os.Getpid() {
 		return
 	}
 	select {

@@ -35,7 +35,7 @@ func main() {
 	os.Exit(result.ExitCode)
 }
 
-// run has a result even if the policy is refused. Cancelling ctx stops the command.
+// run returns a result even if the policy is refused. Cancelling ctx stops the command.
 func run(ctx context.Context, destination string, argv []string) runner.Result {
 	admitted, report := policy.Admit(policy.Input{Flags: []policy.Flag{
 		{Name: "allow", Value: destination},

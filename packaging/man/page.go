@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// page is one command's help, taken apart.
+// page is one command's help, parsed.
 type page struct {
 	path     []string
 	summary  string
@@ -85,11 +85,13 @@ func (p page) roff() string {
 	return out.String()
 }
 
-// escape keeps text from being read as a request, and keeps hyphens and quotes
-// as a shell needs them.
+// escape keeps roff from reading text as a request, and from turning hyphens and
+// quotes into typographic ones, which a shell would not accept.
 func escape(text string) string {
 	if strings.HasPrefix(text, ".") {
 		return `\&.` + escape(text[1:])
 	}
-	return strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`, "~", `\(ti`, "…", "...", "\n.", "\n\\&.").Replace(text)
+	return strings.NewReplacer(
+		`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`, "~", `\(ti`, "…", "...", "\n.", "\n\\&.",
+	).Replace(text)
 }

@@ -8,6 +8,8 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/postern/postern/internal/network/boundary"
 	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/runs/registry"
@@ -32,11 +34,20 @@ type trial struct {
 	try      func() error
 }
 
-// Examine makes every check, and reports whether runs can work at all. Its runs
-// have flags, such as the user to run as.
-func Examine(flags ...policy.Flag) (checks []Check, ok bool) {
+// Examiner has what the checks' runs share.
+type Examiner struct {
+	// Flags are added to each run's policy.
+	Flags []policy.Flag
+	// Dir is the caller's working folder, or empty if that has been removed.
+	Dir string
+	// SetCaller fills in whom a call is made for.
+	SetCaller func(*runner.Call) error
+}
+
+// Examine makes every check, and reports whether runs can work at all.
+func (e Examiner) Examine() (checks []Check, ok bool) {
 	ok = true
-	for _, t := range examiner(flags).trials() {
+	for _, t := range e.trials() {
 		check := Check{Name: t.name, Required: t.required, Status: "skipped"}
 		if ok {
 			check.Status = "ok"
@@ -50,10 +61,7 @@ func Examine(flags ...policy.Flag) (checks []Check, ok bool) {
 	return checks, ok
 }
 
-// examiner is the flags that every run has.
-type examiner []policy.Flag
-
-func (e examiner) trials() []trial {
+func (e Examiner) trials() []trial {
 	with := func(flag, value string) func() error {
 		return func() error { _, err := e.run([]string{"true"}, policy.Flag{Name: flag, Value: value}); return err }
 	}
@@ -72,55 +80,64 @@ func (e examiner) trials() []trial {
 	}
 }
 
-func network(whole bool) error {
+// network creates the namespaces and, with withRuleset, their veth and ruleset too.
+func network(withRuleset bool) error {
 	// With every kind of set and rule, as some are kernel modules of their own.
 	everything, _ := policy.Admit(policy.Input{Flags: []policy.Flag{
-		{Name: "allow", Value: "a.invalid:1-9"}, {Name: "allow", Value: "udp://192.0.2.0/24:9"}, {Name: "deny", Value: "192.0.2.1"}, {Name: "unrestricted"},
+		{Name: "allow", Value: "a.invalid:1-9"}, {Name: "allow", Value: "udp://192.0.2.0/24:9"},
+		{Name: "deny", Value: "192.0.2.1"}, {Name: "unrestricted"},
 	}})
 	b, err := boundary.Open(boundary.Config{Network: everything.Network, Ledger: ledger.New(func(ledger.Flow) {}, func(ledger.Denial) {})})
 	if err != nil {
 		return err
 	}
 	defer b.Close()
-	if whole {
+	if withRuleset {
 		_, err = b.Ready()
 	}
 	return err
 }
 
-func (e examiner) run(args []string, flags ...policy.Flag) (runner.Result, error) {
+func (e Examiner) run(args []string, flags ...policy.Flag) (runner.Result, error) {
 	return e.runWith(nil, args, flags...)
 }
 
-func (e examiner) runWith(file *policy.Source, args []string, flags ...policy.Flag) (runner.Result, error) {
-	admitted, report := policy.Admit(policy.Input{File: file, Flags: append(flags, e...)})
+func (e Examiner) runWith(file *policy.Source, args []string, flags ...policy.Flag) (runner.Result, error) {
+	admitted, report := policy.Admit(policy.Input{File: file, Flags: append(flags, e.Flags...)})
 	if !report.Valid {
 		return runner.Result{}, report.Errors[0]
 	}
-	result := runner.Run(context.Background(), runner.Call{Name: "doctor-" + registry.NewID(), Args: args, Policy: admitted, Capture: true})
+	call := runner.Call{Name: "doctor-" + registry.NewID(), Args: args, Policy: admitted, Capture: true}
+	if err := e.SetCaller(&call); err != nil {
+		return runner.Result{}, err
+	}
+	result := runner.Run(context.Background(), call)
 	if len(result.Errors) > 0 {
 		return result, result.Errors[0]
 	}
 	return result, nil
 }
 
-// resolver asks for a name that is not granted, so that no server hears of it.
-func (e examiner) resolver() error {
-	result, err := e.run([]string{"getent", "hosts", "denied.invalid"}, policy.Flag{Name: "allow", Value: "a.invalid"}, policy.Flag{Name: "timeout", Value: "10s"})
+// resolver asks for a name that is not granted, so that no query leaves the sandbox.
+func (e Examiner) resolver() error {
+	result, err := e.run([]string{"getent", "hosts", "denied.invalid"},
+		policy.Flag{Name: "allow", Value: "a.invalid"}, policy.Flag{Name: "timeout", Value: "10s"})
 	switch {
 	case err != nil:
 		return err
 	case len(result.Warnings) > 0:
 		return result.Warnings[0]
 	case len(result.Network.Denied) == 0:
-		return policy.Problem{Message: "a look-up inside did not reach postern's resolver", Hint: "check that /etc/nsswitch.conf lets hosts use dns"}
+		return policy.Problem{
+			Message: "a look-up inside did not reach postern's resolver", Hint: "check that /etc/nsswitch.conf lets hosts use dns",
+		}
 	}
 	return nil
 }
 
 // binaryGrants connects from a program that the grant does not name. So nothing
 // is dialled, and the denial shows whether the connection's owner was found.
-func (e examiner) binaryGrants() error {
+func (e Examiner) binaryGrants() error {
 	const grant = `network: {grants: [{host: 192.0.2.1, ports: [9], binary: /usr/bin/true}]}`
 	result, err := e.runWith(&policy.Source{Name: "doctor", Dir: "/", Data: []byte(grant)},
 		[]string{"bash", "-c", ": </dev/tcp/192.0.2.1/9"}, policy.Flag{Name: "timeout", Value: "10s"})
@@ -133,14 +150,16 @@ func (e examiner) binaryGrants() error {
 	return err
 }
 
-func (e examiner) writable() error {
-	here, err := os.Getwd()
-	if err != nil {
-		return err
+func (e Examiner) writable() error {
+	if e.Dir == "" {
+		return os.NewSyscallError("getwd", unix.ENOENT)
 	}
-	result, err := e.run([]string{"test", "-w", "."}, policy.Flag{Name: "write", Value: here})
+	result, err := e.run([]string{"test", "-w", "."}, policy.Flag{Name: "write", Value: e.Dir})
 	if err == nil && result.ExitCode != 0 {
-		return policy.Problem{Message: strings.TrimSpace("the command's user cannot write " + here + " " + result.Stderr.Text), Hint: "work in a folder of that user's"}
+		return policy.Problem{
+			Message: strings.TrimSpace("the command's user cannot write " + e.Dir + " " + result.Stderr.Text),
+			Hint:    "work in a folder of that user's",
+		}
 	}
 	return err
 }

@@ -77,7 +77,7 @@ func Lookup(spec string) (Account, error) {
 	return a, nil
 }
 
-// number parses an id. The kernel reads the largest one as "leave unchanged".
+// number parses a user or group id. It refuses 2^32-1, which the kernel reads as "leave unchanged".
 func number(text string) (int, bool) {
 	n, err := strconv.ParseUint(text, 10, 32)
 	return int(n), err == nil && n != 1<<32-1
@@ -100,7 +100,7 @@ func from(u *user.User) Account {
 	return Account{UID: uid, GID: gid, Name: u.Username, Home: filepath.Join("/", u.HomeDir)}
 }
 
-// groupsOf errs towards fewer groups: a failed look-up takes access away.
+// groupsOf returns a's supplementary groups. A failed look-up gives none, which only takes access away.
 func groupsOf(a Account) []int {
 	if a.UID == 0 {
 		return nil
@@ -130,10 +130,11 @@ func (a Account) Do(fn func() error) error {
 		}
 		if err != nil {
 			done <- fmt.Errorf("act as user %s: %w", a.Name, err)
-			return // still locked, so the thread is retired
+			return // the thread is still locked, so it exits with this goroutine
 		}
 		err = fn()
-		if actAs(os.Geteuid(), os.Getegid(), groups) == nil {
+		restoreErr := actAs(os.Geteuid(), os.Getegid(), groups)
+		if restoreErr == nil {
 			runtime.UnlockOSThread()
 		}
 		done <- err

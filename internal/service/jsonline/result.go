@@ -1,4 +1,4 @@
-package main
+package jsonline
 
 import (
 	"bufio"
@@ -10,18 +10,18 @@ import (
 	"github.com/postern/postern/runner"
 )
 
-// writeResult is writeJSON for a result with captured output. encoding/json would
+// WriteResult is Write for a result with captured output. encoding/json would
 // hold several escaped copies of that in memory, so it is given a piece at a time.
-func writeResult(w io.Writer, result runner.Result) error {
+func WriteResult(w io.Writer, result runner.Result) error {
 	streams := []runner.Stream{result.Stdout, result.Stderr}
 	result.Stdout.Text, result.Stdout.Base64, result.Stderr.Text, result.Stderr.Base64 = "", nil, "", nil
 	var frame bytes.Buffer
-	if err := writeJSON(&frame, result); err != nil {
+	if err := Write(&frame, result); err != nil {
 		return err
 	}
 	out, rest := bufio.NewWriterSize(w, 64<<10), frame.Bytes()
 	for _, stream := range streams {
-		// This cannot be part of a string, where quotes are escaped.
+		// This cannot occur inside a JSON string, where quotes are escaped.
 		const opening = `{"text":"`
 		end := bytes.Index(rest, []byte(opening)) + len(opening)
 		_, _ = out.Write(rest[:end]) // Flush has the first error.
@@ -41,14 +41,14 @@ func writeResult(w io.Writer, result runner.Result) error {
 // writeEscaped writes the inside of a JSON string. The text must be valid UTF-8.
 func writeEscaped(out *bufio.Writer, text string) {
 	var quoted bytes.Buffer
-	encoder := jsonEncoder(&quoted)
+	encoder := newEncoder(&quoted)
 	for text != "" {
 		size := min(len(text), 16<<10)
 		for size < len(text) && !utf8.RuneStart(text[size]) {
 			size++
 		}
 		quoted.Reset()
-		_ = encoder.Encode(text[:size]) // a string always can be
+		_ = encoder.Encode(text[:size]) // encoding a string cannot fail
 		escapeControls(out, quoted.Bytes()[len(`"`):quoted.Len()-len("\"\n")])
 		text = text[size:]
 	}

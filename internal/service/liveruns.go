@@ -1,4 +1,4 @@
-package main
+package service
 
 import (
 	"context"
@@ -15,8 +15,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// liveOutcome says whether a live run took a saved change.
-type liveOutcome struct {
+// LiveRun says whether a live run took a saved change.
+type LiveRun struct {
 	ID string `json:"id"`
 	// Status is "applied" or "failed".
 	Status string `json:"status"`
@@ -26,14 +26,14 @@ type liveOutcome struct {
 	Errors  []policy.Problem `json:"errors"`
 }
 
-// reloadPatience bounds the wait for runs. One that takes longer finds the change by itself.
-const reloadPatience = 10 * time.Second
+// reloadTimeout bounds the wait for runs. A run that takes longer finds the change when it next reads the store.
+const reloadTimeout = 10 * time.Second
 
 // reload has each run admit its installation again. Those that end first are left out.
-func reload(runs []authority.LiveRun) []liveOutcome {
-	ctx, cancel := context.WithTimeout(context.Background(), reloadPatience)
+func reload(runs []authority.LiveRun) []LiveRun {
+	ctx, cancel := context.WithTimeout(context.Background(), reloadTimeout)
 	defer cancel()
-	outcomes := make([]liveOutcome, len(runs))
+	outcomes := make([]LiveRun, len(runs))
 	var asking sync.WaitGroup
 	for n, run := range runs {
 		asking.Go(func() {
@@ -44,24 +44,20 @@ func reload(runs []authority.LiveRun) []liveOutcome {
 		})
 	}
 	asking.Wait()
-	return slices.DeleteFunc(outcomes, func(outcome liveOutcome) bool { return outcome.ID == "" })
+	return slices.DeleteFunc(outcomes, func(outcome LiveRun) bool { return outcome.ID == "" })
 }
 
-func outcomeOf(id string, report *policy.Report, err error) liveOutcome {
+func outcomeOf(id string, report *policy.Report, err error) LiveRun {
 	switch {
 	case err != nil:
-		return liveOutcome{id, "failed", "pending", []policy.Problem{problemOf(err)}}
+		return LiveRun{id, "failed", "pending", []policy.Problem{ProblemOf(err)}}
 	case report.Valid:
-		return liveOutcome{id, "applied", "updated", report.Errors}
-	case hasCode(report, code.StoreUnavailable), hasCode(report, code.HostUnsupported):
+		return LiveRun{id, "applied", "updated", report.Errors}
+	case hasCode(report.Errors, code.StoreUnavailable), hasCode(report.Errors, code.HostUnsupported):
 		// It could not read the store, or could not replace its rules.
-		return liveOutcome{id, "failed", "pending", report.Errors}
+		return LiveRun{id, "failed", "pending", report.Errors}
 	}
-	return liveOutcome{id, "failed", "cut", report.Errors}
-}
-
-func hasCode(report *policy.Report, code string) bool {
-	return slices.ContainsFunc(report.Errors, func(problem policy.Problem) bool { return problem.Code == code })
+	return LiveRun{id, "failed", "cut", report.Errors}
 }
 
 // askToReload asks again while the run is still starting, or cannot read the store.
@@ -75,8 +71,9 @@ func askToReload(ctx context.Context, run authority.LiveRun) (*policy.Report, er
 	}
 	var unavailable *policy.Report
 	for ; ctx.Err() == nil && run.Alive(); time.Sleep(20 * time.Millisecond) {
-		switch response, err := blocking.Call(ctx, ask, nil); {
-		case err == nil && hasCode(response.Report, code.StoreUnavailable):
+		response, err := blocking.Call(ctx, ask, nil)
+		switch {
+		case err == nil && hasCode(response.Report.Errors, code.StoreUnavailable):
 			unavailable = response.Report
 		case err == nil, ctx.Err() == nil && !errors.Is(err, control.ErrNoRun):
 			return response.Report, err
@@ -89,13 +86,4 @@ func askToReload(ctx context.Context, run authority.LiveRun) (*policy.Report, er
 		Code: code.HostUnsupported, Message: "it did not answer: it may be suspended, or use another runtime folder",
 		Hint: "it reads the store each second while it runs, and so takes the change by itself",
 	}
-}
-
-func showLiveRuns(outcomes []liveOutcome) (err error) {
-	meanings := map[string]string{"cut": ", and its network is cut", "pending": ", and it may still have the old grants"}
-	for _, outcome := range outcomes {
-		err = errors.Join(err, printFields("Live run", outcome.ID+": "+outcome.Status+meanings[outcome.Network]))
-		printProblems("run "+outcome.ID+": ", nil, outcome.Errors...)
-	}
-	return err
 }

@@ -1,4 +1,4 @@
-package main
+package service
 
 import (
 	"testing"
@@ -7,7 +7,8 @@ import (
 )
 
 func TestARunIsCalledCutOnlyIfItsInstallationWasRefused(t *testing.T) {
-	for code, want := range map[string]string{"OUTSIDE_CEILING": "cut", "STORE_UNAVAILABLE": "pending", "HOST_UNSUPPORTED": "pending"} {
+	networks := map[string]string{"OUTSIDE_CEILING": "cut", "STORE_UNAVAILABLE": "pending", "HOST_UNSUPPORTED": "pending"}
+	for code, want := range networks {
 		got := outcomeOf("id", &policy.Report{Errors: []policy.Problem{{Code: code}}}, nil)
 		if got.Status != "failed" || got.Network != want {
 			t.Errorf("%s: %+v", code, got)

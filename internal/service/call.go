@@ -1,0 +1,207 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/runs/registry"
+	"github.com/postern/postern/policy"
+	"github.com/postern/postern/runner"
+)
+
+// Call asks for one run: of Args under Policy, or of an Installation.
+type Call struct {
+	// Args is the command, or what is appended to an installation's command.
+	Args []string
+	// Policy can only have flags that narrow, in a call of an installation.
+	Policy PolicyRequest
+	// Name is the run's id. It is random if empty.
+	Name string
+	// UpstreamProxy is the URL of an HTTP CONNECT proxy, or empty.
+	UpstreamProxy string
+
+	Installation, AgentRun string
+	// Store is concealed from the command in every call.
+	Store StoreRequest
+
+	// ResultFile and EventsFile, if named, are written even for a refused call.
+	ResultFile, EventsFile string
+
+	// These are as in [runner.Call].
+	Stdin                             io.Reader
+	Stdout, Stderr                    io.Writer
+	Capture, FailOnDenial, JobControl bool
+	Signals                           <-chan os.Signal
+	OnEvent                           func(runner.Event)
+
+	// OnAdmitted, if set, is called once the call is ready to start. The start waits for it.
+	OnAdmitted func(Admission)
+}
+
+// Outcome is a call's complete result. Its JSON is the result's.
+type Outcome struct {
+	// The result's warnings begin with those of Admission.
+	runner.Result
+	// Admission is empty if the call was refused before its policy was read.
+	Admission Admission `json:"-"`
+}
+
+// Cancelled reports whether the call was stopped before its command started.
+func (o Outcome) Cancelled() bool { return hasCode(o.Errors, code.Cancelled) }
+
+// Run is a call that has been started. It has the handle's ID, Update, Inspect and Stop.
+type Run struct {
+	*runner.Handle
+	service *Service
+	call    Call
+	outputs *outputs
+	outcome func() Outcome
+
+	// These are for a call of an installation. They are atomic because prepare
+	// can still be blocked when the run has ended.
+	session atomic.Pointer[authority.Session]
+	audited atomic.Bool
+}
+
+// Start begins call, and returns at once. Whatever goes wrong is in the outcome of
+// [Run.Wait], which must be called. Cancelling ctx stops the run.
+func (s *Service) Start(ctx context.Context, call Call) *Run {
+	call.Name = cmp.Or(call.Name, registry.NewID())
+	r := &Run{service: s, call: call, outputs: &outputs{service: s, call: call}}
+	r.outcome = sync.OnceValue(r.complete)
+	r.Handle = runner.Start(ctx, runner.Call{
+		Args: call.Args, Name: call.Name, Installation: call.Installation, FailOnDenial: call.FailOnDenial,
+		Stdin: call.Stdin, Stdout: call.Stdout, Stderr: call.Stderr, Capture: call.Capture,
+		Signals: call.Signals, JobControl: call.JobControl, OnEvent: r.event, Prepare: r.prepare,
+	})
+	return r
+}
+
+// Refuse completes a call in which the front end has found a problem. It writes
+// the call's result and event files, and does not read its policy.
+func (s *Service) Refuse(call Call, problem policy.Problem) Outcome {
+	files := &outputs{service: s, call: call}
+	return files.finish(runner.Refusal(call.Name, append([]policy.Problem{problem}, files.open(Admission{})...)...))
+}
+
+// AwaitEnd returns once the sandbox is gone, and nothing reads the call's Signals.
+func (r *Run) AwaitEnd() { r.Handle.Wait() }
+
+// Wait is AwaitEnd, and then audits a refusal and writes the result file. Those can block.
+func (r *Run) Wait() Outcome { return r.outcome() }
+
+func (r *Run) complete() Outcome {
+	result := r.Handle.Wait()
+	refused, cancelled := result.Status == runner.Refused, hasCode(result.Errors, code.Cancelled)
+	if refused {
+		result.Errors = append(result.Errors, r.outputs.openLate(cancelled)...)
+	}
+	r.closeSession()
+	if refused && r.call.Installation != "" && !r.audited.Load() {
+		if err := r.auditRefusal(result.Errors, cancelled); err != nil {
+			result.Errors = append(result.Errors, ProblemOf(fmt.Errorf("the audit does not have this call: %w", err)))
+		}
+	}
+	return r.outputs.finish(result)
+}
+
+func (r *Run) event(event runner.Event) {
+	if r.call.OnEvent != nil {
+		r.call.OnEvent(event)
+	}
+	r.outputs.writeEvent(event)
+}
+
+// prepare does all that can block before a run starts: it waits for the caller's
+// look-up, for files that may be FIFOs, and for an installation's state. The runner
+// calls it, so that a signal or `postern stop` ends the wait.
+func (r *Run) prepare(ctx context.Context, call runner.Call) (runner.Call, error) {
+	resolve := r.resolveCommand
+	if r.call.Installation != "" {
+		resolve = r.resolveInstallation
+	}
+	admitted, problems := resolve(ctx, &call)
+	if ctx.Err() != nil {
+		r.closeSession()
+		return call, ctx.Err()
+	}
+	var refusals []error
+	for _, problem := range slices.Concat(problems, r.outputs.open(admitted)) {
+		refusals = append(refusals, problem)
+	}
+	if len(refusals) > 0 {
+		return call, errors.Join(refusals...)
+	}
+	s := r.service
+	if err := s.setCaller(&call); err != nil {
+		return call, err
+	}
+	call.Policy = admitted.Policy
+	call.Protect = append(call.Protect, s.regularFiles(r.call.ResultFile, r.call.EventsFile)...)
+	call.Conceal = slices.Concat(call.Conceal, s.Store(r.call.Store).db.Paths(), []string{filepath.Dir(s.defaultStore())})
+	if r.call.OnAdmitted != nil {
+		r.call.OnAdmitted(admitted)
+	}
+	return call, nil
+}
+
+// resolveCommand admits a plain call's policy, and protects its files from the command.
+func (r *Run) resolveCommand(_ context.Context, call *runner.Call) (Admission, []policy.Problem) {
+	admitted, err := r.service.Validate(r.call.Policy)
+	if err == nil && !admitted.Valid {
+		return admitted, admitted.Errors
+	}
+	if r.call.AgentRun != "" || r.call.Store.Actor != "" {
+		err = policy.Problem{Code: code.Syntax, Message: "--agent-run and --actor are for a call of an --installation"}
+	}
+	if err == nil {
+		call.UpstreamProxy, err = parseProxy(r.call.UpstreamProxy)
+	}
+	if err != nil {
+		return admitted, []policy.Problem{ProblemOf(err)}
+	}
+	call.Protect = r.service.policyFiles(r.call.Policy)
+	admitted.proxied = call.UpstreamProxy != nil
+	return admitted, nil
+}
+
+// setCaller makes call the caller's. An installation's variables stay in place of the caller's.
+func (s *Service) setCaller(call *runner.Call) error {
+	c, err := s.caller()
+	if err != nil {
+		return policy.Problem{Code: code.InvalidValue, Message: err.Error()}
+	}
+	call.Caller = &runner.Caller{Name: c.Name, Home: c.Home, UID: c.UID, GID: c.GID, Groups: c.Groups, Dir: c.Dir, Umask: c.Umask}
+	if call.Environ == nil {
+		call.Environ = c.Environ
+	}
+	return nil
+}
+
+func parseProxy(text string) (*url.URL, error) {
+	if text == "" {
+		return nil, nil
+	}
+	proxy, err := url.Parse(text)
+	if err != nil || proxy.Scheme != "http" || proxy.Hostname() == "" ||
+		!slices.Contains([]string{"", "/"}, proxy.Path) || proxy.RawQuery != "" {
+		// The message leaves the URL out, as it may hold a password.
+		return nil, policy.Problem{
+			Place: policy.Place{Flag: "--upstream-proxy"}, Code: code.InvalidValue,
+			Message: "this is not the URL of an HTTP proxy",
+			Hint:    "write http://[USER:PASSWORD@]HOST[:PORT], and percent-encode the password",
+		}
+	}
+	return proxy, nil
+}

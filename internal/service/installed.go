@@ -1,0 +1,81 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/internal/authority/manifest"
+	"github.com/postern/postern/policy"
+	"github.com/postern/postern/runner"
+)
+
+// resolveInstallation takes a call's command and policy from the store.
+func (r *Run) resolveInstallation(ctx context.Context, call *runner.Call) (Admission, []policy.Problem) {
+	store := r.service.Store(r.call.Store)
+	session, err := store.db.Start(ctx, r.request(store))
+	r.audited.Store(err != nil && ctx.Err() == nil) // the store audits its own refusals
+	if refused, ok := errors.AsType[authority.Refusal](err); ok {
+		return Admission{}, refused
+	} else if err != nil {
+		return Admission{}, []policy.Problem{ProblemOf(err)}
+	}
+	r.session.Store(session)
+	useSession(call, session)
+	return Admission{Policy: session.Policy, installed: true}, nil
+}
+
+func (r *Run) closeSession() {
+	session := r.session.Swap(nil)
+	if session != nil {
+		session.Close()
+	}
+}
+
+// auditRefusal gives up on a store that stays locked, as the result is waiting.
+// That lock may be what a cancelled call was waiting for.
+func (r *Run) auditRefusal(why []policy.Problem, cancelled bool) error {
+	limit := 30 * time.Second
+	if cancelled {
+		limit = time.Second
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	store := r.service.Store(r.call.Store)
+	return store.db.Refused(ctx, r.request(store), why)
+}
+
+func (r *Run) request(store Store) authority.Request {
+	call := r.call
+	caller, err := r.service.caller()
+	request := authority.Request{
+		Actor: store.actor, Invoker: caller.Account, Installation: call.Installation, AgentRun: call.AgentRun,
+		Run: call.Name, Flags: call.Policy.Flags, Stdin: call.Stdin,
+	}
+	if err != nil {
+		request.Problems = append(request.Problems, ProblemOf(err))
+	}
+	refuseIf := func(given bool, flag string) {
+		if given {
+			request.Problems = append(request.Problems, authority.Widens(flag))
+		}
+	}
+	refuseIf(call.Policy.File != "", "policy")
+	refuseIf(len(call.Policy.Ceilings) > 0, "ceiling")
+	refuseIf(call.UpstreamProxy != "", "upstream-proxy")
+	return request
+}
+
+func useSession(call *runner.Call, session *authority.Session) {
+	call.Args = slices.Concat(session.Command, call.Args)
+	call.Stdin, call.Environ = session.Stdin, session.Environ
+	call.Conceal, call.Reload = session.CredentialFiles, session.Reload
+	if session.Files != "" {
+		call.Mounts = []runner.Mount{{Source: session.Files, Target: manifest.Folder}}
+	}
+	if state := session.State; state != nil {
+		call.State = &runner.State{Path: state.Path, Data: session.StateData, MaxSize: state.MaxSize, Save: session.SaveState}
+	}
+}

@@ -1,0 +1,156 @@
+package service
+
+import (
+	"cmp"
+	"errors"
+	"path/filepath"
+
+	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/policy"
+)
+
+// The store's records.
+type (
+	// Workspace is a tenant, with its admins and its ceiling.
+	Workspace = authority.Workspace
+	// Package is a registered tool.
+	Package = authority.Package
+	// AgentRun freezes installations while an agent works.
+	AgentRun = authority.AgentRun
+	// AuditEntry is one change or refusal.
+	AuditEntry = authority.Entry
+)
+
+// StoreRequest says which store to use, and who is asking.
+type StoreRequest struct {
+	// Path defaults to the caller's $POSTERN_STORE, and then to the caller's own store.
+	Path string
+	// Actor defaults to the caller's name.
+	Actor string
+}
+
+// Store is one store, as one actor uses it. A saved change is pushed to the live
+// runs that it affects.
+type Store struct {
+	service *Service
+	db      *authority.Store
+	actor   string
+}
+
+// Store opens nothing yet.
+func (s *Service) Store(request StoreRequest) Store {
+	// If the caller's user is unknown, its name is empty, which is no workspace's admin.
+	caller := s.surroundings()
+	variable, _ := caller.LookupEnv("POSTERN_STORE")
+	path := cmp.Or(request.Path, variable, s.defaultStore())
+	if absolute, err := s.abs(path); err == nil {
+		path = absolute
+	}
+	return Store{s, authority.At(path), cmp.Or(request.Actor, caller.Name)}
+}
+
+func (s *Service) defaultStore() string {
+	caller := s.surroundings()
+	if caller.Privileged {
+		return "/var/lib/postern/store.db"
+	}
+	state, _ := caller.LookupEnv("XDG_STATE_HOME")
+	if !filepath.IsAbs(state) {
+		state = filepath.Join(caller.Home, ".local/state")
+	}
+	return filepath.Join(state, "postern/store.db")
+}
+
+// asRefusal turns the store's refusal into a Refusal, whose problems may point
+// into source. It returns any other error unchanged.
+func asRefusal(err error, source *policy.Source) error {
+	problems, ok := errors.AsType[authority.Refusal](err)
+	if !ok {
+		return err
+	}
+	refusal := RefusalOf(problems...)
+	if source != nil {
+		refusal.Sources = []policy.Source{*source}
+	}
+	return refusal
+}
+
+// answer is asRefusal for the results of a request that has no file.
+func answer[T any](value T, err error) (T, error) { return value, asRefusal(err, nil) }
+
+// WorkspaceChange has a workspace's admins, and the file with its ceiling.
+type WorkspaceChange struct {
+	Admins  []string
+	Ceiling string
+}
+
+// ChangedWorkspace is a workspace, and what became of its live runs.
+type ChangedWorkspace struct {
+	Workspace
+	LiveRuns []LiveRun `json:"liveRuns"`
+}
+
+// AddWorkspace creates a workspace.
+func (s Store) AddWorkspace(name string, change WorkspaceChange) (ChangedWorkspace, error) {
+	ceiling, err := s.service.optionalSource(change.Ceiling)
+	if err != nil {
+		return ChangedWorkspace{}, err
+	}
+	workspace, err := s.db.AddWorkspace(s.actor, name, change.Admins, ceiling)
+	return ChangedWorkspace{workspace, []LiveRun{}}, asRefusal(err, ceiling)
+}
+
+// SetWorkspace replaces what change has, and keeps the rest.
+func (s Store) SetWorkspace(name string, change WorkspaceChange) (ChangedWorkspace, error) {
+	if len(change.Admins) == 0 && change.Ceiling == "" {
+		return ChangedWorkspace{}, Usagef("there is nothing to set: give --admin or --ceiling")
+	}
+	ceiling, err := s.service.optionalSource(change.Ceiling)
+	if err != nil {
+		return ChangedWorkspace{}, err
+	}
+	workspace, live, err := s.db.SetWorkspace(s.actor, name, change.Admins, ceiling)
+	return ChangedWorkspace{workspace, reload(live)}, asRefusal(err, ceiling)
+}
+
+// Workspaces lists them by name.
+func (s Store) Workspaces() ([]Workspace, error) { return answer(s.db.Workspaces()) }
+
+// AddPackage registers the package whose manifest is file. Its files are read with the caller's access.
+func (s Store) AddPackage(file string, reviewed bool) (Package, error) {
+	source, err := s.service.readSource(file)
+	if err != nil {
+		return Package{}, err
+	}
+	caller, err := s.service.caller()
+	if err != nil {
+		return Package{}, err
+	}
+	added, err := s.db.AddPackage(s.actor, authority.ReadPackage(source, caller.Account), reviewed)
+	return added, asRefusal(err, &source)
+}
+
+// Package returns one by its ref.
+func (s Store) Package(ref string) (Package, error) { return answer(s.db.Package(ref)) }
+
+// Packages lists them by ref.
+func (s Store) Packages() ([]Package, error) { return answer(s.db.Packages()) }
+
+// StartAgentRun freezes installations until EndAgentRun.
+func (s Store) StartAgentRun(name string, installations []string) (AgentRun, error) {
+	if len(installations) == 0 {
+		return AgentRun{}, Usagef("--installation is missing")
+	}
+	return answer(s.db.StartAgentRun(s.actor, name, installations))
+}
+
+// EndAgentRun returns the agent-run as it was.
+func (s Store) EndAgentRun(name string) (AgentRun, error) {
+	return answer(s.db.EndAgentRun(s.actor, name))
+}
+
+// AgentRuns lists the open ones.
+func (s Store) AgentRuns() ([]AgentRun, error) { return answer(s.db.AgentRuns()) }
+
+// Audit returns the entries of one workspace, or of all if it is empty. The oldest is first.
+func (s Store) Audit(workspace string) ([]AuditEntry, error) { return answer(s.db.Audit(workspace)) }
