@@ -76,12 +76,13 @@ func (c *changeFlags) command(svc *service.Service, cmd *cobra.Command, existing
 		flags.Int64Var(&c.expectVersion, "expect-version", 0, "refuse unless the installation is at version `N`")
 		flags.BoolVar(&c.DryRun, "dry-run", false, "admit and show the change, but do not save it")
 	}
-	return storeCommand(svc, cmd, showInstallation, func(store service.Store, args []string) (none service.ChangedInstallation, err error) {
+	return storeCommand(svc, cmd, showInstallation, func(store service.Store, args []string) (service.ChangedInstallation, error) {
+		var err error
 		if c.Settings, err = pairs("--setting", "NAME=VALUE", "", c.settings); err != nil {
-			return none, err
+			return service.ChangedInstallation{}, err
 		}
 		if c.CredentialFiles, err = pairs("--auth", "NAME=file:PATH", "file:", c.auth); err != nil {
-			return none, err
+			return service.ChangedInstallation{}, err
 		}
 		if flags.Changed("expect-version") {
 			c.ExpectVersion = &c.expectVersion

@@ -42,7 +42,8 @@ func (f *runFlags) groups() []flagGroup {
 			set.BoolVarP(&f.quiet, "quiet", "q", false, "write nothing to stderr if the command runs")
 		}},
 		{"Installations", func(set *pflag.FlagSet) {
-			set.Var(once{&f.Installation, "ID"}, "installation", "run this installation's command, with ARG... appended, under its policy")
+			set.Var(once{&f.Installation, "ID"}, "installation",
+				"run this installation's command, with ARG... appended, under its policy")
 			set.Var(once{&f.AgentRun, "NAME"}, "agent-run", "refuse unless this open agent-run includes the installation")
 			addStoreFlags(set, &f.Store)
 		}},

@@ -43,5 +43,5 @@ func printSuggestion(s service.Suggestion) error {
 	if len(s.Added) == 0 {
 		say("there is no grant to add")
 	}
-	return printText(string(s.File))
+	return printText(s.Text)
 }

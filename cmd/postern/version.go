@@ -22,7 +22,8 @@ func currentVersion() string {
 }
 
 func versionCommand() *cobra.Command {
-	return command(&cobra.Command{Use: "version", Short: "Print postern's version", Args: takes()}, func(_ []string, asJSON bool) error {
+	cmd := &cobra.Command{Use: "version", Short: "Print postern's version", Args: takes()}
+	return command(cmd, func(_ []string, asJSON bool) error {
 		platform := runtime.GOOS + "/" + runtime.GOARCH
 		if asJSON {
 			return printJSON(map[string]string{"version": currentVersion(), "go": runtime.Version(), "platform": platform})

@@ -27,7 +27,7 @@ func readJSON[T any](t *testing.T, path string) (value T) {
 func TestARefusedCallWritesItsFiles(t *testing.T) {
 	caller := newCaller(t, nil)
 	svc := For(caller)
-	call := Call{Args: []string{"true"}, Policy: PolicyRequest{Flags: flag("timeout", "soon")}, ResultFile: "result", EventsFile: "events"}
+	call := Call{Policy: PolicyRequest{Flags: flag("timeout", "soon")}, ResultFile: "result", EventsFile: "events"}
 	// The second call could not lock the files if the first had left them open.
 	for _, refuse := range []func() Outcome{
 		func() Outcome { return svc.Start(t.Context(), call).Wait() },

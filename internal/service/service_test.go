@@ -74,7 +74,8 @@ func TestTheStoreComesFromTheCaller(t *testing.T) {
 		{variable: "POSTERN_STORE=a.db", given: "../b.db", want: "/nowhere/b.db"},
 	} {
 		svc := For(account.Caller{
-			Account: account.Account{Home: "/nowhere/alice"}, Dir: "/nowhere/work", Environ: []string{c.variable}, Privileged: c.privileged,
+			Account: account.Account{Home: "/nowhere/alice"}, Dir: "/nowhere/work",
+			Environ: []string{c.variable}, Privileged: c.privileged,
 		})
 		if got := svc.Store(StoreRequest{Path: c.given}).db.Paths()[0]; got != c.want {
 			t.Errorf("%+v: got %s", c, got)
@@ -152,7 +153,9 @@ func TestTheActorIsTheCallerUnlessNamed(t *testing.T) {
 	_, err = svc.Store(StoreRequest{}).SetWorkspace("acme", change)
 	must(t, err)
 	_, err = svc.Store(StoreRequest{Actor: "bob"}).SetWorkspace("acme", change)
-	refusalIn(t, err)
+	if refusal := refusalIn(t, err); !hasCode(refusal.Errors, code.NotAdmin) {
+		t.Errorf("%+v", refusal)
+	}
 }
 
 func TestAnUnknownRunIsNotFound(t *testing.T) {

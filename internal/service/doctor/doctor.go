@@ -87,7 +87,8 @@ func network(withRuleset bool) error {
 		{Name: "allow", Value: "a.invalid:1-9"}, {Name: "allow", Value: "udp://192.0.2.0/24:9"},
 		{Name: "deny", Value: "192.0.2.1"}, {Name: "unrestricted"},
 	}})
-	b, err := boundary.Open(boundary.Config{Network: everything.Network, Ledger: ledger.New(func(ledger.Flow) {}, func(ledger.Denial) {})})
+	silent := ledger.New(func(ledger.Flow) {}, func(ledger.Denial) {})
+	b, err := boundary.Open(boundary.Config{Network: everything.Network, Ledger: silent})
 	if err != nil {
 		return err
 	}
