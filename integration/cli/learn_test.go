@@ -54,7 +54,7 @@ func TestLearnedPolicyPassesWithNoDenial(t *testing.T) {
 func TestSuggestFromAnEnforcedRun(t *testing.T) {
 	h := harness.New(t)
 	const job = "curl -fsS web.example other.example"
-	suggest(h, "-a web.example", job).Says("web.example:80 ", "other.example:80,443  # ports guessed")
+	suggest(h, "-a web.example", job).Says("web.example:80 ", "other.example:80,443 # ports guessed")
 	h.Sh("-p suggested.yaml --fail-on-denial", job).Exits(0)
 }
 
