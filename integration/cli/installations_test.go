@@ -17,7 +17,8 @@ func TestACallGetsItsInstallationAndNothingOfTheCallers(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		h.UseStore()
 		h.Write("dist/data", "packaged")
-		h.Install("files: dist\nauth: [TOKEN]\nsettings: [SITE]\nstate: {path: /state/s}\ninput: {required: [q]}\npolicy: {network: {grants: web.example}}",
+		h.Install("files: dist\nauth: [TOKEN]\nsettings: [SITE]\nstate: {path: /state/s}\n"+
+			"input: {required: [q]}\npolicy: {network: {grants: web.example}}",
 			"--auth", "TOKEN=file:"+h.Write("token", "the-credential\n"), "--setting", "SITE=web.example")
 		h.Env, h.Stdin = append(h.Env, "SITE=other.example", "TOKEN=callers", "TERM=callers"), `{"q": 1}`
 		h.Call("echo one >> /state/s").Exits(0)

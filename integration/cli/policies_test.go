@@ -21,7 +21,8 @@ type report struct {
 
 func TestValidateNeedsNoPrivilegeAndAgreesWithRun(t *testing.T) {
 	h := harness.New(t)
-	h.Write("p.yaml", "network:\n  grants:\n    - {id: a, host: a.example, ports: [9-1]}\n    - {id: a, host: -b.example, binary: /bin/../x}\n  dney: []\n")
+	h.Write("p.yaml", "network:\n  grants:\n    - {id: a, host: a.example, ports: [9-1]}\n"+
+		"    - {id: a, host: -b.example, binary: /bin/../x}\n  dney: []\n")
 	refused := h.Run("-p p.yaml", "true").Refused("INVALID_RANGE")
 	h.User = &syscall.Credential{Uid: 4242, Gid: 4242}
 	if errors := harness.Decode[report](h.Postern("validate", "p.yaml", "--json").Exits(1)).
@@ -44,7 +45,8 @@ func TestExamplePoliciesAreValid(t *testing.T) {
 
 func TestExplainSendsNothingAndNamesTheEntry(t *testing.T) {
 	h := harness.New(t)
-	h.Write("p.yaml", "network: {grants: [{id: site, host: web.example, binary: /usr/bin/python3}], deny: [{id: never, host: other.example}]}")
+	h.Write("p.yaml", "network: {grants: [{id: site, host: web.example, binary: /usr/bin/python3}], "+
+		"deny: [{id: never, host: other.example}]}")
 	python, err := filepath.EvalSymlinks("/usr/bin/python3")
 	h.Must(err)
 	h.Postern("explain", "-p", "p.yaml", "web.example:443", "--binary", python, "--json").

@@ -87,7 +87,8 @@ func walkthrough(h *harness.Host) []string {
 func TestTheManualSignsABrowserInOnlyWithTheAdminsGrant(t *testing.T) {
 	h := harness.New(t)
 	if !h.Exists("/usr/lib/chromium/chromium") {
-		t.Fatal("this test needs Debian's chromium package: Ubuntu's is a snap, which cannot start in a sandbox, so use a Debian container or VM")
+		t.Fatal("this test needs Debian's chromium package: " +
+			"Ubuntu's is a snap, which cannot start in a sandbox, so use a Debian container or VM")
 	}
 	site := theSignIn()
 	site.posts.Store(0)

@@ -91,7 +91,8 @@ func TestSite(t *testing.T) {
 	warm.Stderr = os.Stderr
 	h.Must(warm.Run())
 
-	flags := fmt.Sprintf("--write . --read %s --write %s -e GOCACHE=%[2]s -e GOMODCACHE=%s -e GOPROXY=https://packages.example -e GOSUMDB=off",
+	flags := fmt.Sprintf("--write . --read %s --write %s -e GOCACHE=%[2]s -e GOMODCACHE=%s "+
+		"-e GOPROXY=https://packages.example -e GOSUMDB=off",
 		goRoot, goCache, h.Path("_modules"))
 	download, test := []string{goRoot + "/bin/go", "mod", "download",
 		"lab.example/greeter"}, []string{goRoot + "/bin/go", "test", "-vet=off"}

@@ -202,7 +202,8 @@ func TestKilledAtAnyMomentOfAStoreWrite(t *testing.T) {
 		},
 	}
 	// Only the calls from the first write to the store's journal on are counted.
-	whileWriting := func(decide func(*os.Process, harness.SystemCall) syscall.Errno, calls *int) func(*os.Process, harness.SystemCall) syscall.Errno {
+	type decider = func(*os.Process, harness.SystemCall) syscall.Errno
+	whileWriting := func(decide decider, calls *int) decider {
 		writing := false
 		return func(writer *os.Process, call harness.SystemCall) syscall.Errno {
 			if writing = writing || call.File() == store+"-journal"; !writing {

@@ -64,7 +64,8 @@ func TestNothingIsGrantedByDefault(t *testing.T) {
 
 func TestPolicyFiles(t *testing.T) {
 	for name, text := range map[string]string{
-		"conf/policy.yaml": "version: 1\nnetwork:\n  grants:\n    - {id: site, host: web.example, ports: [8080]}\nfilesystem: {read: [data]}\nenv: [A=file, B=file]\n",
+		"conf/policy.yaml": "version: 1\nnetwork:\n  grants:\n    - {id: site, host: web.example, ports: [8080]}\n" +
+			"filesystem: {read: [data]}\nenv: [A=file, B=file]\n",
 		"conf/policy.json": `{"network": {"grants": [{"id": "site", "host": "web.example", "ports": [{"from": 8080, "to": 8081}]}]},
 			"filesystem": {"read": ["data"]}, "env": ["A=file", "B=file"]}`,
 	} {

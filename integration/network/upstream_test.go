@@ -91,7 +91,8 @@ func TestUpstreamProxyCredentialsAreShownNowhere(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		run := h.Start(viaProxy+" -a web.example --events events --write inside", "sh", "-c", "cd "+h.Dir+`
 			{ curl -v https://web.example https://forbidden.example
-			find /proc/[0-9]*/cmdline /proc/[0-9]*/environ /run /tmp /etc/hosts /etc/resolv.conf -name inside -prune -o -type f -exec cat {} +
+			find /proc/[0-9]*/cmdline /proc/[0-9]*/environ /run /tmp /etc/hosts /etc/resolv.conf \
+				-name inside -prune -o -type f -exec cat {} +
 			} >inside/seen 2>&1; echo ready; cat`)
 		shown := map[string]string{"the sandbox": h.Read("inside/seen")}
 		for _, command := range []string{"ps", "ps --json", "inspect " + run.ID, "inspect --json " + run.ID} {

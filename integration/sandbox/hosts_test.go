@@ -65,7 +65,8 @@ func TestOrdinaryUsesOfScratchSpaceWork(t *testing.T) {
 
 func TestLinkedWorktreeNeedsTheMainGitFolder(t *testing.T) {
 	h := harness.New(t)
-	h.Exec("sh", "-ec", "git init -q main; cd main; git -c user.name=t -c user.email=t@example commit -qm one --allow-empty; git worktree add -q ../linked").Exits(0)
+	h.Exec("sh", "-ec", "git init -q main; cd main; git -c user.name=t -c user.email=t@example commit -qm one --allow-empty; "+
+		"git worktree add -q ../linked").Exits(0)
 	h.Run("-w linked -C linked", "git", "log", "--format=%s").Fails()
 	h.Run("-w linked -C linked -w main/.git", "git", "log", "--format=%s").Prints("one")
 }
@@ -166,7 +167,8 @@ func TestAHostThatCannotEnforceIsRefusedWithTheRemedy(t *testing.T) {
 
 func TestWorkspaceOnOverlayfs(t *testing.T) {
 	h := harness.New(t)
-	const overlay = "mkdir -p low up work w; chmod 777 up; echo old > low/f; mount -t overlay -o lowerdir=low,upperdir=up,workdir=work none w; cd w"
+	const overlay = "mkdir -p low up work w; chmod 777 up; echo old > low/f; " +
+		"mount -t overlay -o lowerdir=low,upperdir=up,workdir=work none w; cd w"
 	h.PosternAfter(overlay, "run", "--user", "nobody", "-w", ".", "--", "cp", "f", "g").Exits(0)
 	h.PosternAfter(overlay, "run", "-r", ".", "--", "cat", "g").Prints("old")
 	// Root's own writes need an idmapped mount, which a kernel may not offer here.

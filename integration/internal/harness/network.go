@@ -45,5 +45,6 @@ func (h *Host) SearchIn(lines string) {
 // OnlyFor returns flags that grant the lab's sites to one program.
 func (h *Host) OnlyFor(binary string) string {
 	return "--read . --policy " + h.Write("binary.yaml", fmt.Sprintf(
-		"network: {grants: [{host: web.example, binary: %[1]q}, {host: v6.example, binary: %[1]q}, {host: git.example, binary: %[1]q}]}", binary))
+		"network: {grants: [{host: web.example, binary: %[1]q}, {host: v6.example, binary: %[1]q}, "+
+			"{host: git.example, binary: %[1]q}]}", binary))
 }
