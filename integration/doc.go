@@ -8,4 +8,6 @@
 //
 // A test starts with harness.New. The tests of a group share one lab and its
 // logs, so they do not run in parallel.
+//
+// This folder's own tests check the direction of imports, and need no root.
 package integration
