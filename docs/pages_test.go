@@ -20,7 +20,7 @@ func read(t *testing.T, name string) string {
 
 func eachPage(t *testing.T, check func(page, text string)) {
 	pages, _ := filepath.Glob("*.md")
-	for _, page := range append(pages, "../README.md") {
+	for _, page := range append(pages, "../README.md", "../CONTRIBUTING.md", "../SECURITY.md") {
 		check(page, read(t, page))
 	}
 }
@@ -51,7 +51,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 func TestTheReadmeListsEveryPage(t *testing.T) {
 	readme := read(t, "../README.md")
 	eachPage(t, func(page, _ string) {
-		if page != "../README.md" && !strings.Contains(readme, "](docs/"+page+") |") {
+		if filepath.Dir(page) == "." && !strings.Contains(readme, "](docs/"+page+") |") {
 			t.Errorf("%s is not in the README's table", page)
 		}
 	})
