@@ -85,7 +85,7 @@ fuzz: compiler
 	@scripts/fuzz '$(RUN)' '$(FUZZTIME)'
 
 mutants: compiler test-packages
-	go test $(AS_ROOT) -tags mutants -parallel $(JOBS) -timeout 3h -v -run 'Without/$(RUN)' ./integration/mutants
+	go test $(AS_ROOT) -tags mutants -parallel $(JOBS) -timeout 3h -v -run 'Without/($(RUN))' ./integration/mutants
 
 test-vm: build test-packages
 	@scripts/need $(call packages_of,./integration/vm)
