@@ -15,6 +15,7 @@ import (
 
 	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/network/relay"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
@@ -193,15 +194,5 @@ func parseProxy(text string) (*url.URL, error) {
 	if text == "" {
 		return nil, nil
 	}
-	proxy, err := url.Parse(text)
-	if err != nil || proxy.Scheme != "http" || proxy.Hostname() == "" ||
-		!slices.Contains([]string{"", "/"}, proxy.Path) || proxy.RawQuery != "" {
-		// The message leaves the URL out, as it may hold a password.
-		return nil, policy.Problem{
-			Place: policy.Place{Flag: "--upstream-proxy"}, Code: code.InvalidValue,
-			Message: "this is not the URL of an HTTP proxy",
-			Hint:    "write http://[USER:PASSWORD@]HOST[:PORT], and percent-encode the password",
-		}
-	}
-	return proxy, nil
+	return relay.ParseProxy(text)
 }

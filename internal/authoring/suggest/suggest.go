@@ -24,8 +24,6 @@ type Input struct {
 
 // Suggestion is a policy, with how it came about. Its lists are never nil.
 type Suggestion struct {
-	// File is Text as bytes, in UTF-8.
-	File     []byte    `json:"-"`
 	Text     string    `json:"policy"`
 	Added    []Grant   `json:"added"`
 	LeftOut  []LeftOut `json:"leftOut"`
@@ -56,7 +54,6 @@ func Make(in Input) (Suggestion, error) {
 		s.Warnings = append(s.Warnings, run.gaps()...)
 	}
 	err := s.write(in)
-	s.Text = string(s.File)
 	return s, err
 }
 
@@ -71,7 +68,7 @@ func (s *Suggestion) write(in Input) error {
 	if in.Policy != nil {
 		old = *in.Policy
 	}
-	s.File = document.UTF8(old.Data)
+	s.Text = string(document.UTF8(old.Data))
 	if len(s.Added) == 0 {
 		return nil
 	}
@@ -94,9 +91,9 @@ func (s *Suggestion) write(in Input) error {
 			continue
 		}
 		if expandAliases {
-			s.Warnings = append(s.Warnings, old.Name+" could not be extended in place: aliases are written out, and spacing may differ")
+			s.Warnings = append(s.Warnings, old.Name+" could not be extended in place: aliases are written out")
 		}
-		s.File = text
+		s.Text = string(text)
 		return nil
 	}
 	return policy.Problem{

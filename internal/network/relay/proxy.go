@@ -36,7 +36,8 @@ type proxy struct {
 // ParseProxy reads the URL of an upstream proxy. Its error is a [policy.Problem].
 func ParseProxy(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
-	if err != nil {
+	// A path or a query is what an unescaped password turns into.
+	if err != nil || u.Path != "" && u.Path != "/" || u.RawQuery != "" {
 		u = &url.URL{} // Refused below, with a message that does not quote the text.
 	}
 	if _, err := newProxy(u); err != nil {
@@ -45,7 +46,7 @@ func ParseProxy(text string) (*url.URL, error) {
 	return u, nil
 }
 
-// newProxy holds the one rule for a proxy's URL. Its errors do not repeat the
+// newProxy checks a proxy's URL. Its errors do not repeat the
 // URL, as a mistyped one can have its password anywhere.
 func newProxy(u *url.URL) (*proxy, error) {
 	if u == nil {
@@ -54,7 +55,7 @@ func newProxy(u *url.URL) (*proxy, error) {
 	invalid := func(message, hint string) error {
 		return policy.Problem{Place: policy.Place{Flag: "--upstream-proxy"}, Code: code.InvalidValue, Message: message, Hint: hint}
 	}
-	if u.Scheme != "http" || u.Hostname() == "" || u.Path != "" && u.Path != "/" || u.RawQuery != "" {
+	if u.Scheme != "http" || u.Hostname() == "" {
 		return nil, invalid("this is not the URL of an HTTP proxy",
 			"write http://[USER:PASSWORD@]HOST[:PORT], and percent-encode the password")
 	}
