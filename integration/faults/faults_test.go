@@ -130,10 +130,10 @@ func TestKilledAtAnyMomentOfARun(t *testing.T) {
 	})
 }
 
-// The command knocks all the time at an address that is inside a granted range,
+// The command keeps sending to an address that is inside a granted range,
 // and that each policy denies. No state that an update leaves may let it through.
 func TestKilledAtAnyMomentOfAnUpdate(t *testing.T) {
-	const knock = `
+	const sendForever = `
 udp = socket.socket(type=socket.SOCK_DGRAM)
 print("ready")
 import time
@@ -152,7 +152,7 @@ while True:
 	// update returns how many calls the runner made while it was being updated.
 	update := func(decide func(*os.Process, harness.SystemCall) syscall.Errno) (calls int, out harness.Outcome) {
 		var updating atomic.Bool
-		cmd := h.Command(harness.RunArgv("-q --pids 64 --name "+id+" -p "+first, harness.PythonArgv(knock, lab.Forbidden4))...)
+		cmd := h.Command(harness.RunArgv("-q --pids 64 --name "+id+" -p "+first, harness.PythonArgv(sendForever, lab.Forbidden4))...)
 		stdout, err := cmd.StdoutPipe()
 		h.Must(err)
 		wait := h.Intercept(cmd, func(call harness.SystemCall) syscall.Errno {

@@ -60,8 +60,8 @@ func twoHundredRuns(t *testing.T, limits string) {
 	}
 }
 
-// errand looks up, connects, and is denied.
-const errand = `exec 2>/dev/null 3<>/dev/tcp/other.example/7 && echo x >&3 && read <&3 && ! : </dev/tcp/` + lab.Forbidden4 + `/7`
+// shortJob looks up, connects, and is denied.
+const shortJob = `exec 2>/dev/null 3<>/dev/tcp/other.example/7 && echo x >&3 && read <&3 && ! : </dev/tcp/` + lab.Forbidden4 + `/7`
 
 func TestRunsInARowLeaveNothing(t *testing.T) {
 	h := harness.New(t)
@@ -69,7 +69,7 @@ func TestRunsInARowLeaveNothing(t *testing.T) {
 	id := harness.NewID()
 	before := h.Traces(id)
 	for n := 0; n < harness.Size(120, 5000) && !t.Failed(); n++ {
-		h.Run(fmt.Sprintf("-a other.example:7 --pids 16 --name %s-%d", id, n), "bash", "-c", errand).
+		h.Run(fmt.Sprintf("-a other.example:7 --pids 16 --name %s-%d", id, n), "bash", "-c", shortJob).
 			Denied(lab.Forbidden4, "not-granted").Exits(0)
 	}
 	h.ExpectTraces(id, before)
@@ -78,11 +78,11 @@ func TestRunsInARowLeaveNothing(t *testing.T) {
 
 func TestAProgramThatEmbedsRunnerStaysFlatOverManyRuns(t *testing.T) {
 	h := harness.New(t)
-	h.ExpectFlat(h.Embedded(harness.Size(100, 5000), "other.example:7", "bash", "-c", errand), 10, 1)
+	h.ExpectFlat(h.Embedded(harness.Size(100, 5000), "other.example:7", "bash", "-c", shortJob), 10, 1)
 }
 
-// waves makes floods of every kind, and pauses after each round of them to be weighed.
-const waves = `
+// floodRounds makes floods of every kind, and pauses after each round of them so that its memory is measured.
+const floodRounds = `
 import resource, time
 resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
 def dial():
@@ -115,5 +115,5 @@ func TestOneRunStaysFlatUnderFloods(t *testing.T) {
 	// The record of denials fills in the 17th round, which only a soak reaches.
 	rounds, settled := harness.Size(4, 40), harness.Size(1, 19)
 	h.ExpectFlat(h.Embedded(1, "other.example "+lab.Other4+":7",
-		harness.PythonArgv(waves, rounds, lab.Other4, lab.Forbidden4)...), rounds, settled)
+		harness.PythonArgv(floodRounds, rounds, lab.Other4, lab.Forbidden4)...), rounds, settled)
 }

@@ -15,9 +15,9 @@ import (
 	"github.com/postern/postern/integration/internal/lab"
 )
 
-// hoard opens sockets of one kind until one is refused, prints how many it has,
+// openUntilRefused opens sockets of one kind until one is refused, prints how many it has,
 // and frees them when told to.
-const hoard = `
+const openUntilRefused = `
 import resource, time
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 def dial():
@@ -44,7 +44,7 @@ func TestOpenFlowsAreBounded(t *testing.T) {
 	for kind, bound := range map[string]string{"SOCK_STREAM": "4096", "SOCK_DGRAM": "1024"} {
 		t.Run(kind, func(t *testing.T) {
 			h := harness.New(t)
-			run := h.Start("-a "+lab.Other4+":7 -a udp://"+lab.Other4+":7", harness.PythonArgv(hoard, lab.Other4, kind)...)
+			run := h.Start("-a "+lab.Other4+":7 -a udp://"+lab.Other4+":7", harness.PythonArgv(openUntilRefused, lab.Other4, kind)...)
 			held := run.Line()
 			h.Curl("-a other.example", "other.example").Prints("hello from other.example")
 			h.Python("-a udp://"+lab.Other4+":7", datagram, lab.Other4, lab.EchoPort, 9).Prints("echoed")
@@ -68,7 +68,7 @@ func TestClosedConnectionsFreeTheirPlaces(t *testing.T) {
 			}
 			<-h.Context().Done()
 		})
-		// This limit leaves postern 96 places.
+		// This limit leaves postern 96 slots for flows.
 		h.Exec(append([]string{"prlimit", "--nofile=256"}, harness.RunArgv("-a other.example:*", harness.PythonArgv(`
 def dial(port): return socket.create_connection(("other.example", port))
 waiting = dial(sys.argv[1])
@@ -117,7 +117,7 @@ func TestSilentDestinationTakesNoOthersPlace(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := harness.New(t)
 			h.Silence()
-			// This limit leaves postern 96 places. A connect that had to wait for one would have sent its SYN again.
+			// This limit leaves postern 96 slots for flows. A connect that had to wait for one would have sent its SYN again.
 			argv := harness.RunArgv("--json -a "+harness.Silent4+":* -a "+lab.Other4+":7", harness.PythonArgv(dials+`
 ports = list(`+ports+`)
 for n in range(0, 500, 100):

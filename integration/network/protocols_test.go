@@ -84,7 +84,7 @@ func TestBurstsOfDatagramsArrive(t *testing.T) {
 			return errors.Join(err, sandbox.Close())
 		}))
 		burst := func(from, to *net.UDPConn, address net.Addr) (sender net.Addr) {
-			makeRoom(h, to)
+			enlargeBuffer(h, to)
 			h.Must(run.Cmd.Process.Signal(syscall.SIGSTOP))
 			for range count {
 				_, err := from.WriteTo(make([]byte, size), address)
@@ -103,8 +103,8 @@ func TestBurstsOfDatagramsArrive(t *testing.T) {
 	}
 }
 
-// makeRoom lets conn queue a burst, bounds its waits, and closes it after the test.
-func makeRoom(h *harness.Host, conn *net.UDPConn) {
+// enlargeBuffer lets conn queue a burst, bounds its waits, and closes it after the test.
+func enlargeBuffer(h *harness.Host, conn *net.UDPConn) {
 	h.Cleanup(func() { conn.Close() })
 	h.Must(conn.SetDeadline(time.Now().Add(harness.Timeout)))
 	raw, err := conn.SyscallConn()
@@ -114,7 +114,7 @@ func makeRoom(h *harness.Host, conn *net.UDPConn) {
 	}))
 }
 
-// A slow machine only lowers the rate. There are more requests than places for flows.
+// A slow machine only lowers the rate. There are more requests than slots for flows.
 func TestAFreshSocketForEachRequest(t *testing.T) {
 	r := harness.New(t).Python("-a udp://"+lab.Other4+":7", `
 import time

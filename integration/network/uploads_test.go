@@ -26,7 +26,7 @@ func expectCut(r harness.Result, port int, cause string) int {
 	return r.Network.Allowed[0].BytesSent
 }
 
-// fill sends until the way to the server is full, and exits when its stdin ends.
+// fill sends until every buffer on the way to the server is full, and exits when its stdin ends.
 const fill = `
 import select
 s = socket.create_connection(("other.example", sys.argv[1]))
@@ -36,8 +36,8 @@ while select.select([], [s], [], 0.5)[1]:
 print("ready")
 sys.stdin.read()`
 
-// deaf serves one connection, and reads nothing. The test gets the connection.
-func deaf(h *harness.Host) (port int, accepted <-chan *net.TCPConn) {
+// serveWithoutReading accepts one connection, and hands it to the test.
+func serveWithoutReading(h *harness.Host) (port int, accepted <-chan *net.TCPConn) {
 	conns := make(chan *net.TCPConn, 1)
 	return h.Serve(func(c net.Conn) {
 		conns <- c.(*net.TCPConn)
@@ -55,7 +55,7 @@ func TestCutUploadIsReported(t *testing.T) {
 	} {
 		t.Run(cause, func(t *testing.T) {
 			h := harness.New(t)
-			port, accepted := deaf(h)
+			port, accepted := serveWithoutReading(h)
 			r := end(h.Start("-a other.example:*", harness.PythonArgv(fill, port)...))
 			sent := expectCut(r, port, cause)
 			received, _ := io.Copy(io.Discard, <-accepted) // It ends in a reset.
@@ -66,7 +66,7 @@ func TestCutUploadIsReported(t *testing.T) {
 
 func TestUploadThatTheServerResetsIsReported(t *testing.T) {
 	h := harness.New(t)
-	port, accepted := deaf(h)
+	port, accepted := serveWithoutReading(h)
 	run := h.Start("-a other.example:*", harness.PythonArgv(`
 s = socket.create_connection(("other.example", sys.argv[1]))
 s.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)

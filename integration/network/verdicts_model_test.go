@@ -146,7 +146,7 @@ func (e entry) carries(a attempt) bool {
 	return e.protocol == "" || e.protocol == a.protocol && e.from <= a.port && a.port <= e.to
 }
 
-// reaches is the table of the guard.
+// reaches follows the manual's table of which grants open a guarded address.
 func (e entry) reaches(a attempt) bool {
 	switch a.kind {
 	case public:

@@ -11,7 +11,7 @@ import (
 )
 
 // Each call pays for package initialisation twice, and three times without root.
-// Allocations stand in for its time, as they are the same on every machine.
+// The test counts allocations, not time, as they are the same on every machine.
 func TestPackageInitialisationStaysSmall(t *testing.T) {
 	const mostBytes, mostAllocations = 192 << 10, 1200
 	h := harness.New(t)

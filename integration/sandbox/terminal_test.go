@@ -16,7 +16,7 @@ import (
 	"github.com/postern/postern/integration/internal/harness"
 )
 
-// terminal is someone at an interactive bash, outside any sandbox.
+// terminal is an interactive bash on a pseudo-terminal, outside any sandbox.
 type terminal struct {
 	h      *harness.Host
 	master *os.File

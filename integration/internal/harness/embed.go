@@ -59,7 +59,7 @@ func measure() {
 		open, _ := os.ReadDir("/proc/self/fd")
 		now, last = Resources{Descriptors: len(open), Goroutines: runtime.NumGoroutine()}, now
 	}
-	// The first collection only ages the pools.
+	// A sync.Pool is emptied only by the second garbage collection.
 	runtime.GC()
 	debug.FreeOSMemory()
 	sizes, _ := os.ReadFile("/proc/self/statm")

@@ -135,7 +135,7 @@ func (h *Host) Serve(handle func(net.Conn)) int {
 	return listener.Addr().(*net.TCPAddr).Port
 }
 
-// Eventually waits until check has no complaint.
+// Eventually waits until check returns nil.
 func (h *Host) Eventually(check func() error) {
 	h.Helper()
 	for deadline := time.Now().Add(Timeout); ; time.Sleep(10 * time.Millisecond) {

@@ -110,7 +110,7 @@ func (h *Host) NetworkState() string {
 		Exits(0).Out
 }
 
-// Traces lists what runs have while they live: mounts, namespace links, folders,
+// Traces lists what a run could leave behind: mounts, namespace links, folders,
 // processes, and the cgroups of the run with this id.
 func (h *Host) Traces(id string) []string {
 	h.Helper()
