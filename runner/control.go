@@ -106,7 +106,7 @@ func (r *run) describe() control.Run {
 	if r.live.hasStarted() {
 		run.Status = "running"
 	}
-	if run.User == "" {
+	if run.User == "" { // The call's Caller is not known until Prepare has returned.
 		invoker, _ := account.Invoker() // the run is refused if there is none
 		run.User = invoker.Name
 	}

@@ -36,3 +36,30 @@ func Example() {
 	// exited: no way out
 	// paste.example not-granted
 }
+
+// A handle changes a live run's network, and ends it.
+func ExampleStart() {
+	runner.Init()
+
+	nothing, _ := policy.Admit(policy.Input{})
+	handle := runner.Start(context.Background(), runner.Call{Args: []string{"sleep", "600"}, Policy: nothing})
+
+	grant, _, err := policy.ParseEntry("git.example:22", false)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if report := handle.Update(policy.Input{Entries: []policy.Entry{grant}}); !report.Valid {
+		log.Fatal(report.Errors)
+	}
+	now, err := handle.Inspect()
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(now.Policy.Network.Grants())
+
+	handle.Stop()
+	fmt.Println(handle.Wait().Status)
+	// Output:
+	// [git.example:22]
+	// stopped
+}

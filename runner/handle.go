@@ -55,7 +55,7 @@ func (h *Handle) Update(in policy.Input) policy.Report {
 
 // Inspection is a live run's state at one moment, with its secrets masked.
 type Inspection struct {
-	// Policy has the network section that is in force.
+	// Policy has the network section that is in force. It shares its lists with the run: do not change it.
 	Policy *policy.Policy
 	// Network is what the command has reached and been denied so far.
 	Network  Network

@@ -233,6 +233,11 @@ func TestAHandleUpdatesInspectsAndStopsItsRun(t *testing.T) {
 	if inside, outside := allow("203.0.113.7"), allow("198.51.100.7"); !inside.Valid || outside.Valid {
 		t.Errorf("inside the ceiling: %+v; outside: %+v", inside, outside)
 	}
+	manifest := policy.Source{Data: []byte("policy: {network: {grants: [b.example]}}")}
+	_, alone := policy.Admit(policy.Input{Package: &manifest, Ceilings: []policy.Source{ceiling}})
+	if report := handle.Update(policy.Input{Package: &manifest}); !alone.Valid || report.Valid {
+		t.Errorf("a package alone: %+v; in an update: %+v", alone, report)
+	}
 	now, err := handle.Inspect()
 	if err != nil || !strings.Contains(now.Firewall.Ruleset, "203.0.113.7") || len(now.Policy.Network.Grants()) != 1 {
 		t.Errorf("%v, %+v", err, now)

@@ -22,6 +22,9 @@ func (r *run) update(in policy.Input) policy.Report {
 		return refusedUpdate(invalid("its admin changes it with `postern installation set`",
 			"the run belongs to the installation %s", r.Installation))
 	}
+	if in.Package != nil {
+		return refusedUpdate(invalid("give the grants as a file, flags or entries", "a package's grants need not fit the run's ceilings"))
+	}
 	r.live.mu.Lock()
 	defer r.live.mu.Unlock()
 	in.Ceilings = append(r.ceilings(), in.Ceilings...)

@@ -4,6 +4,10 @@
 //
 // It prints nothing, and takes the user, working folder, umask and variables from
 // the caller. Besides plain errors it returns a [Refusal] or a [UsageError].
+//
+// The registry of runs and the parent cgroup are the process's, not the caller's. So
+// Runs, Inspect, Stop and Update reach every run that this process's user started, and
+// a front end that serves several users has to authorise those requests itself.
 package service
 
 import (
