@@ -22,6 +22,7 @@ const (
 	Home    Kind = "home"    // the same, for the user alone
 	Hidden  Kind = "hidden"  // something empty and unreadable
 	Link    Kind = "link"    // a symbolic link to Source
+	Overlay Kind = "overlay" // Source, with a private layer on top that takes the changes
 	Pinned  Kind = "pinned"  // what is there already, as a mount, which cannot be renamed or removed
 )
 
@@ -36,6 +37,8 @@ type Step struct {
 	// At is where the policy named the path.
 	At policy.Place
 }
+
+func (s Step) isNamed() bool { return s.Kind == Named || s.Kind == Overlay }
 
 // Layout is the file system of one sandbox.
 type Layout struct {
@@ -62,6 +65,10 @@ func (l *Layout) Shows(name string) bool {
 	return true
 }
 
+// HostPath returns the host's path for one inside, unless the sandbox has its own
+// file there or none. It follows no link, and does not check that the file exists.
+func (l *Layout) HostPath(inside string) (string, bool) { return l.tree.source(inside) }
+
 // tree holds steps by their paths.
 type tree map[string]Step
 
@@ -76,9 +83,28 @@ func (t tree) over(name string) Step {
 	return Step{}
 }
 
+// source returns the host's path for a path inside, if that comes from the host.
+func (t tree) source(inside string) (string, bool) {
+	step := t.over(inside)
+	for step.Kind == Pinned {
+		step = t.over(path.Dir(step.Path))
+	}
+	if step.Kind != System && !step.isNamed() {
+		return "", false
+	}
+	return step.Source + inside[len(step.Path):], true
+}
+
+// fromHost reports whether a path inside comes from the host.
+func (t tree) fromHost(inside string) bool {
+	_, ok := t.source(inside)
+	return ok
+}
+
+// shows reports whether a path is the host's own, at the same place.
 func (t tree) shows(name string) bool {
-	step := t.over(name)
-	return step.Kind == System || step.Kind == Pinned || step.Kind == Named && step.Source == step.Path
+	source, ok := t.source(name)
+	return ok && source == name
 }
 
 // sorted puts parents first, since a path sorts before all that it is a prefix of.

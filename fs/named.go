@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	iofs "io/fs"
+	"maps"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/postern/postern/internal/code"
@@ -16,6 +18,7 @@ type access int
 
 const (
 	write access = iota
+	overlay
 	read
 	hide
 )
@@ -26,6 +29,8 @@ type entry struct {
 	name   string
 	at     policy.Place
 	access access
+	// target is where it is shown, if that is not at real.
+	target string
 	// closed is the permission error that stopped the resolution of a hidden path at real.
 	closed error
 }
@@ -33,19 +38,20 @@ type entry struct {
 // addNamed adds the policy's paths. One that passes through a link which a
 // command could have made is added only if the others already cover its target.
 func (p *planner) addNamed() {
-	writes := p.entries(p.Filesystem.Write, write)
-	// In this order, the narrowest wins when a path is named twice.
-	all := slices.Concat(writes, p.entries(p.Filesystem.Read, read), p.entries(p.Filesystem.Hide, hide))
+	files := p.Filesystem
+	// An overlay counts as writable, since its changes may have been applied.
+	writes := append(p.entries(files.Write, write), p.entries(files.Overlay, overlay)...)
 	writable := map[string]bool{}
 	for _, e := range writes {
 		writable[e.real] = true
 	}
 	var unverified []entry
-	for _, e := range all {
+	// In this order, the narrowest wins when a path is named twice.
+	for _, e := range slices.Concat(writes, p.entries(files.Read, read), p.entries(files.Hide, hide)) {
 		if e.access != write {
 			p.held = append(p.held, e.links...)
 		}
-		if e.access != hide {
+		if e.access != hide && e.target == "" {
 			p.links = append(p.links, e.links...)
 		}
 		if _, planted := plantedLink(e.resolved, writable); planted || e.closed != nil {
@@ -56,12 +62,13 @@ func (p *planner) addNamed() {
 	}
 	for _, e := range unverified {
 		over := p.tree.over(e.real)
+		isMoved := slices.ContainsFunc(p.moved, func(moved entry) bool { return within(e.real, moved.real) })
 		switch {
-		case e.access == hide && !p.tree.shows(e.real):
+		case e.access == hide && !p.tree.shows(e.real) && !isMoved:
 		case e.closed != nil:
 			// The command may be able to chmod the folder that denied access.
 			p.refuse(e.at, code.PathNotFound, "hide "+e.real+" instead", "%s cannot be reached to hide it: %v", e.name, e.closed)
-		case over.Kind == Named && (over.Writable || e.access != write):
+		case e.access == hide && isMoved, over.isNamed() && (over.Kind == Named && over.Writable || e.access != write):
 			p.add(e)
 		default:
 			k, _ := plantedLink(e.resolved, writable)
@@ -72,10 +79,48 @@ func (p *planner) addNamed() {
 }
 
 func (p *planner) add(e entry) {
-	if e.access != hide {
-		p.tree[e.real] = Step{Kind: Named, Path: e.real, Source: e.real, Writable: e.access == write, Create: e.missing, At: e.at}
-	} else if !e.missing {
+	if e.access != hide && !slices.Contains(p.roots, e.real) {
+		p.roots = append(p.roots, e.real)
+	}
+	switch {
+	case e.target != "":
+		p.moved = append(p.moved, e)
+		return
+	case e.access != hide:
+		p.tree[e.real] = e.step(e.real)
+	case !e.missing:
 		p.tree[e.real] = Step{Kind: Hidden, Path: e.real, At: e.at}
+	}
+	if e.access >= read {
+		p.restrictions = append(p.restrictions, e)
+	}
+}
+
+func (e entry) step(at string) Step {
+	step := Step{Kind: Named, Path: at, Source: e.real, Writable: e.access <= overlay, Create: e.missing, At: e.at}
+	if e.access == overlay {
+		step.Kind = Overlay
+	}
+	return step
+}
+
+// addDefaults adds those of the request's defaults that the policy has not decided about.
+func (p *planner) addDefaults() {
+	files := p.Defaults
+	all := slices.Concat(p.entries(files.Overlay, overlay), p.entries(files.Read, read), p.entries(files.Hide, hide))
+	decided := maps.Clone(p.tree)
+	for _, e := range all {
+		over := decided.over(e.real)
+		if e.access != hide {
+			p.links = append(p.links, e.links...)
+		}
+		switch {
+		case over.isNamed(), over.Kind == Hidden, e.missing, e.access == read && over.Kind == System:
+		case e.access == hide:
+			p.tree[e.real] = Step{Kind: Hidden, Path: e.real, At: e.at}
+		default:
+			p.tree[e.real] = e.step(e.real)
+		}
 	}
 }
 
@@ -84,21 +129,32 @@ func (p *planner) entries(paths []policy.Path, wanted access) []entry {
 	for _, named := range paths {
 		name := p.expand(named.Name)
 		r, err := resolve(p.host, name)
+		e := entry{resolved: r, name: name, at: named.At, access: wanted, target: named.Target}
+		if p.expand(e.target) == r.real {
+			e.target = ""
+		}
+		missing := err == nil && r.missing || errors.Is(err, syscall.ENOTDIR)
 		switch {
+		case missing && named.Optional, missing && wanted == read && isPattern(name) && e.target == "":
 		case wanted == hide && errors.Is(err, syscall.ENOTDIR):
 		case wanted == hide && errors.Is(err, iofs.ErrPermission):
-			all = append(all, entry{r, name, named.At, wanted, err})
+			e.closed = err
+			all = append(all, e)
 		case err != nil:
 			p.refuse(named.At, code.PathNotFound, "", "%s cannot be opened: %v", name, err)
-		case r.missing && wanted == read:
+		case missing && wanted != hide && e.target == "" && strings.Contains(name, ":/"):
+			p.refuse(named.At, code.PathNotFound, "to show a path elsewhere, use --mount SRC:DST[:rw]", "%s does not exist", name)
+		case missing && (wanted == read || wanted == overlay):
 			p.refuse(named.At, code.PathNotFound, "create it, or leave it out", "%s does not exist", name)
 		case reserved(r.real) != "":
 			p.refuse(named.At, code.InvalidValue, "name the files or folders that the command needs",
 				"%s cannot be named: %s", name, reserved(r.real))
-		case wanted == write && within(r.real, "/sys"):
+		case wanted <= overlay && within(r.real, "/sys"):
 			p.refuse(named.At, code.InvalidValue, "use --read", "%s cannot be writable: it holds the host's settings and limits", name)
+		case wanted == overlay && !r.dir:
+			p.refuse(named.At, code.InvalidValue, "name the folder that holds it", "%s cannot be an overlay: it is not a folder", name)
 		default:
-			all = append(all, entry{r, name, named.At, wanted, nil})
+			all = append(all, e)
 		}
 	}
 	return all

@@ -15,6 +15,9 @@ import (
 // Request is all that decides a layout. Its paths are absolute.
 type Request struct {
 	Filesystem policy.Filesystem
+	// Defaults are more paths, such as a toolchain's. Each applies only if it is in
+	// none of those in Filesystem, and the links on its way are taken on trust.
+	Defaults policy.Filesystem
 	// User and Home describe whoever the command runs as.
 	User, Home string
 	// Dir is the caller's working folder.
@@ -42,7 +45,13 @@ type planner struct {
 	// links are those that visible paths pass through.
 	links []link
 	// held are links that lead to something restricted, and so must stay as they are.
-	held     []link
+	held []link
+	// roots are the policy's visible paths, on the host. moved has those of its
+	// entries that are shown elsewhere, and restrictions the read-only and hidden ones.
+	roots               []string
+	moved, restrictions []entry
+	// matches counts the paths that patterns have matched.
+	matches  int
 	problems []policy.Problem
 }
 
@@ -52,12 +61,17 @@ func Plan(host iofs.FS, req Request) (*Layout, []policy.Problem) {
 	p := &planner{Request: req, host: host, tree: tree{}}
 	p.addSystem()
 	p.addNamed()
+	p.addDefaults()
 	home := p.addScratch()
+	p.addMoved()
 	p.addExtra()
+	p.restrictMoved()
+	p.applyPatterns()
 	p.protect()
 	p.conceal()
-	p.dropIdleHides()
+	p.dropIdleRestrictions()
 	p.addLinks()
+	p.checkMountPoints()
 	layout := &Layout{Home: home, tree: p.tree, host: host}
 	layout.Workdir = p.workdir(layout)
 	if len(p.problems) > 0 {
@@ -85,7 +99,7 @@ func (p *planner) addSystem() {
 // gets the host's instead, and so does one that names a parent of home.
 func (p *planner) addScratch() string {
 	scratch := func(kind Kind, name string) {
-		if p.tree[name].Kind != Named {
+		if !p.tree[name].isNamed() {
 			p.tree[name] = Step{Kind: kind, Path: name, Writable: true}
 		}
 	}
@@ -100,12 +114,12 @@ func (p *planner) addScratch() string {
 	}
 	over := p.tree.over(home.real)
 	// Service accounts have homes such as /, /bin and /dev/null.
-	if !home.dir || reserved(home.real) != "" || over.Kind == System || over.Kind == Named && home.missing {
+	if !home.dir || reserved(home.real) != "" || over.Kind == System || over.isNamed() && home.missing {
 		scratch(Home, "/home/"+p.User)
 		return "/home/" + p.User
 	}
 	p.links = append(p.links, home.links...)
-	if over.Kind != Named {
+	if !over.isNamed() {
 		scratch(Home, home.real)
 	}
 	return p.Home
@@ -117,7 +131,7 @@ func (p *planner) addExtra() {
 		linked := slices.ContainsFunc(p.links, func(k link) bool { return within(step.Path, k.at) })
 		clean := path.IsAbs(step.Path) && step.Path == path.Clean(step.Path)
 		if taken || linked || !clean || reserved(step.Path) != "" || p.tree.shows(step.Path) {
-			p.refuse(step.At, code.InvalidValue, "choose a folder of its own, such as /data", "nothing can be shown at %s", step.Path)
+			p.refuse(step.At, code.InvalidValue, ownFolderHint, "nothing can be shown at %s", step.Path)
 			continue
 		}
 		p.tree[step.Path] = step
@@ -141,14 +155,9 @@ func (p *planner) protect() {
 			continue
 		}
 		p.held = append(p.held, r.links...)
-		switch over := p.tree.over(r.real); {
-		case over.Kind == System && name != p.Program:
+		p.restrict(entry{resolved: r, access: read})
+		if p.tree.over(r.real).Kind == System && name != p.Program {
 			p.tree[r.real] = Step{Kind: Hidden, Path: r.real}
-		case over.Kind == Named && over.Path == r.real:
-			over.Writable = false
-			p.tree[r.real] = over
-		case over.Writable && p.tree.shows(r.real):
-			p.tree[r.real] = Step{Kind: Pinned, Path: r.real}
 		}
 	}
 }
@@ -160,21 +169,19 @@ func (p *planner) conceal() {
 			continue
 		}
 		for _, step := range p.tree.sorted() {
-			if step.Kind == Named && step.Source == step.Path && within(step.Path, r.real) {
-				p.refuse(step.At, code.InvalidValue, "", "%s belongs to postern itself, and is never visible inside", step.Path)
+			if step.isNamed() && within(step.Source, r.real) && !slices.Contains(p.Extra, step) {
+				p.refuse(step.At, code.InvalidValue, "", "%s belongs to postern itself, and is never visible inside", step.Source)
 			}
 		}
 		p.held = append(p.held, r.links...)
-		if p.tree.shows(r.real) {
-			p.tree[r.real] = Step{Kind: Hidden, Path: r.real}
-		}
+		p.restrict(entry{resolved: r, access: hide})
 	}
 }
 
-// dropIdleHides removes hides of what would not be visible anyway.
-func (p *planner) dropIdleHides() {
+// dropIdleRestrictions removes those of what would not be visible anyway.
+func (p *planner) dropIdleRestrictions() {
 	for _, step := range p.tree.sorted() {
-		if step.Kind == Hidden && !p.tree.shows(path.Dir(step.Path)) {
+		if (step.Kind == Hidden || step.Kind == Pinned) && !p.tree.fromHost(path.Dir(step.Path)) {
 			delete(p.tree, step.Path)
 		}
 	}
@@ -183,7 +190,7 @@ func (p *planner) dropIdleHides() {
 // addLinks recreates the links that are not visible already.
 func (p *planner) addLinks() {
 	for _, k := range p.links {
-		if _, taken := p.tree[k.at]; !taken && !p.tree.shows(k.at) {
+		if _, taken := p.tree[k.at]; !taken && !p.tree.fromHost(k.at) {
 			p.tree[k.at] = Step{Kind: Link, Path: k.at, Source: k.target}
 		}
 	}
@@ -194,61 +201,22 @@ func (p *planner) addLinks() {
 // so they become mounts too.
 func (p *planner) pinParents() {
 	for _, k := range p.held {
-		if p.tree.shows(k.at) && p.tree.over(k.at).Writable {
-			p.tree[k.at] = Step{Kind: Pinned, Path: k.at}
+		for _, view := range p.views(k.at) {
+			if p.tree.over(view).Writable {
+				p.tree[view] = Step{Kind: Pinned, Path: view}
+			}
 		}
 	}
 	for _, step := range p.tree.sorted() {
-		if step.Writable {
+		if step.Writable && step.Kind != Overlay {
 			continue
 		}
 		for dir := path.Dir(step.Path); dir != "/"; dir = path.Dir(dir) {
-			if over := p.tree.over(dir); over.Path != dir && over.Writable && p.tree.shows(dir) {
+			if over := p.tree.over(dir); over.Path != dir && over.Writable && p.tree.fromHost(dir) {
 				p.tree[dir] = Step{Kind: Pinned, Path: dir, Writable: true}
 			}
 		}
 	}
-}
-
-func (p *planner) workdir(layout *Layout) string {
-	named := p.Filesystem.Workdir
-	if named.Name == "" {
-		if p.Dir != "" && p.reaches(layout, p.Dir) {
-			return p.Dir
-		}
-		return layout.Home
-	}
-	if named.Name == "~" {
-		return layout.Home
-	}
-	name := p.expand(named.Name)
-	r, err := resolve(p.host, name)
-	if err == nil && name != path.Clean(name) {
-		name = r.real // the folders that ".." leaves again may not exist inside
-	}
-	if name == "/proc" || p.reaches(layout, name) {
-		return name
-	}
-	// The folders on the way to a step exist inside, though nothing else of them does.
-	for _, step := range p.tree {
-		if step.Kind != Hidden && within(step.Path, name) {
-			return name
-		}
-		if err == nil && step.Kind != Hidden && within(step.Path, r.real) {
-			return r.real
-		}
-	}
-	if err != nil || r.missing {
-		p.refuse(named.At, code.PathNotFound, "", "the working folder %s does not exist", name)
-	} else {
-		p.refuse(named.At, code.PathNotFound, "add --read or --write for it", "the working folder %s is not visible inside the sandbox", name)
-	}
-	return name
-}
-
-// reaches is Shows, for folders that are about to be created as well.
-func (p *planner) reaches(layout *Layout, name string) bool {
-	return p.tree[name].Create || layout.Shows(name)
 }
 
 func (p *planner) expand(name string) string {

@@ -33,11 +33,19 @@ func request(pairs ...string) Request {
 	for _, pair := range pairs {
 		kind, name, _ := strings.Cut(pair, " ")
 		named := policy.Path{Name: name, At: policy.Place{Path: pair}}
+		named.Name, named.Target, _ = strings.Cut(name, " at ")
+		kind, named.Optional = strings.CutSuffix(kind, "?")
 		switch files := &req.Filesystem; kind {
 		case "w":
 			files.Write = append(files.Write, named)
 		case "r":
 			files.Read = append(files.Read, named)
+		case "o":
+			files.Overlay = append(files.Overlay, named)
+		case "default-r":
+			req.Defaults.Read = append(req.Defaults.Read, named)
+		case "default-o":
+			req.Defaults.Overlay = append(req.Defaults.Overlay, named)
 		case "hide":
 			files.Hide = append(files.Hide, named)
 		case "C":
@@ -96,6 +104,35 @@ func TestStepsBeyondTheDefault(t *testing.T) {
 		"parents of a restriction are pinned": {
 			nil, []string{"w /w", "r /w/.git/hooks", "hide /w/.env"},
 			[]string{"named /w rw", "hidden /w/.env", "pinned /w/.git rw", "named /w/.git/hooks"},
+		},
+		"an overlay's parents are pinned": {
+			nil, []string{"w /w", "o /w/.git/hooks"}, []string{"named /w rw", "pinned /w/.git rw", "overlay /w/.git/hooks rw"},
+		},
+		"restrictions follow a moved path": {
+			[]string{"w/p.yaml", "w/store"}, []string{"w /w at /work", "r /w/.git/hooks", "hide /w/.env", "protect /w/p.yaml", "conceal /w/store"},
+			[]string{
+				"named /w/.git/hooks", "named /work rw", "hidden /work/.env", "pinned /work/.git rw", "pinned /work/.git/hooks",
+				"pinned /work/p.yaml", "hidden /work/store",
+			},
+		},
+		"a hidden path is not shown elsewhere": {nil, []string{"r /w at /work", "hide /w"}, nil},
+		"a moved path inside another": {
+			[]string{"c/"}, []string{"w /c at /work/.git", "r /w at /work"}, []string{"named /work", "named /work/.git rw"},
+		},
+		"optional paths": {nil, []string{"w? /none", "r? /w/.env/x", "o? /none at /x", "r? /w"}, []string{"named /w"}},
+		"patterns": {
+			[]string{"w/a.key", "w/x/y/b.key", "w/x/c.txt", "w/[id]", "usr/lib.key", "o/d.key", "w/l.key -> x/c.txt"},
+			[]string{"r /w", "r /o at /p", "hide /**/*.key", "hide /w/[id]"},
+			[]string{"named /p", "hidden /p/d.key", "named /w", "hidden /w/[id]", "hidden /w/a.key", "hidden /w/x/c.txt", "hidden /w/x/y/b.key"},
+		},
+		"a read pattern only narrows": {
+			[]string{"w/a.lock", "w/x/b.lock", "w/h/c.lock", "w/l.lock -> /secret", "secret", "link -> w"},
+			[]string{"w /w", "hide /w/h", "r /link/*.lock", "r /w/h/*"},
+			[]string{"named /w rw", "pinned /w/a.lock", "hidden /w/h", "pinned /w/l.lock"},
+		},
+		"defaults give way to the policy": {
+			[]string{"c/", "t/"}, []string{"w /w", "default-o /w/.git", "default-o /c", "default-r /t", "default-r /usr/bin"},
+			[]string{"overlay /c rw", "named /t", "named /w rw"},
 		},
 		"the narrower of two wins": {nil, []string{"r /w", "w /w"}, []string{"named /w"}},
 		"visible inside hidden": {
@@ -165,6 +202,18 @@ func TestRefusals(t *testing.T) {
 		{[]string{"w /w", "hide /w/.env", "r /w/env"}, "through the link /w/env"},
 		{[]string{"w /w", "r /data", "w /w/data"}, "through the link /w/data"},
 		{[]string{"conceal /run/postern", "w /run/postern/runs"}, "belongs to postern"},
+		{[]string{"conceal /run/postern", "r /run/postern/runs at /x"}, "belongs to postern"},
+		{[]string{"w /w", "r /w/data at /x"}, "through the link /w/data"},
+		{[]string{"w /w/a:/workspace"}, "does not exist"},
+		{[]string{"o /w/.env"}, "not a folder"},
+		{[]string{"o /absent"}, "does not exist"},
+		{[]string{"r /data/*.csv"}, "inside no named path"},
+		{[]string{"r /data at /proc/x"}, "fresh one"},
+		{[]string{"r /data at /bin/x"}, "behind a link"},
+		{[]string{"r /data at /etc/new"}, "no folder /etc/new"},
+		{[]string{"r /data at /etc/passwd"}, "no folder /etc/passwd"},
+		{[]string{"w /w", "r /data at /w/up"}, "no folder /w/up"},
+		{[]string{"w /w at /x", "r /data at /x"}, "both /w and /data"},
 		{[]string{"C /data"}, "not visible"},
 		{[]string{"C /absent"}, "does not exist"},
 	} {
@@ -180,6 +229,8 @@ func TestWorkdir(t *testing.T) {
 		"/home/me": {{}, {"r /w/.git"}, {"r /w", "C ~"}},
 		"/w":       {{"r /w"}, {"r /w/.git", "C /w"}},
 		"/w/new":   {{"w /w/new", "C /w/new"}},
+		"/x":       {{"r /w at /x"}, {"r /w at /x", "C /w"}},
+		"/x/.git":  {{"r /w at /x", "C /x/.git"}},
 		"/tmp":     {{"C /tmp"}},
 	} {
 		for _, pairs := range requests {

@@ -25,9 +25,9 @@ type Source struct {
 }
 
 // Flag is one command-line flag, by its long name without the dashes: allow,
-// deny, unrestricted, learn, read, write, hide, workdir, env, secret, user,
-// timeout, grace, memory, cpus, pids, max-output or scratch. For unrestricted
-// and learn, an empty Value means true.
+// deny, unrestricted, learn, read, write, overlay, mount, hide, workdir, with,
+// permit, env, secret, user, timeout, grace, memory, cpus, pids, max-output or
+// scratch. For unrestricted and learn, an empty Value means true.
 type Flag struct{ Name, Value string }
 
 // Input is all that a policy is made from. Every part is optional.
@@ -56,7 +56,7 @@ func Admit(in Input) (*Policy, Report) {
 	if in.Package != nil {
 		d.readPackage(*in.Package, in.File)
 	} else if in.File != nil {
-		d.readFile(*in.File, "version", "network", "filesystem", "env", "secrets", "user", "limits")
+		d.readFile(*in.File, "version", "network", "filesystem", "with", "permit", "env", "secrets", "user", "limits")
 	}
 	d.grants = slices.Grow(d.grants, len(in.Flags)+len(in.Entries))
 	for _, flag := range in.Flags {
@@ -80,7 +80,7 @@ func Admit(in Input) (*Policy, Report) {
 	}
 	report.Valid = true
 	p := d.policy
-	p.Env, p.Network = d.variables(), d.network(ceilings)
+	p.Env, p.OptionalSecrets, p.Network = d.variables(), d.optionalSecrets(), d.network(ceilings)
 	for _, source := range in.Ceilings {
 		source.Data = slices.Clone(source.Data)
 		p.Network.sources = append(p.Network.sources, source)
@@ -186,6 +186,11 @@ func (r *reader) readSections(root *document.Node, sections ...string) {
 	}
 	r.readNetwork(fields["network"])
 	r.readFilesystem(fields["filesystem"])
+	for _, field := range [...]string{"with", "permit"} {
+		for _, n := range document.Items(fields[field]) {
+			r.readNames(field, n)
+		}
+	}
 	for _, n := range document.Items(fields["env"]) {
 		r.readEnv(n)
 	}
@@ -204,15 +209,19 @@ func (d *draft) readFlag(flag Flag, dir string) {
 	n := &document.Node{Kind: document.String, Text: flag.Value}
 	switch flag.Name {
 	case "allow":
-		r.readEntry(n, false)
+		r.readItem(n, false)
 	case "deny":
-		r.readEntry(n, true)
+		r.readItem(n, true)
 	case "unrestricted":
 		d.unrestricted = r.readSwitch(n)
 	case "learn":
 		d.learn = r.readSwitch(n)
-	case "read", "write", "hide", "workdir":
+	case "read", "write", "overlay", "hide", "workdir":
 		r.readPath(flag.Name, n)
+	case "mount":
+		r.readMount(n)
+	case "with", "permit":
+		r.readNames(flag.Name, n)
 	case "env":
 		r.readEnv(n)
 	case "secret":

@@ -93,11 +93,11 @@ func TestFlagsAddAndReplace(t *testing.T) {
 	if want := (Limits{5 * time.Second, 0, 1 << 30, 1.5, 9, 1 << 10, 2 << 20}); p.Limits != want {
 		t.Errorf("limits: got %+v, want %+v", p.Limits, want)
 	}
-	got := fmt.Sprint(len(p.Network.Grants()), pathTexts(p.Filesystem.Write), p.Env, p.Secrets, p.User)
+	got := fmt.Sprint(len(p.Network.Grants()), pathForms(p.Filesystem.Write), p.Env, p.Secrets, p.User)
 	if want := "3 [/project ~/.cargo /here/out] [CI LANG=de] [GH_TOKEN]a:b"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
-	if want := (Path{"/here/out", Place{Flag: "--workdir"}}); p.Filesystem.Workdir != want {
+	if want := (Path{Name: "/here/out", At: Place{Flag: "--workdir"}}); p.Filesystem.Workdir != want {
 		t.Errorf("workdir: got %+v", p.Filesystem.Workdir)
 	}
 }

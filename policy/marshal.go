@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,13 +18,16 @@ type policyFile struct {
 		Deny   []any  `json:"deny,omitempty"`
 	} `json:"network"`
 	Filesystem struct {
-		Read    []string `json:"read,omitempty"`
-		Write   []string `json:"write,omitempty"`
-		Hide    []string `json:"hide,omitempty"`
-		Workdir string   `json:"workdir,omitempty"`
+		Read    []any  `json:"read,omitempty"`
+		Write   []any  `json:"write,omitempty"`
+		Overlay []any  `json:"overlay,omitempty"`
+		Hide    []any  `json:"hide,omitempty"`
+		Workdir string `json:"workdir,omitempty"`
 	} `json:"filesystem,omitzero"`
+	With    []string `json:"with,omitempty"`
+	Permit  []string `json:"permit,omitempty"`
 	Env     []string `json:"env,omitempty"`
-	Secrets []string `json:"secrets,omitempty"`
+	Secrets []any    `json:"secrets,omitempty"`
 	User    string   `json:"user,omitempty"`
 	Limits  struct {
 		Timeout   string      `json:"timeout,omitempty"`
@@ -40,7 +44,7 @@ type policyFile struct {
 // same policy when given the same ceilings. A file cannot ask to learn, so a
 // learning policy is written as the unrestricted one that is in force.
 func (p *Policy) MarshalJSON() ([]byte, error) {
-	f := policyFile{Version: 1, Env: p.Env, Secrets: p.Secrets, User: p.User}
+	f := policyFile{Version: 1, With: p.With, Permit: p.Permit, Env: p.Env, Secrets: p.secretForms(), User: p.User}
 	f.Network.Access = accessRestricted
 	if n := p.Network; n != nil {
 		f.Network.Grants, f.Network.Deny = entryForms(n.grants.entries), entryForms(n.deny.entries)
@@ -49,8 +53,8 @@ func (p *Policy) MarshalJSON() ([]byte, error) {
 		}
 	}
 	fs, limits := p.Filesystem, p.Limits
-	f.Filesystem.Read, f.Filesystem.Write, f.Filesystem.Hide = pathTexts(fs.Read), pathTexts(fs.Write), pathTexts(fs.Hide)
-	f.Filesystem.Workdir = fs.Workdir.text()
+	f.Filesystem.Read, f.Filesystem.Write, f.Filesystem.Hide = pathForms(fs.Read), pathForms(fs.Write), pathForms(fs.Hide)
+	f.Filesystem.Overlay, f.Filesystem.Workdir = pathForms(fs.Overlay), pathText(fs.Workdir.Name)
 
 	f.Limits.Timeout, f.Limits.Grace = durationText(limits.Timeout), limits.Grace.String()
 	f.Limits.Memory, f.Limits.Pids = sizeText(limits.Memory), limits.Pids
@@ -78,20 +82,39 @@ func entryForms(entries []Entry) []any {
 	return forms
 }
 
-// text adds a slash to a path that ends in a space, which the reader would otherwise trim.
-func (p Path) text() string {
-	if strings.TrimSpace(p.Name) != p.Name {
-		return p.Name + "/"
+func (p *Policy) secretForms() (forms []any) {
+	for _, name := range p.Secrets {
+		if slices.Contains(p.OptionalSecrets, name) {
+			forms = append(forms, map[string]any{"name": name, "optional": true})
+		} else {
+			forms = append(forms, name)
+		}
 	}
-	return p.Name
+	return forms
 }
 
-func pathTexts(paths []Path) []string {
-	var texts []string
-	for _, p := range paths {
-		texts = append(texts, p.text())
+// pathText adds a slash to a path that ends in a space, which the reader would otherwise trim.
+func pathText(name string) string {
+	if strings.TrimSpace(name) != name {
+		return name + "/"
 	}
-	return texts
+	return name
+}
+
+func pathForms(paths []Path) (forms []any) {
+	type longForm struct {
+		Path     string `json:"path"`
+		At       string `json:"at,omitempty"`
+		Optional bool   `json:"optional,omitempty"`
+	}
+	for _, p := range paths {
+		if p.Target == "" && !p.Optional {
+			forms = append(forms, pathText(p.Name))
+		} else {
+			forms = append(forms, longForm{pathText(p.Name), pathText(p.Target), p.Optional})
+		}
+	}
+	return forms
 }
 
 func durationText(d time.Duration) string {

@@ -13,10 +13,16 @@ import "time"
 type Policy struct {
 	Network    *Network
 	Filesystem Filesystem
-	// Env holds NAME, to pass the caller's variable, or NAME=VALUE.
+	// With names toolchains to show as the caller has them.
+	With []string
+	// Permit names what the syscall filter would otherwise refuse: "user-namespaces" or "perf".
+	Permit []string
+	// Env holds PREFIX* or NAME, to pass the caller's variable, or NAME=VALUE.
 	Env []string
 	// Secrets names variables that are passed, and masked in the output.
 	Secrets []string
+	// OptionalSecrets are those of Secrets that are skipped if they are unset or empty.
+	OptionalSecrets []string
 	// User is USER[:GROUP], or empty for the invoking user.
 	User   string
 	Limits Limits
@@ -24,7 +30,10 @@ type Policy struct {
 
 // Filesystem names what is visible beyond the system folders.
 type Filesystem struct {
+	// A name in Read or Hide can also be a pattern.
 	Read, Write, Hide []Path
+	// Overlay has folders that the command can change while the host's copy stays as it is.
+	Overlay []Path
 	// Workdir has an empty Name when the policy names no working folder.
 	Workdir Path
 }
@@ -35,6 +44,10 @@ type Path struct {
 	// becomes known only when the command is about to run.
 	Name string
 	At   Place
+	// Target, if set, is where the path is shown. It has the same form as Name.
+	Target string
+	// Optional skips the path if it is missing.
+	Optional bool
 }
 
 // Limits bounds a run. Sizes are in bytes. Zero means no limit, with two

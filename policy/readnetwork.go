@@ -45,7 +45,7 @@ func (r *reader) readNetwork(n *document.Node) {
 			r.grants = slices.Grow(r.grants, len(items))
 		}
 		for _, item := range items {
-			r.readEntry(item, list == "deny")
+			r.readItem(item, list == "deny")
 		}
 	}
 }
@@ -93,7 +93,7 @@ func (r *reader) readLongForm(n *document.Node, d *destination) (host, ports *do
 			"YAML reads %s as the name of a field, because of the colon after it", document.Quote(c[0].Key)))
 		return n, n
 	}
-	known := []string{"id", "host", "ports", "protocol", "binary"}
+	known := []string{"id", "host", "preset", "ports", "protocol", "binary"} // readItem has taken a preset
 	if d.deny {
 		known = known[:len(known)-1]
 	}

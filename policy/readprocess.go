@@ -10,51 +10,25 @@ import (
 	"github.com/postern/postern/internal/text/document"
 )
 
-func (r *reader) readFilesystem(n *document.Node) {
-	for field, value := range r.Fields(n, "read", "write", "hide", "workdir") {
-		// Skipping a bare ~ could leave the home folder unhidden, and taking it
-		// for that folder could share it.
-		for _, item := range append([]*document.Node{value}, value.Children...) {
-			if item.Kind == document.Null && item.Text == "~" {
-				r.check(item, invalid(`write "~" in quotes for the home folder`, "YAML reads an unquoted ~ as no value"))
-			}
-		}
-		if field == "workdir" && value.Kind != document.Null {
-			r.readPath(field, value)
-			continue
-		}
-		for _, item := range document.Items(value) {
-			r.readPath(field, item)
-		}
+// readNames adds those of the choices that n names, in a list or with commas.
+func (r *reader) readNames(field string, n *document.Node) {
+	list, choices := &r.policy.With, []string{"git", "go", "node", "python", "rust", "java"}
+	if field == "permit" {
+		list, choices = &r.policy.Permit, []string{"user-namespaces", "perf"}
 	}
-}
-
-func (r *reader) readPath(field string, n *document.Node) {
-	name, ok := r.Text(n)
-	if r.flag != "" {
-		name = n.Text // spaces around a flag's value are deliberate, so keep them
-	}
+	text, ok := r.Text(n)
 	if !ok {
 		return
 	}
-	name, ok = r.Path(n, name, r.dir)
-	if !ok || field != "workdir" && !r.firstMention(field, name) {
-		return
+	for part := range strings.SplitSeq(text, ",") {
+		if name := r.Choice(withText(n, part), choices...); name != "" && !slices.Contains(*list, name) {
+			*list = append(*list, name)
+		}
 	}
-	fs, named := &r.policy.Filesystem, Path{name, r.lazyPlace(n).place()}
-	switch field {
-	case "read":
-		fs.Read = append(fs.Read, named)
-	case "write":
-		fs.Write = append(fs.Write, named)
-	case "hide":
-		fs.Hide = append(fs.Hide, named)
-	default:
-		fs.Workdir = named
-	}
+	slices.Sort(*list)
 }
 
-// variable is one item of env. Its text is NAME or NAME=VALUE.
+// variable is one item of env. Its text is NAME, PREFIX* or NAME=VALUE.
 type variable struct {
 	name, text string
 	at         lazyPlace
@@ -71,7 +45,11 @@ func (r *reader) readEnv(n *document.Node) {
 	}
 	name, value, sets := strings.Cut(n.Text, "=")
 	name = strings.TrimSpace(name)
-	if !r.Variable(n, name) {
+	if prefix, isPrefix := strings.CutSuffix(name, "*"); isPrefix && prefix != "" && !sets {
+		if !r.Variable(n, prefix) {
+			return
+		}
+	} else if !r.Variable(n, name) {
 		return
 	}
 	v := variable{name, name, r.lazyPlace(n)}
@@ -93,11 +71,32 @@ func (d *draft) variables() []string {
 	return env
 }
 
+// readSecret reads NAME or {name, optional}. A secret is optional only if every mention says so.
 func (r *reader) readSecret(n *document.Node) {
+	optional := false
+	if n.Kind == document.Map {
+		fields := r.Fields(n, "name", "optional")
+		if fields["name"] == nil {
+			r.Missing(n, "name", "write it like {name: NPM_TOKEN, optional: true}")
+		}
+		n, optional = fields["name"], r.Choice(fields["optional"], "true", "false") == "true"
+	}
 	name, ok := r.Secret(n)
 	if ok && r.firstMention("secrets", name) {
 		r.policy.Secrets = append(r.policy.Secrets, name)
 	}
+	if !optional {
+		r.firstMention("required secrets", name)
+	}
+}
+
+func (d *draft) optionalSecrets() (names []string) {
+	for _, name := range d.policy.Secrets {
+		if !d.listed[listing{"required secrets", name}] {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // checkSecrets refuses a secret that env sets, as one of the two would be lost.

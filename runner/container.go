@@ -32,6 +32,7 @@ func (r *run) startContainer() error {
 	spec := container.Spec{
 		Root: rootfs.Spec{
 			Dir: r.entry.Dir, Steps: r.layout.Steps, Files: r.etcFiles(network.ResolvConf()), Size: r.Policy.Limits.Scratch,
+			NewFiles: r.toolchains.files, NestedNamespaces: r.nestsNamespaces(),
 		},
 		Trees: map[string]*os.File{}, User: r.who.User, Hostname: hostname, Umask: r.caller.Umask,
 		Terminal: r.streams.Terminal != nil,

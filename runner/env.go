@@ -20,6 +20,10 @@ func (r *run) readEnvironment() error {
 	r.env = map[string]string{}
 	for _, entry := range r.Policy.Env {
 		name, value, set := strings.Cut(entry, "=")
+		if prefix, isPrefix := strings.CutSuffix(name, "*"); isPrefix {
+			maps.Copy(r.env, r.variablesWith(prefix))
+			continue
+		}
 		if !set {
 			value, set = r.caller.LookupEnv(name)
 		}
@@ -36,7 +40,9 @@ func (r *run) readEnvironment() error {
 		if !set {
 			value, _ = r.caller.LookupEnv(name)
 		}
-		if value == "" {
+		if value == "" && slices.Contains(r.Policy.OptionalSecrets, name) {
+			continue
+		} else if value == "" {
 			refused = append(refused, policy.Problem{
 				Place: policy.Place{Path: "/secrets"}, Code: code.Required,
 				Message: fmt.Sprintf("the secret %s is not set, or is empty", name), Hint: r.sudoHint(name),
@@ -54,6 +60,17 @@ func (r *run) readEnvironment() error {
 	return refused.orNil()
 }
 
+// variablesWith returns the caller's variables whose names begin with prefix.
+func (r *run) variablesWith(prefix string) map[string]string {
+	found := map[string]string{}
+	for _, entry := range r.caller.Environ {
+		if name, value, ok := strings.Cut(entry, "="); ok && strings.HasPrefix(name, prefix) {
+			found[name] = value
+		}
+	}
+	return found
+}
+
 func (r *run) sudoHint(name string) string {
 	if r.who.invoker.UID == os.Geteuid() {
 		return ""
@@ -64,17 +81,27 @@ func (r *run) sudoHint(name string) string {
 // environment is all that the command gets.
 func (r *run) environment() []string {
 	env := map[string]string{"PATH": r.searchPath(), "HOME": r.layout.Home, "USER": r.who.Name, "LANG": "C.UTF-8"}
-	for _, name := range []string{"LANG", "TERM"} {
+	for _, name := range []string{"LANG", "LANGUAGE", "TERM"} {
 		if value, set := r.caller.LookupEnv(name); set {
 			env[name] = value
 		}
 	}
+	maps.Copy(env, r.locale())
 	maps.Copy(env, r.env)
 	var list []string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		list = append(list, name+"="+env[name])
 	}
 	return list
+}
+
+// locale returns the caller's LC_ variables that the C library reads. Others can
+// hold anything, as ssh passes all of that prefix.
+func (r *run) locale() map[string]string {
+	const categories = "ALL ADDRESS COLLATE CTYPE IDENTIFICATION MEASUREMENT MESSAGES MONETARY NAME NUMERIC PAPER TELEPHONE TIME"
+	found := r.variablesWith("LC_")
+	maps.DeleteFunc(found, func(name, _ string) bool { return !slices.Contains(strings.Fields(categories), name[len("LC_"):]) })
+	return found
 }
 
 func (r *run) callersPath() []string {

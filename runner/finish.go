@@ -24,6 +24,7 @@ func (s *supervisor) finish() Result {
 	go func() {
 		defer close(done)
 		s.saveState()
+		s.examineFiles()
 		s.undoSteps()
 	}()
 	if s.await(done, teardownWait) {
@@ -34,6 +35,16 @@ func (s *supervisor) finish() Result {
 	timeline.Mark("keep the result")
 	s.completeResult(&result)
 	return s.publish(result)
+}
+
+// examineFiles adds to the result what the command did with files.
+func (r *run) examineFiles() {
+	if !r.commandSent.Load() || r.result.Status == Refused {
+		return
+	}
+	r.reportChanges()
+	r.reportSyscalls()
+	r.reportDiscarded()
 }
 
 func (r *run) undoSteps() {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -48,11 +49,16 @@ func (r *run) planFiles() error {
 	if r.State != nil {
 		request.Extra = append(request.Extra, fs.Step{Kind: fs.Home, Path: filepath.Dir(r.State.Path), Writable: true})
 	}
-	return r.who.invoker.Do(func() error {
+	r.extraSteps = request.Extra
+	err := r.who.invoker.Do(func() error {
 		var refused problems
 		r.layout, refused = fs.Plan(rootfs.Host{}, request)
 		return refused.orNil()
 	})
+	if err != nil {
+		return err
+	}
+	return r.checkOverlays()
 }
 
 func (r *run) absolute(names ...string) (all []string, _ error) {
@@ -72,7 +78,7 @@ func (r *run) absolute(names ...string) (all []string, _ error) {
 func (r *run) openPaths() error {
 	r.onEnd(r.closeTrees)
 	for _, step := range r.layout.Steps {
-		if step.Kind != fs.Named {
+		if step.Kind != fs.Named && step.Kind != fs.Overlay {
 			continue
 		}
 		var made []*os.File
@@ -89,7 +95,7 @@ func (r *run) openPaths() error {
 			return err
 		}
 		var err error
-		if step.Source == step.Path {
+		if !slices.Contains(r.extraSteps, step) {
 			err = r.who.invoker.Do(open)
 		} else {
 			err = open()

@@ -43,16 +43,18 @@ type Result struct {
 	// Signal, such as "SIGKILL", is set if a signal ended the command.
 	Signal string `json:"signal,omitempty"`
 	// ExitCode is the status that postern exits with.
-	ExitCode     int              `json:"exitCode"`
-	DurationMs   int64            `json:"durationMs"`
-	PolicyDigest string           `json:"policyDigest,omitempty"`
-	Stdout       Stream           `json:"stdout"`
-	Stderr       Stream           `json:"stderr"`
-	Network      Network          `json:"network"`
-	SecretsSeen  []string         `json:"secretsSeen"`
-	Usage        Usage            `json:"usage"`
-	Errors       []policy.Problem `json:"errors"`
-	Warnings     []policy.Problem `json:"warnings"`
+	ExitCode     int     `json:"exitCode"`
+	DurationMs   int64   `json:"durationMs"`
+	PolicyDigest string  `json:"policyDigest,omitempty"`
+	Stdout       Stream  `json:"stdout"`
+	Stderr       Stream  `json:"stderr"`
+	Network      Network `json:"network"`
+	// Files is nil unless the run had an overlay or traced its files.
+	Files       *Files           `json:"files,omitempty"`
+	SecretsSeen []string         `json:"secretsSeen"`
+	Usage       Usage            `json:"usage"`
+	Errors      []policy.Problem `json:"errors"`
+	Warnings    []policy.Problem `json:"warnings"`
 }
 
 // Stream is one of the command's output streams.
@@ -107,6 +109,31 @@ type Denial struct {
 	Reason   string `json:"reason"`
 	Binary   string `json:"binary,omitempty"`
 	Count    int    `json:"count"`
+}
+
+// Files is what the command changed in its overlays, and what was withheld from it.
+type Files struct {
+	// Denied is nil unless the call has TraceFiles, and Changed unless its policy has an overlay.
+	Denied  []FileDenial `json:"denied,omitzero"`
+	Changed []FileChange `json:"changed,omitzero"`
+	// Omitted counts what did not fit: each list holds 1,000 entries.
+	Omitted int `json:"omitted"`
+}
+
+// maxFiles bounds each list in [Files].
+const maxFiles = 1000
+
+// FileDenial sums up the attempts to "read" or to "write" one of the host's paths.
+type FileDenial struct {
+	Path   string `json:"path"`
+	Access string `json:"access"`
+	Count  int    `json:"count"`
+}
+
+// FileChange is a path on the host that was "added", "modified" or "deleted" in an overlay.
+type FileChange struct {
+	Path   string `json:"path"`
+	Change string `json:"change"`
 }
 
 // Usage is what the command and all its processes used.

@@ -60,8 +60,12 @@ type run struct {
 	ledger  *ledger.Ledger
 	network func() (*boundary.Boundary, error) // waits for the sandbox's namespace
 
-	layout *fs.Layout
-	trees  []tree
+	toolchains toolchains
+	layout     *fs.Layout
+	kept       keptChanges
+	// extraSteps are those for Mounts and State, which are not the policy's.
+	extraSteps []fs.Step
+	trees      []tree
 
 	streams *stdio.Streams
 	sinks   [3]*sink
@@ -72,6 +76,7 @@ type run struct {
 	command   func() pid1.Command // describeCommand, once
 	container *container.Container
 	stateDir  *os.File
+	syscalls  syscallWatch
 }
 
 func newRun(ctx context.Context, call Call) *run {

@@ -52,6 +52,12 @@ type Call struct {
 	// State is a file that outlives the run, or nil.
 	State *State
 
+	// KeepChanges is a new or empty folder that gets what the command changed in
+	// its overlays, for `postern diff` and `postern apply`. Otherwise that is dropped.
+	KeepChanges string
+	// TraceFiles records the files that the sandbox withholds. It widens nothing.
+	TraceFiles bool
+
 	// UpstreamProxy is an HTTP CONNECT proxy to reach all destinations through.
 	UpstreamProxy *url.URL
 	// FailOnDenial fails a command that succeeded although something was denied.
@@ -131,8 +137,12 @@ func steps() []step {
 		{"check the call", (*run).check},
 		{"start the network", (*run).openNetwork},
 		{"identify the user", (*run).identifyUser},
+		{"check the permits", (*run).checkPermits},
 		{"read the variables", (*run).readEnvironment},
+		{"find the toolchains", (*run).findToolchains},
 		{"plan the file system", (*run).planFiles},
+		{"check what is visible", (*run).checkVisible},
+		{"prepare to keep the changes", (*run).prepareToKeep},
 		{"open the named paths", (*run).openPaths},
 		{"connect the streams", (*run).connectStreams},
 		{"set the limits", (*run).setLimits},

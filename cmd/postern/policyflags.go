@@ -79,14 +79,18 @@ func (p *policyFlags) addNetwork(set *pflag.FlagSet) {
 func (p *policyFlags) addFilesystem(set *pflag.FlagSet) {
 	p.add(set, "read", "r", "PATH", "make a path visible, read-only")
 	p.add(set, "write", "w", "PATH", "make a path visible and writable; a missing folder is created")
-	p.add(set, "hide", "", "PATH", "make a path unreadable inside a visible one")
+	p.add(set, "overlay", "", "PATH", "make a folder visible and writable, and leave the host's copy unchanged")
+	p.add(set, "mount", "", "SRC:DST[:ro|rw|overlay]", "show a path elsewhere (default ro)")
+	p.add(set, "hide", "", "PATH", "make a path, or a pattern such as '**/*.key', unreadable inside a visible one")
+	p.add(set, "with", "", "NAME,...", "show a toolchain as you have it: git, go, java, node, python, rust")
 	p.add(set, "workdir", "C", "PATH", "start there (default: here if visible, else home)")
 }
 
 func (p *policyFlags) addProcess(set *pflag.FlagSet) {
-	p.add(set, "env", "e", "NAME[=VALUE]", "pass or set a variable")
+	p.add(set, "env", "e", "NAME[=VALUE]", "pass or set a variable; 'CI_*' passes all with that prefix")
 	p.add(set, "secret", "", "NAME", "pass a variable, and mask its value in the output")
 	p.add(set, "user", "", "USER[:GROUP]", "who the command runs as; for a root caller")
+	p.add(set, "permit", "", "WHAT", "let the command use user-namespaces or perf")
 }
 
 func (p *policyFlags) addLimits(set *pflag.FlagSet) {

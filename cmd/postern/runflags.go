@@ -30,7 +30,11 @@ func (f *runFlags) groups() []flagGroup {
 			p.add(set, "learn", "", "bool", "do not enforce: allow every public destination, and record what would be denied")
 			set.Var(once{&f.UpstreamProxy, "URL"}, "upstream-proxy", "dial through this HTTP CONNECT proxy")
 		}},
-		{"Files", p.addFilesystem},
+		{"Files", func(set *pflag.FlagSet) {
+			p.addFilesystem(set)
+			set.Var(once{&f.KeepChanges, "DIR"}, "keep-changes", "keep the overlays' changes there, for diff and apply")
+			set.BoolVar(&f.TraceFiles, "trace-files", false, "record the files that the sandbox withholds, for suggest")
+		}},
 		{"Process", p.addProcess},
 		{"Limits", p.addLimits},
 		{"Reporting", func(set *pflag.FlagSet) {

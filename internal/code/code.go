@@ -48,3 +48,16 @@ const (
 	StateTooLarge = "STATE_TOO_LARGE"
 	Cleanup       = "CLEANUP"
 )
+
+// Warnings about files and system calls.
+const (
+	WorkdirNotVisible = "WORKDIR_NOT_VISIBLE"
+	WritesDiscarded   = "WRITES_DISCARDED"
+	ProgramDiffers    = "PROGRAM_DIFFERS"
+	HiddenFromGit     = "HIDDEN_FROM_GIT"
+	ScratchFull       = "SCRATCH_FULL"
+	SyscallRefused    = "SYSCALL_REFUSED"
+)
+
+// Conflict is the error of `postern apply` for a file that has changed on the host.
+const Conflict = "CONFLICT"

@@ -43,6 +43,8 @@ type Call struct {
 	Stdin                             io.Reader
 	Stdout, Stderr                    io.Writer
 	Capture, FailOnDenial, JobControl bool
+	KeepChanges                       string
+	TraceFiles                        bool
 	Signals                           <-chan os.Signal
 	OnEvent                           func(runner.Event)
 
@@ -84,6 +86,7 @@ func (s *Service) Start(ctx context.Context, call Call) *Run {
 	r.Handle = runner.Start(ctx, runner.Call{
 		Args: call.Args, Name: call.Name, Installation: call.Installation, FailOnDenial: call.FailOnDenial,
 		Stdin: call.Stdin, Stdout: call.Stdout, Stderr: call.Stderr, Capture: call.Capture,
+		KeepChanges: call.KeepChanges, TraceFiles: call.TraceFiles,
 		Signals: call.Signals, JobControl: call.JobControl, OnEvent: r.event, Prepare: r.prepare,
 	})
 	return r

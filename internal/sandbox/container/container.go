@@ -22,7 +22,7 @@ import (
 // Spec is a container to start.
 type Spec struct {
 	// Root is mounted on Root.Dir, where libcontainer also keeps its state.
-	// Start fills in Root.Trees, Root.UID and Root.GID.
+	// Start fills in its Trees, UID, GID and UserNamespace.
 	Root rootfs.Spec
 	// Trees has, by path, the mounts that the runner has cloned for the stage to attach.
 	Trees    map[string]*os.File
@@ -44,6 +44,8 @@ type Container struct {
 	Init *pid1.Channel
 	// PID is that of PID 1 on the host, once it has started.
 	PID int
+	// Files is set once it has started.
+	Files *rootfs.Built
 
 	mode    Mode
 	process *libcontainer.Process
@@ -102,6 +104,9 @@ func (c *Container) Start(spec Spec) error {
 		return err
 	}
 	restoreAffinity(c.PID)
+	if c.Files, err = rootfs.ReceiveBuilt(spec.Root.Steps, c.Init.ReceiveFile); err != nil {
+		return c.Explain(err)
+	}
 	if err := box.Exec(); err != nil {
 		return c.Explain(err)
 	}
@@ -120,6 +125,7 @@ func (c *Container) describeProcess(spec Spec) (process *libcontainer.Process, w
 		process.AdditionalGroups = spec.User.Groups
 	}
 	spec.Root.UID, spec.Root.GID, spec.Root.Trees = uid, gid, map[string]int{}
+	spec.Root.UserNamespace = spec.User.Mode != Direct
 	for name, tree := range spec.Trees {
 		spec.Root.Trees[name] = pid1.FD + len(process.ExtraFiles)
 		process.ExtraFiles = append(process.ExtraFiles, tree)
@@ -173,6 +179,9 @@ func (c *Container) Close() {
 	c.Init.Close()
 	c.initEnd.Close()
 	c.log.Close()
+	if c.Files != nil {
+		c.Files.Close()
+	}
 	if c.console != nil {
 		c.console.Close()
 	}

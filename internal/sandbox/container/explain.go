@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/sandbox/rootfs"
 	"github.com/postern/postern/policy"
 )
 
@@ -40,6 +41,11 @@ func (c *Container) Explain(err error) error {
 	switch text := strings.ToLower(err.Error()); {
 	case fewDescriptors():
 		return unsupported(err, DescriptorHint)
+	case strings.Contains(text, rootfs.NoUserXattrs):
+		return unsupported(err, "use Linux 6.6 or later, or run postern with sudo from an ordinary account, or as root with --user")
+	case strings.Contains(text, rootfs.OverlayFailure):
+		return unsupported(err, "postern needs a kernel with overlayfs (modprobe overlay), and a folder whose file system can be "+
+			"a lower layer: not a case-insensitive one, nor an overlay on another overlay")
 	case strings.Contains(text, "/proc/self/exe") && strings.Contains(text, "permission denied"):
 		return unsupported(err, "the command's user has to be able to execute postern itself: chmod a+rx it")
 	case strings.Contains(text, "shared libraries"), strings.Contains(text, "exec /proc/self/exe"):

@@ -51,5 +51,9 @@ func buildRoot() error {
 			return err
 		}
 	}
-	return rootfs.Build(work.Root)
+	built, err := rootfs.Build(work.Root)
+	if err != nil {
+		return err
+	}
+	return pid1.SendFiles(built...)
 }

@@ -22,6 +22,25 @@ func ExitWithRunner() {
 	os.Exit(125)
 }
 
+// SendFiles sends each to the runner, for [Channel.ReceiveFile].
+func SendFiles(files ...*os.File) error {
+	for _, file := range files {
+		if err := unix.Sendmsg(FD, []byte{0}, unix.UnixRights(int(file.Fd())), nil, 0); err != nil {
+			return fmt.Errorf("send %s to the runner: %w", file.Name(), err)
+		}
+	}
+	return nil
+}
+
+// ReceiveFile returns the next file that the stage has sent.
+func (c *Channel) ReceiveFile() (*os.File, error) {
+	fd, err := fdpass.Receive(c.conn)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "from the stage"), nil
+}
+
 // SendUserNamespace sends the stage's user namespace to the runner, and waits
 // until [Channel.WithUserNamespace] has used it.
 func SendUserNamespace() error {
@@ -30,8 +49,8 @@ func SendUserNamespace() error {
 		return err
 	}
 	defer userns.Close()
-	if err := unix.Sendmsg(FD, []byte{0}, unix.UnixRights(int(userns.Fd())), nil, 0); err != nil {
-		return fmt.Errorf("send the user namespace: %w", err)
+	if err := SendFiles(userns); err != nil {
+		return err
 	}
 	if n, _ := unix.Read(FD, []byte{0}); n != 1 {
 		return errors.New("the runner gave up")
@@ -43,7 +62,7 @@ func SendUserNamespace() error {
 // channel is closed, which ends the sandbox. It is no error if the stage exits
 // first, as starting the container then fails with the cause.
 func (c *Channel) WithUserNamespace(use func(userns *os.File) error) error {
-	fd, err := fdpass.Receive(c.conn)
+	userns, err := c.ReceiveFile()
 	if err != nil {
 		c.Close()
 		if errors.Is(err, unix.EMFILE) {
@@ -51,7 +70,6 @@ func (c *Channel) WithUserNamespace(use func(userns *os.File) error) error {
 		}
 		return nil
 	}
-	userns := os.NewFile(uintptr(fd), "user namespace")
 	defer userns.Close()
 	if err := use(userns); err != nil {
 		c.Close()

@@ -22,22 +22,32 @@ type builder struct {
 	parts       int
 	// hidden are folders to make read-only once the mount points inside them exist.
 	hidden []*os.File
+	// built is what Build returns.
+	built []*os.File
 }
 
 // Build mounts the root at spec.Dir. The process must be alone in a fresh mount
 // namespace, and exit or exec soon, as Build leaves some descriptors open.
-func Build(spec Spec) error {
+//
+// The files that it returns are for [ReceiveBuilt].
+func Build(spec Spec) ([]*os.File, error) {
+	b := &builder{Spec: spec}
+	err := b.build()
+	return b.built, err
+}
+
+func (b *builder) build() error {
 	defer unix.Umask(unix.Umask(0))
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("detach from the host's mounts: %w", err)
 	}
 	// Clone the sources first, so that no clone includes the root that is being built.
 	trees := map[string]*os.File{}
-	steps := append(devices(spec.Steps), spec.Steps...)
+	steps := append(slices.Clip(b.Steps), devices(b.Steps)...)
 	for _, step := range steps {
-		if fd, ok := spec.Trees[step.Path]; ok {
+		if fd, ok := b.Trees[step.Path]; ok {
 			trees[step.Path] = os.NewFile(uintptr(fd), step.Path)
-		} else if step.Kind == fs.System || step.Kind == fs.Named {
+		} else if step.Kind == fs.System || step.Kind == fs.Named || step.Kind == fs.Overlay {
 			tree, err := Clone(step)
 			if err != nil {
 				return fmt.Errorf("%s: %w", step.Source, err)
@@ -45,17 +55,21 @@ func Build(spec Spec) error {
 			trees[step.Path] = tree
 		}
 	}
-	b := &builder{Spec: spec}
 	if err := b.begin(); err != nil {
 		return fmt.Errorf("mount the scratch space: %w", err)
 	}
-	for _, step := range steps {
-		if err := b.take(step, trees[step.Path]); err != nil {
+	for n, step := range steps {
+		if err := b.take(partName(n), step, trees[step.Path]); err != nil {
 			return fmt.Errorf("%s: %w", step.Path, err)
 		}
 	}
-	for name, data := range spec.Files {
+	for name, data := range b.Files {
 		if err := b.cover(name, data); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	for name, data := range b.NewFiles {
+		if err := b.create(name, data); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
@@ -90,7 +104,8 @@ func (b *builder) begin() error {
 	if b.tmpfs, err = unix.Open(b.Dir, unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
 		return err
 	}
-	root, err := b.newFolder(0o755, false)
+	b.built = append(b.built, os.NewFile(uintptr(b.tmpfs), "scratch space"))
+	root, err := b.newFolder(b.newName(), 0o755, false)
 	if err != nil {
 		return err
 	}
@@ -101,13 +116,15 @@ func (b *builder) begin() error {
 }
 
 func (b *builder) filesSize() (size int64) {
-	for _, data := range b.Files {
-		size += int64(len(data) + os.Getpagesize())
+	for _, files := range []map[string][]byte{b.Files, b.NewFiles} {
+		for _, data := range files {
+			size += int64(len(data) + os.Getpagesize())
+		}
 	}
 	return size
 }
 
-func (b *builder) take(step fs.Step, tree *os.File) (err error) {
+func (b *builder) take(part string, step fs.Step, tree *os.File) (err error) {
 	switch step.Kind {
 	case fs.Link:
 		return b.inParent(step.Path, func(dir int, name string) error { return unix.Symlinkat(step.Source, dir, name) })
@@ -116,9 +133,11 @@ func (b *builder) take(step fs.Step, tree *os.File) (err error) {
 	case fs.Hidden:
 		return b.hide(step.Path)
 	case fs.Scratch:
-		tree, err = b.newFolder(0o1777, false)
+		tree, err = b.newFolder(part, 0o1777, false)
 	case fs.Home:
-		tree, err = b.newFolder(0o700, true)
+		tree, err = b.newFolder(part, 0o700, true)
+	case fs.Overlay:
+		tree, err = b.overlay(part, tree)
 	case fs.System, fs.Named:
 	}
 	if err != nil {
@@ -149,24 +168,6 @@ func (b *builder) mount(tree *os.File, name string) error {
 	return attach(tree, point)
 }
 
-func (b *builder) pin(step fs.Step) error {
-	point, err := b.open(step.Path)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(point)
-	var restrict uint64
-	if !step.Writable {
-		restrict = unix.MOUNT_ATTR_RDONLY
-	}
-	tree, err := cloneAt(point, "", restrict)
-	if err != nil {
-		return err
-	}
-	defer tree.Close()
-	return attach(tree, point)
-}
-
 func (b *builder) hide(name string) error {
 	point, err := b.open(name)
 	if err != nil {
@@ -176,7 +177,7 @@ func (b *builder) hide(name string) error {
 	var cover *os.File
 	if isFolder(point) {
 		// Execute permission lets the command reach a visible path below the hidden one.
-		cover, err = b.newFolder(0o111, false)
+		cover, err = b.newFolder(b.newName(), 0o111, false)
 		b.hidden = append(b.hidden, cover)
 	} else {
 		cover, err = b.newFile(0, nil)
@@ -204,6 +205,20 @@ func (b *builder) cover(name string, data []byte) error {
 	return attach(file, point)
 }
 
+// create makes a file of the command's own.
+func (b *builder) create(name string, data []byte) error {
+	return b.inParent(name, func(dir int, base string) error {
+		fd, err := openAt(dir, base, unix.O_CREAT|unix.O_EXCL|unix.O_WRONLY, 0o644)
+		if err != nil {
+			return err
+		}
+		file := os.NewFile(uintptr(fd), name)
+		defer file.Close()
+		_, err = file.Write(data)
+		return errors.Join(err, file.Chown(b.UID, b.GID))
+	})
+}
+
 // open opens a path in the new root with O_PATH. It does not follow a link.
 func (b *builder) open(name string) (int, error) {
 	return openAt(b.root, name[1:], unix.O_PATH|unix.O_NOFOLLOW, 0)
@@ -226,8 +241,7 @@ func (b *builder) inParent(name string, create func(dir int, base string) error)
 	return create(dir, path.Base(name))
 }
 
-func (b *builder) newFolder(mode uint32, owned bool) (*os.File, error) {
-	name := b.newName()
+func (b *builder) newFolder(name string, mode uint32, owned bool) (*os.File, error) {
 	err := unix.Mkdirat(b.tmpfs, name, mode)
 	if err == nil && owned {
 		err = unix.Fchownat(b.tmpfs, name, b.UID, b.GID, 0)

@@ -82,7 +82,7 @@ func descend(dir int, name string, mode uint32, created func(fd int) error) (int
 	return dir, nil
 }
 
-// Clone returns a detached copy of the mounts at a System or Named step's
+// Clone returns a detached copy of the mounts at a System, Named or Overlay step's
 // source, with the step's restrictions on every one of them.
 func Clone(step fs.Step) (*os.File, error) {
 	source, err := OpenExact(step.Source, unix.O_PATH, 0)
@@ -94,7 +94,7 @@ func Clone(step fs.Step) (*os.File, error) {
 	if !strings.HasPrefix(step.Source, "/dev/") {
 		restrict |= unix.MOUNT_ATTR_NODEV
 	}
-	if !step.Writable {
+	if !step.Writable || step.Kind == fs.Overlay {
 		restrict |= unix.MOUNT_ATTR_RDONLY
 	}
 	return cloneAt(int(source.Fd()), "", restrict)

@@ -18,6 +18,11 @@ type Spec struct {
 	Trees map[string]int
 	// Files cover files of the host, read-only.
 	Files map[string][]byte
+	// NewFiles are created. The caller makes sure that none is in a folder of the host.
+	NewFiles map[string][]byte
+	// UserNamespace is set if the builder is not the host's root. NestedNamespaces
+	// is set if the command may create mount namespaces.
+	UserNamespace, NestedNamespaces bool
 	// UID and GID are the command's.
 	UID, GID int
 	// Size bounds the scratch folders together.
@@ -47,7 +52,7 @@ func (s Spec) mapPaths(change func(string) string) Spec {
 	for n, step := range s.Steps {
 		s.Steps[n].Path, s.Steps[n].Source = change(step.Path), change(step.Source)
 	}
-	s.Trees, s.Files = mapKeys(s.Trees, change), mapKeys(s.Files, change)
+	s.Trees, s.Files, s.NewFiles = mapKeys(s.Trees, change), mapKeys(s.Files, change), mapKeys(s.NewFiles, change)
 	return s
 }
 

@@ -1,0 +1,62 @@
+package rootfs
+
+import (
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/fs"
+)
+
+// pin makes a path a mount point, which cannot be renamed or removed.
+func (b *builder) pin(step fs.Step) error {
+	if step.Writable && !b.NestedNamespaces {
+		return b.pinOutOfSight(step.Path)
+	}
+	point, err := b.open(step.Path)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(point)
+	var restrict uint64
+	if !step.Writable {
+		restrict = unix.MOUNT_ATTR_RDONLY
+	}
+	return bindOnItself(point, restrict)
+}
+
+// pinOutOfSight leaves the folder in one mount with its parent, so that files
+// can be renamed between the two. The kernel refuses to rename a folder that is
+// a mount point anywhere in the namespace, so the mount goes on a second copy of
+// the parent. That copy is in /dev/pts, which libcontainer then covers.
+func (b *builder) pinOutOfSight(name string) error {
+	parent, err := b.open(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	defer unix.Close(parent)
+	var second *os.File
+	if second, err = cloneAt(parent, "", unix.MOUNT_ATTR_RDONLY); err != nil {
+		return err
+	}
+	defer second.Close()
+	if err := b.mount(second, "/dev/pts/"+b.newName()); err != nil {
+		return err
+	}
+	point, err := openFolder(int(second.Fd()), path.Base(name))
+	if err != nil {
+		return err
+	}
+	defer unix.Close(point)
+	return bindOnItself(point, 0)
+}
+
+func bindOnItself(point int, restrict uint64) error {
+	tree, err := cloneAt(point, "", restrict)
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	return attach(tree, point)
+}

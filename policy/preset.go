@@ -1,0 +1,80 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/text/document"
+)
+
+// Preset is the download hosts of one ecosystem.
+type Preset struct {
+	Name string `json:"name"`
+	// Grants are in the short form.
+	Grants []string `json:"grants"`
+}
+
+// Presets returns them all. None has a shared object store, such as
+// storage.googleapis.com, where anyone can own a bucket and receive uploads.
+func Presets() []Preset {
+	return []Preset{
+		{"npm", []string{"registry.npmjs.org:443", "registry.yarnpkg.com:443"}},
+		{"pypi", []string{"pypi.org:443", "files.pythonhosted.org:443"}},
+		{"go", []string{"proxy.golang.org:443", "sum.golang.org:443"}},
+		{"crates", []string{"index.crates.io:443", "static.crates.io:443"}},
+		{"maven", []string{"repo.maven.apache.org:443", "repo1.maven.org:443"}},
+		// apt follows the SRV records of Debian's mirrors, which name its CDN.
+		{"apt", []string{
+			"deb.debian.org", "security.debian.org", "debian.map.fastlydns.net",
+			"archive.ubuntu.com", "*.archive.ubuntu.com", "security.ubuntu.com", "ports.ubuntu.com",
+		}},
+		{"github", []string{
+			"github.com:443", "codeload.github.com:443", "raw.githubusercontent.com:443", "release-assets.githubusercontent.com:443",
+		}},
+	}
+}
+
+// readItem adds one item of the grants or the deny entries: an entry, or a preset's entries.
+func (r *reader) readItem(n *document.Node, deny bool) {
+	name, isPreset := r.presetIn(n)
+	if !isPreset {
+		r.readEntry(n, deny)
+		return
+	}
+	var names []string
+	for _, preset := range Presets() {
+		names = append(names, preset.Name)
+	}
+	at := slices.Index(names, r.Choice(name, names...))
+	if at < 0 {
+		return
+	}
+	for _, grant := range Presets()[at].Grants {
+		if deny {
+			grant = strings.TrimSuffix(grant, ":443")
+		}
+		r.readEntry(withText(n, grant), deny)
+	}
+}
+
+// presetIn returns the name in "preset:NAME" or {preset: NAME}.
+func (r *reader) presetIn(n *document.Node) (name *document.Node, found bool) {
+	isKey := func(key string) bool { return strings.EqualFold(strings.TrimSpace(key), "preset") }
+	if n.Kind == document.Map && slices.ContainsFunc(n.Children, func(field *document.Node) bool { return isKey(field.Key) }) {
+		return r.Fields(n, "preset")["preset"], true
+	}
+	key, text, _ := strings.Cut(n.Text, ":")
+	text = strings.TrimSpace(text)
+	// "preset:8080" is a host and a port.
+	if n.Kind != document.String || !isKey(key) || text == "" || strings.ContainsAny(text[:1], "0123456789*") {
+		return nil, false
+	}
+	return withText(n, text), true
+}
+
+// withText returns a string that has n's place in the file.
+func withText(n *document.Node, text string) *document.Node {
+	replaced := *n
+	replaced.Kind, replaced.Text, replaced.Children = document.String, text, nil
+	return &replaced
+}

@@ -1,0 +1,5 @@
+package runner
+
+type syscallWatch struct{}
+
+func (r *run) reportSyscalls() {}

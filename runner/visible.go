@@ -1,0 +1,3 @@
+package runner
+
+func (r *run) checkVisible() error { return nil }
