@@ -70,7 +70,7 @@ func (p *policyFlags) addCeiling(set *pflag.FlagSet) {
 
 func (p *policyFlags) addNetwork(set *pflag.FlagSet) {
 	p.addFile(set)
-	p.add(set, "allow", "a", "DEST", "grant [SCHEME://]HOST[:PORTS]; without ports, TCP 80 and 443")
+	p.add(set, "allow", "a", "DEST", "grant [SCHEME://]HOST[:PORTS]; without ports, TCP 80 and 443. Or preset:NAME")
 	p.add(set, "deny", "", "DEST", "refuse a destination, whatever is granted")
 	p.add(set, "unrestricted", "", "bool", "grant every public destination")
 	p.addCeiling(set)

@@ -2,12 +2,14 @@ package main
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/internal/authoring/schema"
 	"github.com/postern/postern/internal/service"
 	"github.com/postern/postern/internal/text/printable"
+	"github.com/postern/postern/policy"
 )
 
 func validateCommand(svc *service.Service) *cobra.Command {
@@ -62,5 +64,24 @@ func schemaCommand() *cobra.Command {
 		}
 		_, err := fmt.Printf("%s", text)
 		return err
+	})
+}
+
+func presetsCommand() *cobra.Command {
+	return command(&cobra.Command{
+		Use: "presets", Short: "List the presets, and the hosts that each one grants",
+		Args: takes(), Example: "  sudo postern run --allow preset:npm --with node --write . -- npm ci",
+	}, func(_ []string, asJSON bool) error {
+		answer := struct {
+			Presets []policy.Preset `json:"presets"`
+		}{policy.Presets()}
+		if asJSON {
+			return printJSON(answer)
+		}
+		var text strings.Builder
+		for _, preset := range answer.Presets {
+			fmt.Fprintf(&text, "preset:%s\n  %s\n", preset.Name, strings.Join(preset.Grants, "\n  "))
+		}
+		return printText(text.String())
 	})
 }
