@@ -21,7 +21,9 @@ func Output(host iofs.FS, req *Request, name string) (resolvedName string, expos
 	writable := func(name string) bool { return path.Dir(name) != "/" && path.Dir(name) != "/var" }
 	if req != nil {
 		p := &planner{Request: *req, host: host}
-		if writes := p.entries(req.Filesystem.Write, write); len(p.problems) == 0 {
+		// An overlay counts, since its changes may have been applied.
+		writes := append(p.entries(req.Filesystem.Write, write), p.entries(req.Filesystem.Overlay, overlay)...)
+		if len(p.problems) == 0 {
 			writable = func(name string) bool {
 				return slices.ContainsFunc(writes, func(e entry) bool { return within(name, e.real) })
 			}

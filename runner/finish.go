@@ -45,6 +45,22 @@ func (r *run) examineFiles() {
 	r.reportChanges()
 	r.reportSyscalls()
 	r.reportDiscarded()
+	if r.TraceFiles && r.result.Files != nil {
+		r.result.Files.Granted = grantedFiles(r.Policy)
+	}
+}
+
+// grantedFiles lets `postern suggest` keep the paths that a run had from flags.
+func grantedFiles(p *policy.Policy) json.RawMessage {
+	var fields struct {
+		Filesystem json.RawMessage `json:"filesystem,omitempty"`
+		With       []string        `json:"with,omitempty"`
+	}
+	// An admitted policy always has a JSON form.
+	whole, _ := (&policy.Policy{Filesystem: p.Filesystem, With: p.With}).MarshalJSON()
+	_ = json.Unmarshal(whole, &fields)
+	granted, _ := json.Marshal(fields)
+	return granted
 }
 
 func (r *run) undoSteps() {

@@ -116,6 +116,8 @@ type Files struct {
 	// Denied is nil unless the call has TraceFiles, and Changed unless its policy has an overlay.
 	Denied  []FileDenial `json:"denied,omitzero"`
 	Changed []FileChange `json:"changed,omitzero"`
+	// Granted has the fields "filesystem" and "with" of the run's policy, under TraceFiles.
+	Granted json.RawMessage `json:"granted,omitempty"`
 	// Omitted counts what did not fit: each list holds 1,000 entries.
 	Omitted int `json:"omitted"`
 }

@@ -14,19 +14,53 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// Grant is a normalised grant to add, with the comment for its line.
-type Grant struct {
-	policy.Entry
-	Comment string
+// Addition is a value to add to a policy.
+type Addition struct {
+	// field leads to a list, or with single to a field that has no value yet.
+	field  []string
+	single bool
+	yaml   *yaml.Node
+	json   *document.Node
 }
 
-// Extend adds grants after those of a valid policy. It keeps comments and
-// order, and JSON stays JSON. If an alias shares the list of grants, the other
+// Grant returns the addition of a normalised grant, with the comment for its line.
+func Grant(e policy.Entry, comment string) Addition {
+	a := Addition{field: []string{"network", "grants"}, yaml: Entry(e)}
+	a.json, _ = document.Parse(e.JSON())
+	if a.json.Kind == document.String {
+		a.json.Text, a.yaml.Value = e.StringWithPorts(), e.StringWithPorts()
+	}
+	a.yaml.LineComment = comment
+	return a
+}
+
+// Path returns the addition of a path to a field of "filesystem".
+func Path(field string, p policy.Path, comment string) Addition {
+	var file struct {
+		Filesystem struct{ Read []json.RawMessage }
+	}
+	// The policy package decides how a path is written. That cannot fail.
+	text, _ := (&policy.Policy{Filesystem: policy.Filesystem{Read: []policy.Path{p}}}).MarshalJSON()
+	_ = json.Unmarshal(text, &file)
+	a := Addition{field: []string{"filesystem", field}, single: field == "workdir"}
+	a.json, _ = document.Parse(file.Filesystem.Read[0])
+	a.yaml = fromJSON(a.json, String)
+	a.yaml.LineComment = comment
+	return a
+}
+
+// Toolchain returns the addition of a name to "with".
+func Toolchain(name string) Addition {
+	return Addition{field: []string{"with"}, yaml: String(name), json: &document.Node{Kind: document.String, Text: name}}
+}
+
+// Extend adds values after those of a valid policy. It keeps comments and
+// order, and JSON stays JSON. If an alias shares one of the lists, the other
 // field grows too unless expandAliases is set, so admit the result and check it.
-func Extend(file []byte, grants []Grant, expandAliases bool) ([]byte, error) {
+func Extend(file []byte, additions []Addition, expandAliases bool) ([]byte, error) {
 	text := document.Text(file)
 	if json.Valid(text) {
-		return extendJSON(text, grants)
+		return extendJSON(text, additions)
 	}
 	documents, err := decodeYAML(text)
 	if err != nil {
@@ -35,25 +69,26 @@ func Extend(file []byte, grants []Grant, expandAliases bool) ([]byte, error) {
 	// Admission allows empty documents beside the one with the policy.
 	i := max(0, slices.IndexFunc(documents, func(doc *yaml.Node) bool { return doc.Content[0].Kind == yaml.MappingNode }))
 	documents[i] = clone(documents[i], expandAliases)
-	list := Field(documents[i].Content[0], "network", "grants")
-	if list.Kind != yaml.SequenceNode {
-		single := *list
-		*list = yaml.Node{Kind: yaml.SequenceNode}
-		if single.ShortTag() != "!!null" {
-			list.Content = []*yaml.Node{&single}
-		}
-	}
-	list.Style = 0
-	for _, g := range grants {
-		item := Entry(g.Entry)
-		if item.Kind == yaml.ScalarNode {
-			item.Value = g.StringWithPorts()
-		}
-		item.LineComment = g.Comment
-		list.Content = append(list.Content, item)
+	for _, a := range additions {
+		a.addTo(Field(documents[i].Content[0], a.field...))
 	}
 	extended, err := Encode(documents...)
 	return appendLostComments(extended, text), err
+}
+
+func (a Addition) addTo(field *yaml.Node) {
+	if a.single {
+		*field = *a.yaml
+		return
+	}
+	if field.Kind != yaml.SequenceNode {
+		old := *field
+		*field = yaml.Node{Kind: yaml.SequenceNode}
+		if old.ShortTag() != "!!null" {
+			field.Content = []*yaml.Node{&old}
+		}
+	}
+	field.Style, field.Content = 0, append(field.Content, a.yaml)
 }
 
 // decodeYAML returns at least one document.
@@ -113,25 +148,31 @@ func appendLostComments(extended, old []byte) []byte {
 	return extended
 }
 
-func extendJSON(text []byte, grants []Grant) ([]byte, error) {
-	root, _ := document.Parse(text)
-	list := root
-	for _, name := range []string{"network", "grants"} {
-		i := slices.IndexFunc(list.Children, func(field *document.Node) bool { return isField(field.Key, name) })
+// jsonField is Field for JSON.
+func jsonField(n *document.Node, keys []string) *document.Node {
+	for _, name := range keys {
+		i := slices.IndexFunc(n.Children, func(field *document.Node) bool { return isField(field.Key, name) })
 		if i < 0 {
-			i = len(list.Children)
-			list.Kind, list.Children = document.Map, append(list.Children, &document.Node{Key: name})
+			i = len(n.Children)
+			n.Kind, n.Children = document.Map, append(n.Children, &document.Node{Key: name})
 		}
-		list = list.Children[i]
+		n = n.Children[i]
 	}
-	old := *list
-	list.Kind, list.Children = document.List, document.Items(&old)
-	for _, g := range grants {
-		item, _ := document.Parse(g.JSON())
-		if item.Kind == document.String {
-			item.Text = g.StringWithPorts()
+	return n
+}
+
+func extendJSON(text []byte, additions []Addition) ([]byte, error) {
+	root, _ := document.Parse(text)
+	for _, a := range additions {
+		field := jsonField(root, a.field)
+		switch old := *field; {
+		case a.single:
+			field.Kind, field.Text = a.json.Kind, a.json.Text
+		case field.Kind == document.List:
+			field.Children = append(field.Children, a.json)
+		default:
+			field.Kind, field.Children = document.List, append(document.Items(&old), a.json)
 		}
-		list.Children = append(list.Children, item)
 	}
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)

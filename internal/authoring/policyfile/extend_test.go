@@ -9,7 +9,7 @@ import (
 func TestEveryFieldOfAGrantIsAdded(t *testing.T) {
 	full := granttest.Full(t)
 	for _, old := range []string{"version: 1", "{}"} {
-		text, err := Extend([]byte(old), []Grant{{full[0], "a comment"}, {full[1], ""}}, false)
+		text, err := Extend([]byte(old), []Addition{Grant(full[0], "a comment"), Grant(full[1], "")}, false)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -47,6 +47,8 @@ func fromJSON(n *document.Node, scalar func(string) *yaml.Node) *yaml.Node {
 		for _, field := range n.Children {
 			y.Content = append(y.Content, Plain(field.Key), fromJSON(field, scalar))
 		}
+	case document.Bool:
+		return Plain(n.Text)
 	default:
 		return scalar(n.Text)
 	}

@@ -24,9 +24,25 @@ type Run struct {
 		Denied  []attempt `json:"denied"`
 		Omitted int       `json:"omitted"`
 	} `json:"network"`
+	Files struct {
+		Denied  []fileDenial    `json:"denied"`
+		Granted json.RawMessage `json:"granted"`
+		Omitted int             `json:"omitted"`
+	} `json:"files"`
 
 	file string
+	// granted has the paths and toolchains of a traced run.
+	granted *policy.Policy
 }
+
+// fileDenial is a path that the command chose.
+type fileDenial struct {
+	Path   string `json:"path"`
+	Access string `json:"access"`
+}
+
+// maxFileDenials is the most that a run reports.
+const maxFileDenials = 1000
 
 // attempt is an entry of either list. The command chose its text.
 type attempt struct {
@@ -69,6 +85,15 @@ func Read(source policy.Source) ([]Run, error) {
 			return refuse(code.Required, `it lacks "status" or "network"`)
 		case run.Version != 1:
 			return refuse(code.InvalidValue, fmt.Sprintf("its version is %d, and this postern reads 1", run.Version))
+		case len(run.Files.Denied) > maxFileDenials:
+			return refuse(code.TooLarge, "it has more than 1,000 denied files")
+		}
+		if run.Files.Granted != nil {
+			var report policy.Report
+			run.granted, report = policy.Admit(policy.Input{File: &policy.Source{Dir: "/", Data: run.Files.Granted}})
+			if !report.Valid {
+				return refuse(code.InvalidValue, "files.granted: "+report.Errors[0].Message)
+			}
 		}
 		runs = append(runs, run)
 	}
@@ -83,6 +108,10 @@ func (r Run) gaps() (warnings []string) {
 	if n := r.Network.Omitted; n > 0 {
 		warnings = append(warnings,
 			fmt.Sprintf("%s: %d entries were omitted from the result; learn again under this policy to see them", r.file, n))
+	}
+	if n := r.Files.Omitted; n > 0 && r.Files.Denied != nil {
+		warnings = append(warnings,
+			fmt.Sprintf("%s: %d files were omitted from the result; trace again under this policy to see them", r.file, n))
 	}
 	return warnings
 }

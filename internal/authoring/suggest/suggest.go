@@ -1,6 +1,6 @@
 // Package suggest turns the results of runs into a policy that allows what they
 // were denied. It is pure. A result is untrusted: a name in it reaches the
-// policy only if it is a plain host name, and comments are made of our own words.
+// policy only if it is a plain host name or path, and comments are made of our own words.
 package suggest
 
 import (
@@ -20,14 +20,17 @@ type Input struct {
 	Ceilings []policy.Source
 	// Own reports whether an address is the host's own. It may be nil.
 	Own func(netip.Addr) bool
+	// Host is needed only for runs that traced their files.
+	Host Host
 }
 
 // Suggestion is a policy, with how it came about. Its lists are never nil.
 type Suggestion struct {
-	Text     string    `json:"policy"`
-	Added    []Grant   `json:"added"`
-	LeftOut  []LeftOut `json:"leftOut"`
-	Warnings []string  `json:"warnings"`
+	Text       string      `json:"policy"`
+	Added      []Grant     `json:"added"`
+	AddedFiles []FileGrant `json:"addedFiles"`
+	LeftOut    []LeftOut   `json:"leftOut"`
+	Warnings   []string    `json:"warnings"`
 }
 
 // LeftOut is something that a run tried and that the suggestion does not allow.
@@ -49,11 +52,12 @@ func Make(in Input) (Suggestion, error) {
 	}
 	r := newReview(in, base.Network)
 	s := Suggestion{Added: merge(r.needs(denied, allowed)), Warnings: []string{}}
-	s.LeftOut = r.leftOut
+	files := reviewFiles(in, base)
+	s.AddedFiles, s.LeftOut = files.added, append(r.leftOut, files.leftOut...)
 	for _, run := range in.Runs {
 		s.Warnings = append(s.Warnings, run.gaps()...)
 	}
-	err := s.write(in)
+	err := s.write(in, files)
 	return s, err
 }
 
@@ -63,20 +67,23 @@ version: 1
 
 // write extends the policy, with its aliases if that works and else without.
 // The result must have the digest of the old policy followed by the new grants.
-func (s *Suggestion) write(in Input) error {
+func (s *Suggestion) write(in Input, files *fileReview) error {
 	old := policy.Source{Name: "the suggestion", Data: []byte(freshPolicy)}
 	if in.Policy != nil {
 		old = *in.Policy
 	}
 	s.Text = string(document.UTF8(old.Data))
-	if len(s.Added) == 0 {
+	if len(s.Added)+len(s.AddedFiles) == 0 {
 		return nil
 	}
 	var entries []policy.Entry
-	var grants []policyfile.Grant
+	var additions []policyfile.Addition
 	for _, g := range s.Added {
 		e, _ := g.entry()
-		entries, grants = append(entries, e), append(grants, policyfile.Grant{Entry: e, Comment: g.comment})
+		entries, additions = append(entries, e), append(additions, policyfile.Grant(e, g.comment))
+	}
+	for _, g := range s.AddedFiles {
+		additions = append(additions, g.addition())
 	}
 	want, report := policy.Admit(policy.Input{File: &old, Entries: entries, Ceilings: in.Ceilings})
 	if !report.Valid {
@@ -84,8 +91,9 @@ func (s *Suggestion) write(in Input) error {
 		problem.Place = policy.Place{File: old.Name}
 		return problem
 	}
+	want.Filesystem, want.With = files.files, files.with
 	for _, expandAliases := range []bool{false, true} {
-		text, err := policyfile.Extend(old.Data, grants, expandAliases)
+		text, err := policyfile.Extend(old.Data, additions, expandAliases)
 		got, _ := policy.Admit(policy.Input{File: &policy.Source{Dir: old.Dir, Data: text}, Ceilings: in.Ceilings})
 		if err != nil || got == nil || got.Digest() != want.Digest() {
 			continue
