@@ -25,7 +25,7 @@ func TestFlagsAndFieldsForFilesMeanTheSame(t *testing.T) {
 		"with: [node, Git]\npermit: perf":                               {"with git, node", "with git", "permit perf"},
 		"env: ['CI_*']":                                                 {"env CI_*"},
 		"secrets: [{name: A, optional: true}, {name: A}]":               {"secret A"},
-		"network: {grants: [{preset: go}]}":                             {"allow proxy.golang.org:443", "allow sum.golang.org:443"},
+		"network: {grants: [{preset: go}]}":                             {"allow proxy.golang.org", "allow sum.golang.org"},
 		"network: {grants: [preset:go], deny: [preset: pypi]}":          {"allow preset:go", "deny pypi.org", "deny files.pythonhosted.org"},
 		"network: {grants: [{host: preset, ports: 8080}]}":              {"allow preset:8080"},
 	} {

@@ -10,7 +10,7 @@ import (
 // Preset is the download hosts of one ecosystem.
 type Preset struct {
 	Name string `json:"name"`
-	// Grants are in the short form.
+	// Grants are hosts, for TCP 80 and 443.
 	Grants []string `json:"grants"`
 }
 
@@ -18,19 +18,17 @@ type Preset struct {
 // storage.googleapis.com, where anyone can own a bucket and receive uploads.
 func Presets() []Preset {
 	return []Preset{
-		{"npm", []string{"registry.npmjs.org:443", "registry.yarnpkg.com:443"}},
-		{"pypi", []string{"pypi.org:443", "files.pythonhosted.org:443"}},
-		{"go", []string{"proxy.golang.org:443", "sum.golang.org:443"}},
-		{"crates", []string{"index.crates.io:443", "static.crates.io:443"}},
-		{"maven", []string{"repo.maven.apache.org:443", "repo1.maven.org:443"}},
+		{"npm", []string{"registry.npmjs.org", "registry.yarnpkg.com"}},
+		{"pypi", []string{"pypi.org", "files.pythonhosted.org"}},
+		{"go", []string{"proxy.golang.org", "sum.golang.org"}},
+		{"crates", []string{"index.crates.io", "static.crates.io"}},
+		{"maven", []string{"repo.maven.apache.org", "repo1.maven.org"}},
 		// apt follows the SRV records of Debian's mirrors, which name its CDN.
 		{"apt", []string{
 			"deb.debian.org", "security.debian.org", "debian.map.fastlydns.net",
 			"archive.ubuntu.com", "*.archive.ubuntu.com", "security.ubuntu.com", "ports.ubuntu.com",
 		}},
-		{"github", []string{
-			"github.com:443", "codeload.github.com:443", "raw.githubusercontent.com:443", "release-assets.githubusercontent.com:443",
-		}},
+		{"github", []string{"github.com", "codeload.github.com", "raw.githubusercontent.com", "release-assets.githubusercontent.com"}},
 	}
 }
 
@@ -50,9 +48,6 @@ func (r *reader) readItem(n *document.Node, deny bool) {
 		return
 	}
 	for _, grant := range Presets()[at].Grants {
-		if deny {
-			grant = strings.TrimSuffix(grant, ":443")
-		}
 		r.readEntry(withText(n, grant), deny)
 	}
 }
