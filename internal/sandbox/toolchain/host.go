@@ -1,0 +1,112 @@
+package toolchain
+
+import (
+	"io"
+	iofs "io/fs"
+	"path"
+	"slices"
+	"strings"
+)
+
+const (
+	// maxLinks is the kernel's own limit for one path.
+	maxLinks = 40
+	// maxFileSize bounds what is read of a settings file.
+	maxFileSize = 1 << 20
+)
+
+// host reads the host's root by absolute paths. What cannot be read counts as missing.
+type host struct{ root iofs.FS }
+
+// resolve returns name without links, or "" if it does not exist, and the links on the way.
+func (h host) resolve(name string) (real string, links []string) {
+	if !path.IsAbs(name) {
+		return "", nil
+	}
+	real = "/"
+	for rest := name; rest != ""; {
+		var part string
+		part, rest, _ = strings.Cut(rest, "/")
+		next := path.Join(real, part)
+		if next == real || next == "/" {
+			real = next
+			continue
+		}
+		info, err := iofs.Lstat(h.root, next[1:])
+		if err != nil {
+			return "", nil
+		}
+		if info.Mode()&iofs.ModeSymlink == 0 {
+			real = next
+			continue
+		}
+		target, err := iofs.ReadLink(h.root, next[1:])
+		if err != nil || len(links) == maxLinks {
+			return "", nil
+		}
+		links, rest = append(links, next), target+"/"+rest
+		if path.IsAbs(target) {
+			real = "/"
+		}
+	}
+	return real, links
+}
+
+func (h host) real(name string) string {
+	real, _ := h.resolve(name)
+	return real
+}
+
+// mode is that of what name leads to, or ModeIrregular if there is nothing.
+func (h host) mode(name string) iofs.FileMode {
+	if real := h.real(name); len(real) > 1 {
+		if info, err := iofs.Lstat(h.root, real[1:]); err == nil {
+			return info.Mode()
+		}
+	}
+	return iofs.ModeIrregular
+}
+
+func (h host) isDir(name string) bool  { return h.mode(name).IsDir() }
+func (h host) isFile(name string) bool { return h.mode(name).IsRegular() }
+
+func (h host) isProgram(name string) bool {
+	mode := h.mode(name)
+	return mode.IsRegular() && mode&0o111 != 0
+}
+
+// read returns a regular file's text, with no byte order mark and with Unix line ends.
+// Opening anything else could block.
+func (h host) read(name string) string {
+	if !h.isFile(name) {
+		return ""
+	}
+	file, err := h.root.Open(h.real(name)[1:])
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	data, _ := io.ReadAll(io.LimitReader(file, maxFileSize))
+	return strings.ReplaceAll(strings.TrimPrefix(string(data), "\ufeff"), "\r\n", "\n")
+}
+
+// list returns the paths in dir whose last part matches pattern, sorted.
+func (h host) list(dir, pattern string) (names []string) {
+	if !h.isDir(dir) {
+		return nil
+	}
+	entries, _ := iofs.ReadDir(h.root, h.real(dir)[1:])
+	for _, entry := range entries {
+		if matches, _ := path.Match(pattern, entry.Name()); matches {
+			names = append(names, path.Join(dir, entry.Name()))
+		}
+	}
+	return names
+}
+
+// within reports whether name is one of dirs or lies below one. All are clean.
+func within(name string, dirs ...string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool {
+		return dir != "" && (name == dir || dir == "/" || strings.HasPrefix(name, dir+"/"))
+	})
+}
