@@ -2,10 +2,15 @@ package service
 
 import (
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/postern/postern/internal/authoring/suggest"
 	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/internal/sandbox/rootfs"
+	"github.com/postern/postern/internal/sandbox/toolchain"
+	"github.com/postern/postern/internal/sys/account"
 )
 
 // SuggestRequest names the files that a suggestion is made from.
@@ -42,9 +47,37 @@ func (s *Service) Suggest(request SuggestRequest) (Suggestion, error) {
 		return Suggestion{}, err
 	}
 	in.Own = func(addr netip.Addr) bool { return slices.Contains(own, addr) }
-	suggestion, err := suggest.Make(in)
+	var suggestion Suggestion
+	err = s.asCaller(func(caller account.Caller) (err error) {
+		in.Host = callersHost{caller.Home}
+		suggestion, err = suggest.Make(in)
+		return err
+	})
 	if err != nil {
 		return Suggestion{}, RefusalOf(ProblemOf(err))
 	}
 	return suggestion, nil
+}
+
+// callersHost is the [suggest.Host] of a caller with this home.
+type callersHost struct{ home string }
+
+func (callersHost) IsFolder(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.IsDir()
+}
+
+func (h callersHost) Toolchain(name string) string {
+	with, _ := toolchain.Owner(rootfs.Host{}, h.home, name)
+	return with
+}
+
+// HoldsCredentials looks at a link's target too, and at the homes of other
+// users, as the run may have been one of theirs.
+func (h callersHost) HoldsCredentials(name string) bool {
+	target, _ := filepath.EvalSymlinks(name)
+	others, _ := filepath.Glob("/home/*")
+	return slices.ContainsFunc(append(others, "/root", h.home), func(home string) bool {
+		return toolchain.HoldsCredentials(home, name) || target != "" && toolchain.HoldsCredentials(home, target)
+	})
 }

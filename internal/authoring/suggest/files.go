@@ -35,6 +35,7 @@ type fileReview struct {
 	host    Host
 	files   policy.Filesystem
 	with    []string
+	hadWith []string
 	added   []FileGrant
 	leftOut []LeftOut
 }
@@ -46,6 +47,7 @@ func reviewFiles(in Input, base *policy.Policy) *fileReview {
 	for _, run := range in.Runs {
 		r.keep(run.granted)
 	}
+	r.hadWith = r.with
 	for _, run := range in.Runs {
 		for _, denial := range run.Files.Denied {
 			name, ok := r.choose(denial)
@@ -125,8 +127,10 @@ func (r *fileReview) choose(denial fileDenial) (name string, ok bool) {
 	case slices.ContainsFunc(r.files.Hide, func(hidden policy.Path) bool { return mayHide(hidden.Name, name) }):
 		return leave("the policy hides it")
 	}
+	// A toolchain that the run had did not show this path, so that needs a grant of its own.
 	toolchain := r.host.Toolchain(name)
-	if toolchain != "" && !slices.Contains(r.with, toolchain) {
+	byToolchain := toolchain != "" && !slices.Contains(r.hadWith, toolchain) && !isSystemFolder(name)
+	if byToolchain {
 		r.addToolchain(toolchain)
 	}
 	// Programs save a file by renaming another over it, which needs its folder.
@@ -136,7 +140,7 @@ func (r *fileReview) choose(denial fileDenial) (name string, ok bool) {
 	switch {
 	case r.host.HoldsCredentials(name):
 		return leave("credentials are kept there")
-	case toolchain != "":
+	case byToolchain:
 		return "", false
 	case isSystemFolder(name):
 		return leave("it belongs to the system")

@@ -53,6 +53,7 @@ func TestWhichFilesAreAddedAndLeftOut(t *testing.T) {
 		"a write needs its folder": {denied: "read:/out/a.txt write:/out/a.txt read:/out", added: "write:/out"},
 		"a folder covers":          {denied: "read:/data/a.ini read:/data read:/data2/b.ini", added: "read:/data read:/data2/b.ini"},
 		"a toolchain":              {denied: "read:/home/u/.cargo/bin/cargo write:/home/u/.cargo/registry", added: "with:rust"},
+		"beside a toolchain":       {granted: `"with": ["rust"]`, denied: "read:/home/u/.cargo/x.toml", added: "with:rust read:/home/u/.cargo/x.toml"},
 		"credentials": {denied: "read:/home/u/.ssh/id.key read:/home/u write:/home/u/a.txt read:/home/u/.cargo/credentials.toml",
 			added: "with:rust", leftOut: "credentials"},
 		"the system":      {denied: "write:/usr/lib/a.so read:/run/docker.sock read:/var read:/dev/sda", leftOut: "system"},
