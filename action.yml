@@ -16,12 +16,20 @@ inputs:
     description: Paths to make visible and read-only, one a line.
   write:
     description: >-
-      Paths to make writable, one a line. If neither write nor policy is set, the working directory is writable.
-      .git and .github stay read-only unless they are named.
+      Paths to make writable, one a line. The working directory is writable too, unless policy is set or one of
+      these is in the workspace. .git and .github stay read-only unless they are named.
+  overlay:
+    description: Folders that the script can write, though the runner's copy never changes, one a line.
+  with:
+    description: Toolchains to make visible as the job has them, one a line. They are git, go, java, node, python and rust.
   env:
-    description: Names of variables to pass, one a line.
+    description: Names of variables to pass, or prefixes such as CI_*, one a line.
   secrets:
-    description: Names of variables to pass and to mask in the output, one a line. An empty one is passed with a notice.
+    description: Names of variables to pass and to mask in the output, one a line. An empty one is skipped with a notice.
+  outputs:
+    description: Names that the script may set through $GITHUB_OUTPUT, one a line. They are in the output values.
+  variables:
+    description: Names of variables that the script may set for later steps through $GITHUB_ENV, one a line.
   timeout:
     description: End the script after this long, such as 10m.
   learn:
@@ -46,6 +54,9 @@ outputs:
   binary:
     description: The path of postern, for later steps.
     value: ${{ steps.postern.outputs.binary }}
+  values:
+    description: The declared outputs that the script set, as a JSON object.
+    value: ${{ steps.postern.outputs.values }}
 
 runs:
   using: composite
@@ -62,8 +73,12 @@ runs:
         POSTERN_INPUT_POLICY: ${{ inputs.policy }}
         POSTERN_INPUT_READ: ${{ inputs.read }}
         POSTERN_INPUT_WRITE: ${{ inputs.write }}
+        POSTERN_INPUT_OVERLAY: ${{ inputs.overlay }}
+        POSTERN_INPUT_WITH: ${{ inputs.with }}
         POSTERN_INPUT_ENV: ${{ inputs.env }}
         POSTERN_INPUT_SECRETS: ${{ inputs.secrets }}
+        POSTERN_INPUT_OUTPUTS: ${{ inputs.outputs }}
+        POSTERN_INPUT_VARIABLES: ${{ inputs.variables }}
         POSTERN_INPUT_TIMEOUT: ${{ inputs.timeout }}
         POSTERN_INPUT_LEARN: ${{ inputs.learn }}
         POSTERN_INPUT_FAIL_ON_DENIAL: ${{ inputs.fail-on-denial }}

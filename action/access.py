@@ -38,17 +38,43 @@ class Access(NamedTuple):
         return within_reach and path.lstat().st_ctime_ns >= self.start
 
 
-def parse_mounts(mountinfo: bytes) -> dict[str, bool]:
-    """Reads a sandbox's /proc/self/mountinfo into Access.mounts."""
-    mounts = {}
-    for line in mountinfo.split(b"\n")[:-1]:
-        fields = line.split(b" ")
-        point = os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), fields[4]))
-        device = os.makedev(*map(int, fields[2].split(b":")))
-        # The sandbox's empty home and /tmp are in a tmpfs that the host does not have.
-        private = fields[-3] == b"tmpfs" and not (os.path.exists(point) and os.stat(point).st_dev == device)
-        mounts[point] = b"rw" in fields[5].split(b",") and not private
-    return mounts
+class Mount(NamedTuple):
+    """A line of /proc/self/mountinfo."""
+
+    device: bytes
+    # The folder or file of the file system that is shown at point.
+    root: Path
+    point: Path
+    writable: bool
+    kind: bytes
+
+    def sources(self, host: list["Mount"]) -> list[Path]:
+        """Returns the host's paths that this mount of a sandbox shows."""
+        same = [mount for mount in host if mount.device == self.device]
+        found = [m.point / self.root.relative_to(m.root) for m in same if self.root.is_relative_to(m.root)]
+        # The scratch space and the overlays are file systems that the host does not have.
+        private = not same and self.kind in (b"tmpfs", b"overlay")
+        return found if found or private else [self.point]
+
+
+def parse_mounts(mountinfo: bytes) -> list[Mount]:
+    def path(field: bytes) -> Path:
+        return Path(os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), field)))
+
+    lines = (line.split(b" ") for line in mountinfo.split(b"\n")[:-1])
+    return [Mount(f[2], path(f[3]), path(f[4]), b"rw" in f[5].split(b","), f[-3]) for f in lines]
+
+
+def views(start: int, sandbox: list[Mount], host: list[Mount]) -> list[Access]:
+    """Returns an Access for the paths that are shown in place, then one for each writable path shown elsewhere."""
+    sources = {mount: mount.sources(host) if mount.writable else [] for mount in sandbox}
+    found = [Access(start, {str(mount.point): mount.point in sources[mount] for mount in sandbox})]
+    for moved in (mount for mount in sandbox if mount.point not in sources[mount]):
+        inside = [mount for mount in sandbox if mount.point.is_relative_to(moved.point)]
+        for source in sources[moved]:
+            mounts = {str(source / mount.point.relative_to(moved.point)): bool(sources[mount]) for mount in inside}
+            found.append(Access(start, mounts))
+    return found
 
 
 def lookups(path: Path, links_left: int = 40) -> Iterator[Path]:

@@ -25,10 +25,6 @@ def state() -> Path:
     return temp() / "postern"
 
 
-def named(*input_names: str) -> list[Path]:
-    return [Path(os.path.expanduser(line)) for name in input_names for line in inputs.lines(name)]
-
-
 def enter_working_directory(history: History) -> None:
     given = inputs.text("working-directory") or "."
     folder = workspace() / given
@@ -56,7 +52,7 @@ def refuse_changed(what: str, file: Path, history: History) -> None:
 
 
 def check_inputs(history: History) -> None:
-    for path in named("read", "write"):
+    for path in inputs.paths("read", "write", "overlay"):
         refuse_planted_link(path, history)
     for name in inputs.lines("policy"):
         refuse_changed("policy", Path(name), history)
@@ -92,12 +88,12 @@ def submodules(repository: Path) -> list[Path]:
     return [repository / path for path in re.findall(r'(?m)^\s*path\s*=\s*"?(.*?)"?\s*$', text)]
 
 
-def read_only(access: Access) -> list[Path]:
+def read_only(views: list[Access]) -> list[Path]:
     """Returns the paths to make read-only. Only writable ones are listed, as --read also makes a path visible."""
     actions = [temp().parent / "_actions", HERE, HERE.parent / "action.yml", state()]
-    wanted = {real(path) for path in named("write")}
+    wanted = {real(path) for path in inputs.paths("write")}
     paths = (path for path in (*checkout_files(), *actions) if os.path.exists(path))
-    return [path for path in paths if access.can_write(real(path)) and real(path) not in wanted]
+    return [path for path in paths if any(view.can_write(real(path)) for view in views) and real(path) not in wanted]
 
 
 def hidden() -> list[Path]:
@@ -107,6 +103,6 @@ def hidden() -> list[Path]:
     of_steps = [file for file in temp().iterdir() if uuid.search(file.name) and file.is_file()]
     # A self-hosted runner keeps its registration two folders above RUNNER_TEMP. Under /opt, a step could read it.
     of_runner = [temp().parent.parent / name for name in (".credentials", ".credentials_rsaparams", ".env", "_diag")]
-    wanted = {real(path) for path in named("read", "write")}
+    wanted = {real(path) for path in inputs.paths("read", "write")}
     paths = [path for path in (*of_steps, *of_runner) if os.path.exists(path) and path not in wanted]
     return [temp() / "_runner_file_commands", *paths]

@@ -11,16 +11,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Optional
 
 import inputs
 import protect
-from access import Access, History, parse_mounts, real
+from access import Access, History, parse_mounts, real, views
+from exports import PrivateFiles
 from inputs import Refusal
 from protect import HERE
-from summary import summary
+from summary import scripts_part, summary, warnings
+from workflow import annotate, append
 
 REFUSED = 125
 # sudo is not looked for on the job's PATH, which may contain files that a step wrote.
@@ -68,7 +71,7 @@ def launch(binary: str, args: list[str], output: Optional[IO[bytes]] = None) -> 
         if not sudo:
             raise Refusal("sudo is not installed: set the input sudo to false")
         argv = [sudo, "--non-interactive", "--", *argv]
-    call = {"binary": binary, "name": "step-" + secrets.token_hex(6), "args": args, "env": dict(os.environ)}
+    call = {"binary": binary, "name": "step-" + secrets.token_hex(6), "args": args, "env": inputs.environment()}
     child = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=output, stderr=sys.stdout, start_new_session=True)
     assert child.stdin
     pipe = child.stdin
@@ -85,62 +88,104 @@ def launch(binary: str, args: list[str], output: Optional[IO[bytes]] = None) -> 
     return status if status >= 0 else 128 - status
 
 
-def run(binary: str, flags: list[str], command: list[str], history: History) -> int:
-    """Runs the command with the protected paths hidden or read-only.
+@contextmanager
+def commands_stopped() -> Iterator[None]:
+    """Turns off workflow commands such as ::add-mask::, which the runner would execute from untrusted output."""
+    resume = secrets.token_hex(16)
+    print(f"::stop-commands::{resume}", flush=True)
+    try:
+        yield
+    finally:
+        print(f"\n::{resume}::", flush=True)
+
+
+def capture(binary: str, flags: list[str], command: list[str]) -> tuple[int, bytes]:
+    """Runs a system program in a sandbox like the script's, and returns its status and its output."""
+    enforcing = [flag for flag in flags if flag != "--learn"]
+    with tempfile.TemporaryFile() as output:
+        status = launch(binary, [*enforcing, "--quiet", "--max-output=64M", "--", *command], output)
+        output.seek(0)
+        return status, output.read()
+
+
+def protections(mountinfo: bytes, start: int, history: History) -> list[str]:
+    """Returns the flags that make the protected paths read-only, and records what stays writable."""
+    host = parse_mounts(Path("/proc/self/mountinfo").read_bytes())
+    in_place, *moved = views(start, parse_mounts(mountinfo), host)
+    read_only = protect.read_only([in_place, *moved])
+    closed = {str(real(path)): False for path in read_only}
+    history.add(Access(start, in_place.mounts | closed))
+    for view in moved:
+        # A path that is itself shown elsewhere keeps the access that the policy gives it there.
+        history.add(Access(start, closed | view.mounts))
+    return [f"--read={path}" for path in read_only]
+
+
+def run(binary: str, flags: list[str], script: list[str], result: Path, history: History) -> tuple[int, list[str]]:
+    """Runs the script with the protected paths hidden or read-only. Returns its status, and its sandbox's flags.
 
     The action does not parse the policy. To find out what is writable, it first runs a sandbox that lists its mounts.
     """
     start = time.time_ns()
     flags = [*flags, *(f"--hide={path}" for path in protect.hidden())]
-    with tempfile.TemporaryFile() as output:
-        # In hex, so that postern does not mask a part of a path that happens to match a secret.
-        list_mounts = ["/usr/bin/od", "-An", "-v", "-tx1", "/proc/self/mountinfo"]
-        enforcing = [flag for flag in flags if flag != "--learn"]
-        status = launch(binary, [*enforcing, "--quiet", "--max-output=64M", "--", *list_mounts], output)
-        if status != 0:
-            return status
-        output.seek(0)
-        mounts = parse_mounts(bytes.fromhex(output.read().decode()))
-    read_only = protect.read_only(Access(start, mounts))
-    history.add(Access(start, mounts | {str(real(path)): False for path in read_only}))
-    return launch(binary, [*flags, *(f"--read={path}" for path in read_only), "--", *command])
+    # In hex, so that postern does not mask a part of a path that happens to match a secret.
+    list_mounts = ["/usr/bin/od", "-An", "-v", "-tx1", "/proc/self/mountinfo"]
+    status, listing = capture(binary, [f"--result={result}", *flags], list_mounts)
+    if status != 0:
+        return status, flags
+    flags += protections(bytes.fromhex(listing.decode()), start, history)
+    return launch(binary, [f"--result={result}", *flags, *script]), flags
 
 
-def append(variable: str, content: str) -> None:
-    with open(os.environ[variable], "a", encoding="utf-8") as file:
-        file.write(content)
+def mask(binary: str, flags: list[str], folder: Path, data: bytes) -> bytes:
+    """Passes data through a sandbox's output, as only postern knows the policy's secrets and all their encodings."""
+    with tempfile.NamedTemporaryFile(dir=folder) as file, commands_stopped():
+        os.fchmod(file.fileno(), 0o644)
+        file.write(data)
+        file.flush()
+        status, masked = capture(binary, [*flags, f"--read={file.name}"], ["/bin/cat", file.name])
+    return masked if status == 0 else b""
+
+
+def report(result: Path) -> None:
+    try:
+        found = json.loads(result.read_bytes())
+    except (OSError, ValueError):
+        raise Refusal("postern left no result; if sudo needs a password here, set the input sudo to false") from None
+    for message, hint in warnings(found):
+        annotate("warning", f"{message}\n{hint}".strip())
+    append("GITHUB_STEP_SUMMARY", summary(found, inputs.switch("learn")))
 
 
 def main() -> int:
-    flags, command = inputs.flags(), inputs.command()
+    append("GITHUB_OUTPUT", "values={}\n")  # fromJSON fails on an empty string
+    command, outputs, variables = inputs.command(), inputs.declared_outputs(), inputs.declared_variables()
     protect.state().mkdir(exist_ok=True)
     history = History(protect.state() / "history")
     protect.enter_working_directory(history)
     protect.check_inputs(history)
+    flags = inputs.flags(protect.workspace())
     binary = install(history)
     result = Path(tempfile.mkdtemp(prefix="run-", dir=protect.state()), "result.json")
     append("GITHUB_OUTPUT", f"result={result}\nbinary={binary}\n")
     for name in inputs.empty_secrets():
-        print(f"::notice title=postern::the secret {name} is empty, as in any run from a fork")
+        annotate("notice", f"the secret {name} is empty, as in any run from a fork, so it is not passed")
 
-    # Turn off workflow commands such as ::add-mask::, which the runner would execute from the untrusted output.
-    resume = secrets.token_hex(16)
-    print(f"::stop-commands::{resume}", flush=True)
+    files = PrivateFiles(result.parent)
     try:
-        status = run(binary, [f"--result={result}", *flags], command, history)
+        with commands_stopped():
+            status, flags = run(binary, flags, [*files.flags(), "--", *command], result, history)
+        report(result)
+        markdown = files.copy_out(lambda data: mask(binary, flags, files.folder, data), outputs, variables)
+        append("GITHUB_STEP_SUMMARY", scripts_part(markdown))
     finally:
-        print(f"\n::{resume}::", flush=True)
-    try:
-        report = json.loads(result.read_bytes())
-    except (OSError, ValueError):
-        raise Refusal("postern left no result; if sudo needs a password here, set the input sudo to false") from None
-    append("GITHUB_STEP_SUMMARY", summary(report, inputs.switch("learn")))
-    return status
+        files.remove()
+    return status or (REFUSED if files.failed else 0)
 
 
 if __name__ == "__main__":
     try:
         sys.exit(main())
     except (Refusal, OSError, ValueError) as error:
-        print(f"::error title=postern::{error}")
+        annotate("error", str(error))
         sys.exit(REFUSED)

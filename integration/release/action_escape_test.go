@@ -103,7 +103,7 @@ func TestActionFollowsNoPlantedLink(t *testing.T) {
 	j.do(inputs{"working-directory": "committed", "run": "true"}).Exits(125).Says("leads out of the workspace")
 	j.do(inputs{"run": "ln -s ../../_temp web; ln -s .git/hooks hooks; ln -s site alias"}).Exits(0)
 	for _, link := range []string{"web", "hooks"} {
-		for _, input := range []string{"working-directory", "write", "read"} {
+		for _, input := range []string{"working-directory", "write", "read", "overlay"} {
 			j.do(inputs{input: link, "run": "true"}).Exits(125).Says("link")
 		}
 	}

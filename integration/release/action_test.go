@@ -71,7 +71,8 @@ func (j job) step(with inputs) []string {
 		j.Env = append(j.Env, name+"="+values[expression])
 	}
 	j.Env = append(j.Env, "GITHUB_ACTION_PATH="+j.action, "RUNNER_TEMP="+j.temp,
-		"GITHUB_WORKSPACE="+j.Dir, "GITHUB_OUTPUT="+j.commandFile("output"), "GITHUB_STEP_SUMMARY="+j.commandFile("summary"))
+		"GITHUB_WORKSPACE="+j.Dir, "GITHUB_OUTPUT="+j.commandFile("output"), "GITHUB_STEP_SUMMARY="+j.commandFile("summary"),
+		"GITHUB_ENV="+j.commandFile("env"), "GITHUB_PATH="+j.commandFile("path"))
 	// Like the runner, env looks for the shell on the job's PATH.
 	script := j.Write(j.home+"/step.sh", step.Run)
 	return append([]string{"/usr/bin/env"}, strings.Fields(strings.Replace(step.Shell, "{0}", script, 1))...)
@@ -156,7 +157,7 @@ func TestActionRunsWithoutTheSecretsThatAForkLacks(t *testing.T) {
 	with := inputs{"secrets": "TOKEN", "run": `echo "token: <${TOKEN-unset}>"`}
 	j.do(with).Exits(125).Says("the secret TOKEN is not set")
 	j.Env = append(j.Env, "TOKEN=")
-	j.do(with).Exits(0).Says("token: <>", "::notice title=postern::the secret TOKEN is empty")
+	j.do(with).Exits(0).Says("token: <unset>", "::notice title=postern::the secret TOKEN is empty")
 }
 
 func TestActionLearns(t *testing.T) {
