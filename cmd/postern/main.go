@@ -86,6 +86,7 @@ paths that you grant can be reached, and nothing is left afterwards.`,
 		return root
 	}
 	group("Runs", runCommand(svc, args), psCommand(svc), inspectCommand(svc), stopCommand(svc), updateCommand(svc))
+	group("Kept changes", diffCommand(svc), applyCommand(svc))
 	group("Policies", validateCommand(svc), explainCommand(svc), rulesCommand(svc),
 		suggestCommand(svc), importCommand(svc), presetsCommand(), schemaCommand())
 	group("Installations", workspaceCommand(svc), packageCommand(svc), installationCommand(svc),

@@ -44,12 +44,18 @@ func ReceiveBuilt(steps []fs.Step, receive func() (*os.File, error)) (*Built, er
 func (b *Built) Scratch() *os.File { return b.files[0] }
 
 // Open opens the folder of steps[n]: a Scratch or Home folder, or an Overlay's upper layer.
-func (b *Built) Open(n int) (*os.File, error) {
+func (b *Built) Open(n int) (*os.File, error) { return b.open(n, unix.O_RDONLY) }
+
+// Upper returns the upper layer of the Overlay of steps[n] as an O_PATH descriptor,
+// which works whatever mode the command has given it.
+func (b *Built) Upper(n int) (*os.File, error) { return b.open(n, unix.O_PATH) }
+
+func (b *Built) open(n, flags int) (*os.File, error) {
 	name := partName(n)
 	if b.steps[n].Kind == fs.Overlay {
 		name += "/" + UpperLayer
 	}
-	fd, err := openAt(int(b.Scratch().Fd()), name, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	fd, err := openAt(int(b.Scratch().Fd()), name, flags|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: b.steps[n].Path, Err: err}
 	}
