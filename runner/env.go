@@ -87,6 +87,7 @@ func (r *run) environment() []string {
 		}
 	}
 	maps.Copy(env, r.locale())
+	maps.Copy(env, r.toolchains.Env)
 	maps.Copy(env, r.env)
 	var list []string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
@@ -109,10 +110,13 @@ func (r *run) callersPath() []string {
 	return slices.DeleteFunc(filepath.SplitList(value), func(dir string) bool { return !filepath.IsAbs(dir) })
 }
 
+// searchPath keeps the order of the caller's PATH. A toolchain that was found elsewhere comes first.
 func (r *run) searchPath() string {
-	visible := slices.DeleteFunc(r.callersPath(), func(dir string) bool { return !r.layout.Shows(dir) })
+	callers, found := r.callersPath(), r.toolchains.Path
+	first := slices.DeleteFunc(slices.Clone(found), func(dir string) bool { return slices.Contains(callers, dir) })
+	visible := slices.DeleteFunc(callers, func(dir string) bool { return !slices.Contains(found, dir) && !r.layout.Shows(dir) })
 	var dirs []string
-	for _, dir := range append(visible, filepath.SplitList(usualPath)...) {
+	for _, dir := range slices.Concat(first, visible, filepath.SplitList(usualPath)) {
 		if !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
 		}

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,7 +13,7 @@ import (
 	"github.com/postern/postern/internal/sandbox/container"
 )
 
-// etcFiles returns the files of /etc that the sandbox has its own version of.
+// etcFiles returns the host's files that the sandbox has its own version of: those of /etc, and toolchains' settings.
 func (r *run) etcFiles(resolvConf []byte) map[string][]byte {
 	files := map[string][]byte{
 		"/etc/resolv.conf": resolvConf,
@@ -51,6 +52,7 @@ func (r *run) etcFiles(resolvConf []byte) map[string][]byte {
 			edit(name, func(text string) (string, bool) { return text, true })
 		}
 	}
+	maps.Copy(files, r.toolchains.covers)
 	return files
 }
 

@@ -50,15 +50,20 @@ func (r *run) planFiles() error {
 		request.Extra = append(request.Extra, fs.Step{Kind: fs.Home, Path: filepath.Dir(r.State.Path), Writable: true})
 	}
 	r.extraSteps = request.Extra
-	err := r.who.invoker.Do(func() error {
-		var refused problems
-		r.layout, refused = fs.Plan(rootfs.Host{}, request)
-		return refused.orNil()
-	})
-	if err != nil {
+	plan := r.plan
+	if len(r.Policy.With) > 0 {
+		plan = r.planWithToolchains
+	}
+	if err := r.who.invoker.Do(func() error { return plan(request) }); err != nil {
 		return err
 	}
 	return r.checkOverlays()
+}
+
+func (r *run) plan(request fs.Request) error {
+	var refused problems
+	r.layout, refused = fs.Plan(rootfs.Host{}, request)
+	return refused.orNil()
 }
 
 func (r *run) absolute(names ...string) (all []string, _ error) {

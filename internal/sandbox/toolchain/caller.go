@@ -13,6 +13,8 @@ type Caller struct {
 	Home, Dir string
 	// Environ holds NAME=VALUE pairs.
 	Environ []string
+	// Sudo says that the variables may be sudo's rather than the caller's own.
+	Sudo bool
 }
 
 func (c Caller) getenv(name string) string {
@@ -22,6 +24,19 @@ func (c Caller) getenv(name string) string {
 		}
 	}
 	return ""
+}
+
+// searchPath returns the folders in PATH, and whether that is the list which sudo puts in its place.
+func (c Caller) searchPath() (dirs []string, replaced bool) {
+	const secure = "/usr/local/sbin /usr/local/bin /usr/sbin /usr/bin /sbin /bin /snap/bin /var/lib/snapd/snap/bin"
+	replaced = c.Sudo
+	for dir := range strings.SplitSeq(c.getenv("PATH"), ":") {
+		if path.IsAbs(dir) {
+			dirs = append(dirs, path.Clean(dir))
+			replaced = replaced && slices.Contains(strings.Fields(secure), dir)
+		}
+	}
+	return dirs, replaced
 }
 
 // place returns the absolute path in a variable, or else the usual one.
@@ -53,22 +68,23 @@ func (c Caller) cargoFiles() []string {
 
 // IndexFiles returns the caller's files that configure a package index in place of a preset's hosts.
 func IndexFiles(root iofs.FS, c Caller, preset string) []string {
-	var files, keys []string
+	var files []string
+	var keys string
 	switch preset {
 	case "npm":
-		files, keys = []string{c.npmFile()}, []string{"registry"}
+		files, keys = []string{c.npmFile()}, "registry"
 	case "pypi":
-		files, keys = c.pipFiles(), []string{"index-url", "index_url"}
+		files, keys = c.pipFiles(), "*.index[_\\-]url"
 	case "go":
-		files, keys = []string{c.goEnvFile()}, []string{"GOPROXY"}
+		files, keys = []string{c.goEnvFile()}, "goproxy"
 	case "crates":
-		files, keys = c.cargoFiles(), []string{"replace-with"}
+		files, keys = c.cargoFiles(), "source.*.replace-with"
 	case "maven":
 		if len(readMavenSettings(host{root}.read(c.mavenFile())).Mirrors) > 0 {
 			return []string{c.mavenFile()}
 		}
 	}
 	return slices.DeleteFunc(files, func(name string) bool {
-		return !slices.ContainsFunc(readSettings(host{root}.read(name)), func(s setting) bool { return slices.Contains(keys, s.key) })
+		return lastValue(withoutInlineTables(readSettings(host{root}.read(name))), keys) == ""
 	})
 }

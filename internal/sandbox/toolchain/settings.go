@@ -39,14 +39,39 @@ func readSettings(text string) (all []setting) {
 	return all
 }
 
-// named reports whether SECTION/KEY matches one of the patterns, whatever its case.
+// named reports whether SECTION.KEY matches one of the patterns, whatever its case.
 func (s setting) named(patterns string) bool {
 	for pattern := range strings.FieldsSeq(patterns) {
-		if matches, _ := path.Match(pattern, strings.ToLower(s.section+"/"+s.key)); matches {
+		if matches, _ := path.Match(pattern, strings.ToLower(strings.TrimPrefix(s.section+"."+s.key, "."))); matches {
 			return true
 		}
 	}
 	return false
+}
+
+// lastValue returns the value that is in force for a name, without quotes.
+func lastValue(all []setting, name string) (value string) {
+	for _, s := range all {
+		if s.named(name) {
+			value = strings.Trim(withoutComment(s.value), `"'`)
+		}
+	}
+	return value
+}
+
+// withoutInlineTables gives each key of TOML's `name = { key = value }` a setting of its own.
+func withoutInlineTables(all []setting) (flat []setting) {
+	for _, s := range all {
+		table, isTable := strings.CutPrefix(withoutComment(s.value), "{")
+		if !isTable {
+			flat = append(flat, s)
+			continue
+		}
+		for _, inner := range readSettings(strings.ReplaceAll(strings.TrimSuffix(table, "}"), ",", "\n")) {
+			flat = append(flat, setting{s.section, s.key + "." + inner.key, inner.value})
+		}
+	}
+	return flat
 }
 
 // writeSettings returns a file with those settings that the patterns name. Of two with one name, the later stays.
@@ -122,6 +147,11 @@ type mavenSettings struct {
 		Plugins      []mavenRepository `xml:"pluginRepositories>pluginRepository"`
 	} `xml:"profiles>profile"`
 	ActiveProfiles []string `xml:"activeProfiles>activeProfile"`
+}
+
+func (s mavenSettings) String() string {
+	text, _ := xml.MarshalIndent(s, "", "  ")
+	return string(text) + "\n"
 }
 
 type mavenRepository struct {
