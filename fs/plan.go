@@ -34,10 +34,6 @@ type Request struct {
 	Extra []Step
 }
 
-func systemFolders() []string {
-	return []string{"/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}
-}
-
 type planner struct {
 	Request
 	host iofs.FS
@@ -64,6 +60,7 @@ func Plan(host iofs.FS, req Request) (*Layout, []policy.Problem) {
 	p.addDefaults()
 	home := p.addScratch()
 	p.addMoved()
+	p.dropOverruledData()
 	p.addExtra()
 	p.restrictMoved()
 	p.applyPatterns()
@@ -80,19 +77,6 @@ func Plan(host iofs.FS, req Request) (*Layout, []policy.Problem) {
 	p.pinParents()
 	layout.Steps = p.tree.sorted()
 	return layout, nil
-}
-
-func (p *planner) addSystem() {
-	for _, name := range systemFolders() {
-		r, err := resolve(p.host, name)
-		if err != nil || r.missing || r.real == "/" {
-			continue
-		}
-		p.links = append(p.links, r.links...)
-		if !p.tree.shows(r.real) {
-			p.tree[r.real] = Step{Kind: System, Path: r.real, Source: r.real}
-		}
-	}
 }
 
 // addScratch returns the home folder. A policy that names one of these folders

@@ -20,6 +20,8 @@ type resolved struct {
 	links   []link
 	dir     bool
 	missing bool
+	// private is set if a folder on the way, or real itself, is closed to other users.
+	private bool
 }
 
 // resolve follows name one step at a time, because the steps matter: a link on
@@ -48,6 +50,7 @@ func resolve(host iofs.FS, name string) (resolved, error) {
 			return r, cause(err)
 		case info.Mode()&iofs.ModeSymlink == 0:
 			r.real, r.dir = next, info.IsDir()
+			r.private = r.private || r.dir && info.Mode()&0o001 == 0
 		case len(r.links) == maxLinks:
 			return r, syscall.ELOOP
 		default:

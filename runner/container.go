@@ -14,6 +14,7 @@ const hostname = "postern"
 
 // startContainer returns when PID 1 is about to wait for its command.
 func (r *run) startContainer() error {
+	limits := r.viewLimits() // before the wait for the network
 	network, err := r.network()
 	if err != nil {
 		return err
@@ -37,6 +38,7 @@ func (r *run) startContainer() error {
 		Trees: map[string]*os.File{}, User: r.who.User, Hostname: hostname, Umask: r.caller.Umask,
 		Terminal: r.streams.Terminal != nil,
 	}
+	showLimits(&spec.Root, limits)
 	spec.UserNamespace, spec.NetNamespace = network.Namespaces()
 	for _, t := range r.trees {
 		spec.Trees[t.step.Path] = t.file

@@ -39,7 +39,7 @@ func TestOnlyNamedPathsAreVisible(t *testing.T) {
 	file := h.Write("note", "private")
 	h.Write("policy.yaml", "env: [A=1]")
 	h.Sh("--policy policy.yaml", "for p in "+file+" "+h.Path("policy.yaml")+
-		" /run/postern /run/netns /var/log /var/lib/dpkg; do ! test -e $p || echo $p; done").Prints("")
+		" /run/postern /run/netns /var/log /var/cache /sys/class; do ! test -e $p || echo $p; done").Prints("")
 	h.Run("--read note", "cat", file).Prints("private")
 }
 

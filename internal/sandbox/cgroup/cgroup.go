@@ -98,7 +98,7 @@ func (g *Group) makeDirs() (made []string, err error) {
 	const mostRetries = 100
 	for next, retries := 0, 0; next < len(g.folders); {
 		dir := g.folders[next].dir
-		err := os.Mkdir(dir, 0o755)
+		err := makeCgroup(dir)
 		parentGone := errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV)
 		switch {
 		case err == nil, isShared(dir) && errors.Is(err, unix.EEXIST):
@@ -111,6 +111,15 @@ func (g *Group) makeDirs() (made []string, err error) {
 		}
 	}
 	return g.Dirs(), nil
+}
+
+// makeCgroup ignores the umask, as the command's user has to read its limits.
+func makeCgroup(dir string) error {
+	err := os.Mkdir(dir, 0o755)
+	if err == nil {
+		_ = os.Chmod(dir, 0o755) //nolint:gosec // A shared one may be gone again, which the next mkdir reports.
+	}
+	return err
 }
 
 // configure returns the files that it has opened, also after an error.
@@ -189,6 +198,10 @@ func Remove(dirs []string) error {
 		if isShared(dir) && errors.Is(err, unix.EBUSY) {
 			continue
 		}
+		if errors.Is(err, unix.EBUSY) {
+			removeChildren(dir)
+			err = unix.Rmdir(dir)
+		}
 		for pause := 100 * time.Microsecond; errors.Is(err, unix.EBUSY) && time.Now().Before(deadline); pause *= 2 {
 			time.Sleep(min(pause, time.Until(deadline)))
 			err = unix.Rmdir(dir)
@@ -198,4 +211,14 @@ func Remove(dirs []string) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// removeChildren removes the mount point that [Group.View] made in a run's cgroup.
+func removeChildren(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			_ = unix.Rmdir(filepath.Join(dir, entry.Name())) // If it stays, removing dir fails.
+		}
+	}
 }

@@ -39,7 +39,9 @@ func (h host) number(dir, file string) (int64, bool) {
 // position is the caller's place in one hierarchy.
 type position struct {
 	mount, dir string
-	v2         bool
+	// root is the cgroup at mount, as /proc/self/cgroup would name it.
+	root string
+	v2   bool
 }
 
 // levels lists the caller's cgroup and then its visible ancestors.
@@ -83,7 +85,7 @@ func locate(membership string, mounts []*mountinfo.Info, controller string) (pos
 		}
 		// A container's mount may show only a subtree.
 		if rest, ok := strings.CutPrefix(own+"/", strings.TrimSuffix(m.Root, "/")+"/"); ok {
-			return position{mount: m.Mountpoint, dir: path.Join(m.Mountpoint, rest), v2: v2}, true
+			return position{mount: m.Mountpoint, dir: path.Join(m.Mountpoint, rest), root: m.Root, v2: v2}, true
 		}
 	}
 	return position{}, false

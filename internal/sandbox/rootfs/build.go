@@ -63,6 +63,11 @@ func (b *builder) build() error {
 			return fmt.Errorf("%s: %w", step.Path, err)
 		}
 	}
+	if b.NestedNamespaces {
+		if err := b.mountSpareProc(); err != nil {
+			return fmt.Errorf("mount a procfs for nested sandboxes: %w", err)
+		}
+	}
 	for name, data := range b.Files {
 		if err := b.cover(name, data); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
@@ -177,7 +182,11 @@ func (b *builder) hide(name string) error {
 	var cover *os.File
 	if isFolder(point) {
 		// Execute permission lets the command reach a visible path below the hidden one.
-		cover, err = b.newFolder(b.newName(), 0o111, false)
+		mode := uint32(0o111)
+		if slices.Contains(b.Listable, name) {
+			mode = 0o555
+		}
+		cover, err = b.newFolder(b.newName(), mode, false)
 		b.hidden = append(b.hidden, cover)
 	} else {
 		cover, err = b.newFile(0, nil)

@@ -20,6 +20,8 @@ type Spec struct {
 	Files map[string][]byte
 	// NewFiles are created. The caller makes sure that none is in a folder of the host.
 	NewFiles map[string][]byte
+	// Listable has the paths of Hidden folders that are there to hold NewFiles.
+	Listable []string
 	// UserNamespace is set if the builder is not the host's root. NestedNamespaces
 	// is set if the command may create mount namespaces.
 	UserNamespace, NestedNamespaces bool
@@ -51,6 +53,10 @@ func (s Spec) mapPaths(change func(string) string) Spec {
 	s.Dir, s.Steps = change(s.Dir), slices.Clone(s.Steps)
 	for n, step := range s.Steps {
 		s.Steps[n].Path, s.Steps[n].Source = change(step.Path), change(step.Source)
+	}
+	s.Listable = slices.Clone(s.Listable)
+	for n, name := range s.Listable {
+		s.Listable[n] = change(name)
 	}
 	s.Trees, s.Files, s.NewFiles = mapKeys(s.Trees, change), mapKeys(s.Files, change), mapKeys(s.NewFiles, change)
 	return s
