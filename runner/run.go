@@ -219,7 +219,7 @@ func (r *run) awaitNetwork() error {
 func (r *run) describeCommand() pid1.Command {
 	return pid1.Command{
 		Args: r.Args, Env: r.environment(), Workdir: r.layout.Workdir,
-		Filter:  seccomp.Filter(seccomp.Options{NoSetID: r.who.UID == 0 || r.who.GID == 0 || slices.Contains(r.who.Groups, 0)}),
+		Filter:  seccomp.Filter(r.filterOptions()),
 		Streams: r.streams.Files, Terminal: r.streams.Terminal != nil,
 		Cgroups: r.cgroupFiles,
 		Remap:   r.who.Mode == container.Rootless, UID: r.who.UID, GID: r.who.GID,
@@ -228,10 +228,11 @@ func (r *run) describeCommand() pid1.Command {
 
 func (r *run) startCommand() error {
 	command := r.command()
+	r.watchSyscalls(&command)
 	r.commandSent.Store(true)
 	err := r.container.Init.Start(command)
 	if err != nil {
-		return r.explainStart(err)
+		return r.explainFilteredStart(err)
 	}
 	close(r.live.started)
 	r.events.begin(Event{Type: "started", Warnings: r.maskProblems(r.result.Warnings)})

@@ -11,6 +11,7 @@ type code = []unix.SockFilter
 
 const (
 	allow  = unix.SECCOMP_RET_ALLOW
+	notify = unix.SECCOMP_RET_USER_NOTIF
 	kill   = unix.SECCOMP_RET_KILL_PROCESS
 	eperm  = unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)
 	enosys = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
@@ -54,12 +55,14 @@ func segments(a *abi, o Options) []segment {
 	}
 
 	var all []segment
-	for n, rule := range rules {
+	for n, name := range a.calls {
+		rule := rules[n]
 		if rule == nil {
 			rule = refused
 		}
+		rule = o.adjust(name, rule)
 		if n == 0 || !slices.Equal(rule, all[len(all)-1].code) {
-			all = append(all, segment{uint32(n), rule})
+			all = append(all, segment{n, rule})
 		}
 	}
 	all = append(all, segment{a.newest + 1, verdict(enosys)})
@@ -79,7 +82,12 @@ func search(all []segment) code {
 	}
 	mid := len(all) / 2
 	below := search(all[:mid])
-	return slices.Concat(code{jump(unix.BPF_JGE, all[mid].first, len(below), 0)}, below, search(all[mid:]))
+	// A conditional jump has 8 bits for its distance, and an unconditional one 32.
+	skip := code{jump(unix.BPF_JGE, all[mid].first, 0, 1), {Code: unix.BPF_JMP | unix.BPF_JA, K: uint32(len(below))}}
+	if len(below) <= 255 {
+		skip = code{jump(unix.BPF_JGE, all[mid].first, len(below), 0)}
+	}
+	return slices.Concat(skip, below, search(all[mid:]))
 }
 
 // oneOf gives match when the argument is one of values, and otherwise other.

@@ -12,18 +12,48 @@ package seccomp
 
 //go:generate go test -run ^TestTablesMatchProfile$ -update
 
-import "golang.org/x/sys/unix"
+import (
+	"slices"
+	"strconv"
+	"strings"
 
-// Options narrows the filter further.
+	"golang.org/x/sys/unix"
+)
+
+// Options adjusts the filter.
 type Options struct {
 	// NoSetID refuses to create or mark a file as setuid or setgid. It is for
 	// a command whose files belong to root on the host.
 	NoSetID bool
+	// UserNamespaces allows the calls that a nested sandbox needs. CgroupNamespaces
+	// adds that kind, in which a process can mount its own cgroup.
+	UserNamespaces, CgroupNamespaces bool
+	// KeepMounts refuses the ways to a mount namespace that lacks the sandbox's mounts.
+	KeepMounts bool
+	// Perf allows perf_event_open for single processes.
+	Perf bool
+	// Notify sends the calls that would fail with EPERM to a listener, which has to
+	// refuse them. The process cannot have a listener of its own, which could allow them.
+	Notify bool
+	// NoChown refuses to give a file to a user or group other than root.
+	NoChown bool
+	// Watch names calls that go to the listener when they are allowed, and only then.
+	Watch []string
 }
 
 // Filter returns the program for the running architecture. The caller sets
 // no_new_privs and loads it with SECCOMP_SET_MODE_FILTER.
 func Filter(o Options) []unix.SockFilter { return compile(native, o) }
+
+// Name returns the name of a call on the running architecture.
+func Name(number uint32) string {
+	for n, name := range native.calls {
+		if n == number && name != "-" {
+			return name
+		}
+	}
+	return "system call " + strconv.Itoa(int(number))
+}
 
 // abi is one architecture's numbering. The values are generated, in tables.go.
 type abi struct {
@@ -32,6 +62,18 @@ type abi struct {
 	newest  uint32     // the highest number that the profile mentions
 	allowed []span     // what the profile allows whatever the arguments
 	special []numbered // what has a rule of its own
+	names   string     // of all calls from number 0 on, with "-" for a gap
+}
+
+// calls yields each call's number and name.
+func (a *abi) calls(yield func(uint32, string) bool) {
+	var n uint32
+	for name := range strings.FieldsSeq(a.names) {
+		if !yield(n, name) {
+			return
+		}
+		n++
+	}
 }
 
 type span struct{ first, last uint32 }
@@ -76,15 +118,20 @@ const (
 	// O_TMPFILE includes O_DIRECTORY, which by itself creates nothing.
 	creating = unix.O_CREAT | unix.O_TMPFILE&^unix.O_DIRECTORY
 
-	personaUname26 = 0x20000
-	personaLinux32 = 0x8
-	personaQuery   = 0xffffffff
+	personaUname26  = 0x20000
+	personaLinux32  = 0x8
+	personaQuery    = 0xffffffff
+	personaNoRandom = 0x40000 // ADDR_NO_RANDOMIZE
+	minusOne        = 0xffffffff
 )
 
 // rule returns the code that decides c, or nil to leave it to the profile.
 func (c call) rule(o Options) code {
 	switch c {
 	case sysClone:
+		if o.UserNamespaces {
+			return refuseBits(0, o.refusedNamespaces())
+		}
 		return refuseBits(0, namespaceFlags)
 	case sysClone3:
 		// Its flags are behind a pointer. On ENOSYS, libc falls back to clone.
@@ -92,7 +139,9 @@ func (c call) rule(o Options) code {
 	case sysIoctl:
 		return oneOf(1, eperm, allow, unix.TIOCSTI, unix.TIOCLINUX)
 	case sysPersonality:
-		return oneOf(0, allow, eperm, 0, personaLinux32, personaUname26, personaUname26|personaLinux32, personaQuery)
+		const harmless = personaLinux32 | personaUname26 | personaNoRandom
+		return slices.Concat(code{loadArg(0), jump(unix.BPF_JEQ, personaQuery, 0, 1)}, verdict(allow),
+			refuseBits(0, ^uint32(harmless)))
 	case sysPrlimit64, sysSchedSetaffinity, sysSchedSetattr, sysSchedSetparam, sysSchedSetscheduler:
 		// PID 1 has the command's user id, and the kernel checks no more than that.
 		return refuseValue(0, 1, verdict(allow))

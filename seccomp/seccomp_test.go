@@ -94,6 +94,9 @@ func TestProgramAgreesWithProfile(t *testing.T) {
 				if (n == numbers["socket"] || n == numbers["socketpair"]) && !slices.Contains(families, v) {
 					want = eperm
 				}
+				if n == numbers["personality"] && v == personaNoRandom {
+					want = allow
+				}
 				if v == 1 && slices.ContainsFunc(aimedAtAProcess, func(name string) bool { return n == numbers[name] }) {
 					want = eperm
 				}

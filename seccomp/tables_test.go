@@ -103,7 +103,17 @@ func writeTable(t *testing.T, out *bytes.Buffer, arch, header string) {
 			fmt.Fprintf(out, ", %d},\n", n)
 		}
 	}
-	out.WriteString("},\n}\n")
+	out.WriteString("},\nnames: `")
+	names := slices.Repeat([]string{"-"}, int(newest)+1)
+	for _, name := range slices.Sorted(maps.Keys(numbers)) {
+		if n := numbers[name]; n <= newest {
+			names[n] = name
+		}
+	}
+	for line := range slices.Chunk(names, 8) {
+		out.WriteString("\n" + strings.Join(line, " "))
+	}
+	out.WriteString("`,\n}\n")
 }
 
 func TestTablesMatchProfile(t *testing.T) {

@@ -4,7 +4,7 @@ var sandboxMutants = []mutant{
 	{"no ruleset, no command", "TestAHostThatCannotEnforceIsRefusedWithTheRemedy", "runner/run.go", "warnings, err := network.Ready()", "warnings, _ := network.Ready()"},
 	{"a policy's ceilings bind an update", "runner TestThePolicysCeilingsBindAnUpdate", "runner/update.go", "all := r.Policy.Network.Ceilings()", "var all []policy.Source"},
 	{"the wait for the ruleset", "TestRulesPrecedeTheCommand", "runner/runner.go", `{"put the ruleset in force", (*run).awaitNetwork},`, ""},
-	{"seccomp", "TestProbeGetsThroughNowhere", "internal/sandbox/pid1/pid1.c", "prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &c->filter) == 0", "1"},
+	{"seccomp", "TestProbeGetsThroughNowhere", "internal/sandbox/pid1/pid1.c", "\tload_filter(c);", "\tif (0) load_filter(c);"},
 	{"no new namespaces", "TestProbeGetsThroughNowhere", "seccomp/seccomp.go", "return refuseBits(0, namespaceFlags)", "return verdict(allow)"},
 	{"no vsock", "TestProbeGetsThroughNowhere", "seccomp/seccomp.go", "unix.AF_UNIX, unix.AF_INET,", "unix.AF_VSOCK, unix.AF_UNIX, unix.AF_INET,"},
 	{"no typing into a terminal", "TestProbeGetsThroughNowhere", "seccomp/seccomp.go", "unix.TIOCSTI, ", ""},

@@ -42,7 +42,7 @@ func TestRootsOwnFilesStayUnreadable(t *testing.T) {
 func TestNoSetuidFileIsLeft(t *testing.T) {
 	h := harness.New(t)
 	h.Sh("--write .", "touch plain; chmod 755 plain").Exits(0)
-	h.Sh("--write .", "chmod 4755 plain").Fails()
+	h.Sh("--write .", "chmod 4755 plain").Warns("SYSCALL_REFUSED", "setuid")
 	h.Python("--write .", `os.open("created", os.O_CREAT | os.O_WRONLY, 0o6755)`).Fails()
 	h.Exec("find", ".", "-perm", "/6000").Prints("")
 	h.Exec("stat", "-c", "%u %a", "plain").Prints("0 755")

@@ -46,7 +46,7 @@ static void system_calls(void)
 	CALL(settimeofday, bad, 0), CALL(clock_settime, 99, bad);
 	CALL(open_by_handle_at, bad, bad, 0), CALL(fanotify_init, bad, bad);
 	CALL(pidfd_getfd, bad, bad, bad), CALL(kcmp, bad, bad, 0, 0, 0), CALL(move_pages, 0, 0, 0, 0, 0, bad);
-	CALL(ioctl, bad, TIOCSTI, 0), CALL(personality, ADDR_NO_RANDOMIZE);
+	CALL(ioctl, bad, TIOCSTI, 0), CALL(personality, MMAP_PAGE_ZERO);
 }
 
 static void sockets(void)

@@ -35,6 +35,10 @@ type Command struct {
 	Args, Env []string
 	Workdir   string
 	Filter    []unix.SockFilter
+	// Listen, if set, is given the filter's listener, or -1 if that was lost on its way. If
+	// there can be none, what would go to it is refused, or with NeedListener the start fails.
+	Listen       func(listener int)
+	NeedListener bool
 	// Streams that are nil stay as PID 1 has them, which is the Terminal.
 	Streams  [3]*os.File
 	Terminal bool
@@ -81,11 +85,12 @@ type Step int32
 
 // The steps whose failures have a remedy of their own.
 const (
-	User    Step = C.FAILED_USER
-	Seccomp Step = C.FAILED_SECCOMP
-	Limits  Step = C.FAILED_LIMITS
-	Workdir Step = C.FAILED_WORKDIR
-	Exec    Step = C.FAILED_EXEC
+	User     Step = C.FAILED_USER
+	Seccomp  Step = C.FAILED_SECCOMP
+	Listener Step = C.FAILED_LISTENER
+	Limits   Step = C.FAILED_LIMITS
+	Workdir  Step = C.FAILED_WORKDIR
+	Exec     Step = C.FAILED_EXEC
 )
 
 // StartError says why the command did not start.
@@ -129,7 +134,7 @@ func (c *Channel) Start(command Command) error {
 	if failure := c.AwaitReady(); failure != nil {
 		return failure
 	}
-	if failure := c.expect(C.STARTED); failure != nil {
+	if failure := c.awaitStarted(command.Listen); failure != nil {
 		return failure
 	}
 	return err
@@ -142,6 +147,24 @@ func (c *Channel) AwaitReady() error {
 	}
 	c.ready = true
 	return c.expect(C.READY)
+}
+
+func (c *Channel) awaitStarted(listen func(int)) error {
+	var report C.struct_report
+	n, listener, err := fdpass.ReadMessage(c.conn, bytesOf(&report))
+	if err == nil {
+		_, err = io.ReadFull(c.conn, bytesOf(&report)[n:])
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("the sandbox's PID 1 ended without a report: %w", err)
+	case report.kind == C.STARTED:
+		return nil
+	case report.kind != C.LISTENING:
+		return &StartError{Step(report.kind), syscall.Errno(report.value)}
+	}
+	listen(listener)
+	return c.expect(C.STARTED)
 }
 
 func (c *Channel) expect(kind C.int32_t) error {
@@ -168,6 +191,11 @@ func encode(command Command) (message []byte, fds []int) {
 		uid: C.uint32_t(command.UID), gid: C.uint32_t(command.GID),
 		argc: C.uint32_t(len(command.Args)), envc: C.uint32_t(len(command.Env)),
 		filter_size: C.uint32_t(len(filter)), strings_size: C.uint32_t(strings.Len()),
+	}
+	if command.NeedListener {
+		launch.listener = C.NEED_LISTENER
+	} else if command.Listen != nil {
+		launch.listener = C.WANT_LISTENER
 	}
 	for n, stream := range command.Streams {
 		if stream != nil {

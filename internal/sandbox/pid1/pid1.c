@@ -115,6 +115,39 @@ static void remap(uint32_t uid, uint32_t gid)
 	require(errno == EINVAL, FAILED_USER); // There is no such capability.
 }
 
+// The runner gets the only copy, so the command can never answer its own notifications.
+static void send_listener(int listener)
+{
+	struct report report = { .kind = LISTENING };
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof listener)] = { 0 };
+	struct iovec data = { &report, sizeof report };
+	struct msghdr message = { .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control };
+	struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+	*rights = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof listener), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS };
+	memcpy(CMSG_DATA(rights), &listener, sizeof listener);
+	require(sendmsg(CHANNEL, &message, 0) == sizeof report, FAILED_SETUP);
+	require(close(listener) == 0, FAILED_SETUP);
+}
+
+static void load_filter(const struct command *c)
+{
+	// Once the runner has a notification, only a fatal signal interrupts the call.
+	const unsigned wait_killable = 1 << 5; // SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, which older headers lack
+	if (c->launch.listener != NO_LISTENER) {
+		int listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER | wait_killable, &c->filter);
+		if (listener >= 0) {
+			send_listener(listener);
+			return;
+		}
+		// A process can have one listener, and whatever runs postern may have taken it.
+		require(c->launch.listener != NEED_LISTENER, FAILED_LISTENER);
+	}
+	for (struct sock_filter *op = c->filter.filter; op < c->filter.filter + c->filter.len; op++)
+		if (op->code == (BPF_RET | BPF_K) && op->k == SECCOMP_RET_USER_NOTIF)
+			op->k = SECCOMP_RET_ERRNO | EPERM;
+	require(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &c->filter) == 0, FAILED_SECCOMP);
+}
+
 // exec resets the dumpable flag; the command inherits the rest.
 static void confine(const struct command *c)
 {
@@ -123,7 +156,7 @@ static void confine(const struct command *c)
 	require(prctl(PR_SET_DUMPABLE, 0) == 0, FAILED_SETUP);
 	require(syscall(SYS_capset, &header, none) == 0, FAILED_SETUP);
 	require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0, FAILED_SETUP);
-	require(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &c->filter) == 0, FAILED_SECCOMP);
+	load_filter(c);
 }
 
 static void exec_command(const struct command *c)

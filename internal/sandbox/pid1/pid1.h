@@ -11,10 +11,14 @@ struct launch {
 	uint32_t terminal; // PID 1 has a controlling terminal, for the command to take over
 	uint32_t remap;    // become uid and gid, in a user namespace of our own
 	uint32_t uid, gid;
+	uint32_t listener; // one of the values below
 	uint32_t filter_size;
 	uint32_t argc, envc;
 	uint32_t strings_size; // the working folder, the arguments, the environment; each ends in NUL
 };
+
+// Whether the filter has a listener. One that is only wanted may be missing.
+enum { NO_LISTENER, WANT_LISTENER, NEED_LISTENER };
 
 // After that it sends only requests to send a signal.
 enum { TO_COMMAND, TO_GROUP, TO_ALL };
@@ -22,12 +26,13 @@ struct request {
 	uint8_t whom, signal;
 };
 
-// PID 1 sends reports: READY once it exists, then the changes of the command's
+// PID 1 sends reports: READY once it exists, LISTENING with the filter's listener
+// attached if there is one, then the changes of the command's
 // state, and EMPTY once no other process is left. For the failures, value is an
 // errno; for EXITED and EMPTY, the command's wait status.
 enum {
-	READY, STARTED, STOPPED, EXITED, EMPTY,
-	FAILED_SETUP, FAILED_USER, FAILED_SECCOMP, FAILED_FORK, FAILED_LIMITS, FAILED_WORKDIR, FAILED_EXEC
+	READY, LISTENING, STARTED, STOPPED, EXITED, EMPTY,
+	FAILED_SETUP, FAILED_USER, FAILED_SECCOMP, FAILED_LISTENER, FAILED_FORK, FAILED_LIMITS, FAILED_WORKDIR, FAILED_EXEC
 };
 struct report {
 	int32_t kind, value;
