@@ -1,13 +1,9 @@
 package runner
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -16,7 +12,6 @@ import (
 	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/sandbox/pid1"
 	"github.com/postern/postern/internal/sandbox/privilege"
-	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
 
@@ -116,73 +111,15 @@ func (r *run) explainStart(err error) error {
 
 func (r *run) explainExec(errno unix.Errno) error {
 	name := r.Args[0]
-	onHost := r.findOnHost(name)
-	// The search also fails with EACCES if a folder on the path is closed to the user.
-	absent := errno == unix.ENOENT || errno == unix.ENOTDIR || errno == unix.EACCES && !strings.Contains(name, "/") && onHost == ""
-	if !absent {
+	r.result.ExitCode = exitNotFound
+	return r.who.invoker.Do(func() error {
+		programs := r.programs()
+		// The search also fails with EACCES if a folder on the path is closed to the user.
+		closedFolder := errno == unix.EACCES && !strings.Contains(name, "/") && !programs.IsInside(name)
+		if errno == unix.ENOENT || errno == unix.ENOTDIR || closedFolder {
+			return programs.NotFound(name)
+		}
 		r.result.ExitCode = exitNotExecutable
 		return invalid("", "%s cannot be executed: %v", name, errno)
-	}
-	r.result.ExitCode = exitNotFound
-	problem := policy.Problem{Code: code.PathNotFound, Message: name + ": command not found"}
-	if onHost == "" {
-		return problem
-	}
-	if !r.layout.Shows(onHost) {
-		problem.Message = fmt.Sprintf("%s is at %s on the host, which is not visible inside the sandbox", name, onHost)
-		problem.Hint = "to make it visible: " + r.readFlags(onHost)
-	} else if interpreter := interpreterOf(onHost); interpreter != "" && !r.layout.Shows(interpreter) {
-		problem.Message = fmt.Sprintf("%s needs the interpreter %s, which is not inside the sandbox", name, interpreter)
-		problem.Hint = "if the host has it: " + r.readFlags(interpreter)
-	} else {
-		problem.Hint = fmt.Sprintf("the host has %s: check PATH, --workdir, and that its loader is visible", onHost)
-	}
-	return problem
-}
-
-// findOnHost returns where the caller's shell would have found name, if anywhere.
-func (r *run) findOnHost(name string) (found string) {
-	candidates, _ := r.absolute(name) // It is only for a hint.
-	if !strings.Contains(name, "/") {
-		candidates = nil
-		for _, dir := range append(r.callersPath(), filepath.SplitList(usualPath)...) {
-			candidates = append(candidates, filepath.Join(dir, name))
-		}
-	}
-	_ = r.who.invoker.Do(func() error {
-		for _, candidate := range candidates {
-			if info, err := os.Stat(candidate); err == nil && info.Mode().IsRegular() {
-				found = candidate
-				break
-			}
-		}
-		return nil
 	})
-	return found
-}
-
-// readFlags names the program's folder, and that of the file it links to.
-func (r *run) readFlags(program string) string {
-	var flags []string
-	dir := filepath.Dir(program)
-	if !r.layout.Shows(dir) {
-		flags = append(flags, "--read "+printable.Word(dir))
-	}
-	if target, err := filepath.EvalSymlinks(program); err == nil && filepath.Dir(target) != dir && !r.layout.Shows(target) {
-		flags = append(flags, "--read "+printable.Word(filepath.Dir(target)))
-	}
-	return cmp.Or(strings.Join(flags, " "), "--read "+printable.Word(program))
-}
-
-func interpreterOf(script string) string {
-	file, err := os.OpenFile(script, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	line, _ := bufio.NewReader(io.LimitReader(file, 256)).ReadString('\n')
-	if rest, ok := strings.CutPrefix(line, "#!"); ok && len(strings.Fields(rest)) > 0 {
-		return strings.Fields(rest)[0]
-	}
-	return ""
 }

@@ -28,6 +28,7 @@ type sink struct {
 	masker   *output.Masker
 	clipper  *output.Clipper // nil without a limit
 	captured *output.Buffer  // nil unless capturing
+	tail     output.Tail
 
 	// If the caller's reader stalls, Write can still be running after the run ends.
 	// So these are atomic, and the other fields are read only once flushed is set.
@@ -57,6 +58,7 @@ func (r *run) newSink(stream int, dst io.Writer) stdio.Sink {
 
 func (s *sink) Write(p []byte) (int, error) {
 	s.bytes.Add(int64(len(p)))
+	s.tail.Add(p)
 	return s.masker.Write(p)
 }
 
@@ -67,6 +69,16 @@ func (s *sink) Flush() error {
 	}
 	s.flushed.Store(err == nil)
 	return err
+}
+
+// endOfOutput is not masked, so it is only to be searched.
+func (r *run) endOfOutput() (text string) {
+	for _, s := range r.sinks {
+		if s != nil {
+			text += s.tail.String() + "\n"
+		}
+	}
+	return text
 }
 
 func (s *sink) summary() Stream {

@@ -1,3 +1,50 @@
 package runner
 
-func (r *run) checkVisible() error { return nil }
+import (
+	iofs "io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/sandbox/rootfs"
+	"github.com/postern/postern/internal/sandbox/warning"
+)
+
+// checkVisible warns of what the command would mistake, as it cannot see all of the host.
+func (r *run) checkVisible() error {
+	return r.who.invoker.Do(func() error {
+		r.result.Warnings = append(r.result.Warnings, r.programs().Differs(r.Args[0])...)
+		r.result.Warnings = append(r.result.Warnings, r.sandbox().HiddenFromGit()...)
+		return nil
+	})
+}
+
+// sandbox describes the run to package warning, which must be called with the invoker's access.
+func (r *run) sandbox() warning.Sandbox {
+	return warning.Sandbox{
+		Host: untrustedHost{}, Layout: r.layout, Policy: r.Policy,
+		Dir: r.caller.Dir, Home: r.caller.Home, Installation: r.Installation != "",
+	}
+}
+
+func (r *run) programs() warning.Programs {
+	inside, isSet := r.env["PATH"]
+	if !isSet {
+		inside = r.searchPath()
+	}
+	return warning.Programs{
+		Sandbox: r.sandbox(), Outside: r.callersPath(), Inside: filepath.SplitList(inside),
+		Toolchain: func(string) string { return "" },
+	}
+}
+
+// untrustedHost does not wait on a FIFO, which another run can put in a file's place.
+type untrustedHost struct{ rootfs.Host }
+
+func (untrustedHost) Open(name string) (iofs.File, error) {
+	return os.OpenFile("/"+name, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+}
+
+func (untrustedHost) Stat(name string) (iofs.FileInfo, error)  { return os.Stat("/" + name) }
+func (untrustedHost) EvalSymlinks(name string) (string, error) { return filepath.EvalSymlinks(name) }
