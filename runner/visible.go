@@ -33,10 +33,7 @@ func (r *run) programs() warning.Programs {
 	if !isSet {
 		inside = r.searchPath()
 	}
-	return warning.Programs{
-		Sandbox: r.sandbox(), Outside: r.callersPath(), Inside: filepath.SplitList(inside),
-		Toolchain: func(string) string { return "" },
-	}
+	return warning.Programs{Sandbox: r.sandbox(), Outside: r.callersPath(), Inside: filepath.SplitList(inside)}
 }
 
 // untrustedHost does not wait on a FIFO, which another run can put in a file's place.

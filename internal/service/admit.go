@@ -27,6 +27,7 @@ type Admission struct {
 	input policy.Input
 	// These limit which remedies apply to a denial.
 	proxied, installed bool
+	unseenIndex        func(preset string) (file, toolchain string)
 }
 
 // Validate admits a policy exactly as a call would. It fails only if a file cannot be read.
@@ -47,6 +48,8 @@ func (s *Service) Validate(request PolicyRequest) (a Admission, err error) {
 		a.input.Ceilings, a.Sources = append(a.input.Ceilings, source), append(a.Sources, source)
 	}
 	a.Policy, a.Report.Report = policy.Admit(a.input)
+	admitted := a.Policy
+	a.unseenIndex = func(preset string) (string, string) { return s.unseenIndex(admitted, preset) }
 	return a, nil
 }
 
@@ -90,5 +93,5 @@ func (a Admission) terms() advice.Terms {
 		own, _ := boundary.OwnAddresses() // this is for advice only
 		return slices.Contains(own, addr)
 	}
-	return advice.Terms{Ceilings: a.input.Ceilings, Own: isOwn, Proxied: a.proxied, Installation: a.installed}
+	return advice.Terms{Ceilings: a.input.Ceilings, Own: isOwn, Proxied: a.proxied, Installation: a.installed, UnseenIndex: a.unseenIndex}
 }

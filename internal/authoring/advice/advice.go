@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,6 +32,9 @@ type Terms struct {
 	Proxied bool
 	// Installation says that the policy is an installation's, which no flag can widen.
 	Installation bool
+	// UnseenIndex returns a file that the command cannot see and that configures an index
+	// in place of a preset's hosts, with the toolchain that passes it on. It may be nil.
+	UnseenIndex func(preset string) (file, toolchain string)
 }
 
 // Subject says what was denied, and why, on one printable line.
@@ -85,6 +89,13 @@ func (d Denial) Remedy(terms Terms) string {
 	if terms.Proxied && (d.Protocol == policy.UDP || d.Protocol == policy.ICMP) {
 		return "no grant can allow it: an upstream proxy carries only TCP"
 	}
+	preset := d.preset()
+	if preset != "" && terms.UnseenIndex != nil {
+		if file, toolchain := terms.UnseenIndex(preset); file != "" {
+			return fmt.Sprintf("%s names another index, and is not visible inside: add --with %s, and allow that index",
+				printable.Word(file), toolchain)
+		}
+	}
 	// Prefer a grant of the exact name to one of the address.
 	for _, host := range []string{d.Host, d.Address} {
 		grant := d.grant(host)
@@ -100,6 +111,8 @@ func (d Denial) Remedy(terms Terms) string {
 			return "to allow it, if the command should reach an internal address: " + flag
 		case d.Reason == policy.BinaryNotGranted && d.Binary != "":
 			return printable.Line(fmt.Sprintf("to allow it: a grant with binary: %s, or for every program %s", d.Binary, flag))
+		case preset != "" && len(terms.Ceilings) == 0:
+			return "to allow it: " + flag + " (or, for all of that ecosystem's hosts, --allow preset:" + preset + ")"
 		}
 		return "to allow it: " + flag
 	}
@@ -107,6 +120,19 @@ func (d Denial) Remedy(terms Terms) string {
 		return "no name reaches such an address: grant the address itself, with its port"
 	}
 	return "no grant can allow it"
+}
+
+// preset returns the name of the one that would have allowed d, or "".
+func (d Denial) preset() string {
+	if d.Reason != policy.NotGranted || d.Host == "" || d.Protocol != policy.DNS && (d.Protocol != policy.TCP || d.Port != 443) {
+		return ""
+	}
+	for _, preset := range policy.Presets() {
+		if slices.Contains(preset.Grants, d.Host) || slices.Contains(preset.Grants, d.Host+":443") {
+			return preset.Name
+		}
+	}
+	return ""
 }
 
 // grant returns the entry that covers d at host, which is d's name or address.

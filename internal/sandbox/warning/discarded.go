@@ -18,7 +18,7 @@ import (
 type End struct {
 	// Failed says that it exited by itself, and not with 0.
 	Failed bool
-	// Scratch has the sandbox's own folders by their paths inside, without what was mounted on them.
+	// Scratch has home and the scratch folders by their paths inside, without what was mounted on them.
 	Scratch iofs.FS
 	// Home is the path of the home folder's step, or empty if home is the host's.
 	Home string
@@ -68,7 +68,7 @@ func (s Sandbox) workdirNotVisible() policy.Problem {
 
 // expected returns the paths that exist before the command starts.
 func (s Sandbox) expected(end End) map[string]bool {
-	paths := append([]string{"/dev", "/proc", "/sys"}, end.Created...)
+	paths := slices.Clone(end.Created)
 	for _, step := range s.Layout.Steps {
 		paths = append(paths, step.Path)
 	}
@@ -82,6 +82,7 @@ func (s Sandbox) expected(end End) map[string]bool {
 }
 
 // watched returns home, and the folders that exist only to lead to a named path.
+// Those outside the scratch folders are read-only, so a write there fails by itself.
 func (s Sandbox) watched(home string) []string {
 	watched := map[string]bool{}
 	if home != "" {
@@ -93,14 +94,11 @@ func (s Sandbox) watched(home string) []string {
 		}
 		for dir := step.Path; dir != "/"; {
 			dir = path.Dir(dir)
-			_, fromHost := s.Layout.HostPath(dir)
-			if fromHost || within(dir, "/dev") && !within(dir, "/dev/shm") || within(dir, "/sys") {
-				continue
-			}
 			// /tmp is meant to be dropped, and so is what tools keep in folders such as ~/.cache.
 			over := s.over(dir)
+			inScratch := over.Kind == fs.Home || over.Kind == fs.Scratch && over.Path != dir
 			isCache := home != "" && strings.HasPrefix(dir, home+"/.") && !within(s.Layout.Workdir, dir)
-			if !isCache && (over.Kind != fs.Scratch || over.Path != dir) {
+			if inScratch && !isCache {
 				watched[dir] = true
 			}
 		}

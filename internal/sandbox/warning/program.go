@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/sandbox/toolchain"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
@@ -16,8 +17,6 @@ type Programs struct {
 	Sandbox
 	// Outside and Inside are the two search paths.
 	Outside, Inside []string
-	// Toolchain returns the name that --with has for a program's installation, or "".
-	Toolchain func(program string) string
 }
 
 // These are the kernel's own limits.
@@ -52,10 +51,24 @@ func (p Programs) Differs(command string) []policy.Problem {
 
 // withheld is false for a version manager's shim when --with shows the program behind it.
 func (p Programs) withheld(program string) bool {
-	return !p.Layout.Shows(program) && !p.hasToolchain(p.Toolchain(program))
+	if p.Layout.Shows(program) {
+		return false
+	}
+	name, _ := toolchain.Owner(p.Host, p.Home, program)
+	return !slices.Contains(p.Policy.With, name) || !p.leadsPath(name, program)
 }
 
-func (p Programs) hasToolchain(name string) bool { return slices.Contains(p.Policy.With, name) }
+// leadsPath reports whether a file is in the installation that --with finds through the caller's PATH.
+func (p Programs) leadsPath(name, file string) bool {
+	programs := map[string][]string{"python": {"python3", "python"}, "rust": {"cargo"}}[name]
+	for _, program := range append(programs, name) {
+		if found := p.find(program, p.Outside); found != "" {
+			_, prefix := toolchain.Owner(p.Host, p.Home, found)
+			return within(file, prefix) || path.Dir(file) == path.Dir(found)
+		}
+	}
+	return false
+}
 
 // IsInside reports whether the sandbox's search path has a file of that name, executable or not.
 func (p Programs) IsInside(name string) bool {
@@ -163,13 +176,19 @@ func (p Programs) flagsFor(program string, folders ...string) string {
 			if p.Layout.Shows(file) || slices.ContainsFunc(folders, func(folder string) bool { return within(file, folder) }) {
 				continue
 			}
-			if name := p.Toolchain(file); name != "" && !p.hasToolchain(name) {
+			name, prefix := toolchain.Owner(p.Host, p.Home, file)
+			if name != "" && !slices.Contains(p.Policy.With, name) && p.leadsPath(name, file) {
 				toolchains = appendNew(toolchains, name)
 				break
 			}
-			// A visible link is not shown only because of its target, which comes next.
-			if !p.Layout.Shows(path.Dir(file)) {
-				folders = append(folders, p.prefix(file))
+			switch dir := path.Dir(file); {
+			case p.Layout.Shows(dir): // Only the link's target is missing, which comes next.
+			case within(file, prefix):
+				folders = append(folders, prefix)
+			case p.tooWide(dir):
+				folders = append(folders, file)
+			default:
+				folders = append(folders, dir)
 			}
 		}
 		program = p.find(p.interpreter(program), p.Outside)
@@ -192,19 +211,4 @@ func (p Programs) linkChain(file string) []string {
 		chain = append(chain, file)
 	}
 	return chain
-}
-
-// prefix returns the folder above a program's bin, which has its libraries too.
-// Where that would show too much, it returns less.
-func (p Programs) prefix(program string) string {
-	dir := path.Dir(program)
-	isBin := slices.Contains([]string{"bin", "sbin", "shims"}, path.Base(dir))
-	isShared := func(dir string) bool { return p.tooWide(dir) || p.over(dir).Path == dir }
-	switch {
-	case isBin && !isShared(path.Dir(dir)):
-		return path.Dir(dir)
-	case !isShared(dir):
-		return dir
-	}
-	return program
 }

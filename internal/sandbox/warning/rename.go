@@ -28,8 +28,7 @@ func (s Sandbox) Renames(output string) (warnings []policy.Problem) {
 			continue
 		}
 		// A program saves by writing a temporary file beside the old one, or in /tmp, and renaming it.
-		_, inHostsFolder := s.Layout.HostPath(path.Dir(step.Path))
-		noRoomBeside := readOnly && inHostsFolder && !s.over(path.Dir(step.Path)).Writable
+		noRoomBeside := readOnly && !s.over(path.Dir(step.Path)).Writable
 		switch mode := s.mode(step.Source); {
 		case step.Kind == fs.Overlay:
 			overlays = append(overlays, step.Path)

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/fs"
+	"github.com/postern/postern/internal/sandbox/toolchain"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
@@ -81,7 +82,8 @@ func within(name, dir string) bool {
 
 // tooWide reports whether a folder holds so much of the caller's that no hint should name it.
 func (s Sandbox) tooWide(dir string) bool {
-	return within(s.Home, dir) || within(s.Layout.Home, dir) || within(s.real(s.Home), dir) || dir == path.Join(s.Home, ".local")
+	return within(s.Home, dir) || within(s.Layout.Home, dir) || dir == path.Join(s.Home, ".local") ||
+		toolchain.HoldsCredentials(s.Home, dir)
 }
 
 // real returns name without links, or as it is if it cannot be resolved.
