@@ -19,8 +19,8 @@ import (
 // keptChanges is the state of Call.KeepChanges.
 type keptChanges struct {
 	keeper *changes.Keeper
-	// settled is set once the changes are kept, or the result says that they are not.
-	settled atomic.Bool
+	// complete is set once all the changes are on the disk.
+	complete atomic.Bool
 }
 
 func keepProblem(problemCode, hint, format string, args ...any) policy.Problem {
@@ -99,7 +99,6 @@ func (r *run) reportChanges() {
 	if len(r.Policy.Filesystem.Overlay) == 0 {
 		return
 	}
-	defer r.kept.settled.Store(true)
 	if r.result.Files == nil {
 		r.result.Files = &Files{}
 	}
@@ -118,10 +117,24 @@ func (r *run) reportChanges() {
 			err = fmt.Errorf("%s, and %d more", report.first, report.missing-1)
 		}
 	}
+	r.kept.complete.Store(err == nil)
 	if err != nil && r.kept.keeper != nil {
 		r.fail(r.changesNotKept(err))
 	} else if err != nil {
 		r.warn(code.OutputLost, "", "the list of changed files is incomplete: %v", err)
+	}
+}
+
+// abandonChanges completes the result of a run that stopped waiting for reportChanges.
+func (r *run) abandonChanges(result *Result) {
+	if !r.commandSent.Load() || len(r.Policy.Filesystem.Overlay) == 0 {
+		return
+	}
+	result.Files = &Files{Changed: []FileChange{}}
+	result.warn(code.OutputLost, "", "the list of changed files is missing, as the run's clean-up did not finish")
+	if r.KeepChanges != "" && !r.kept.complete.Load() {
+		result.Status, result.ExitCode = Failed, exitFailure
+		result.Errors = append(result.Errors, r.changesNotKept(errors.New("postern stopped waiting for them")))
 	}
 }
 

@@ -135,6 +135,9 @@ func patch(name string, before, after side) string {
 		head += "old mode " + before.mode + "\nnew mode " + after.mode + "\n"
 	}
 	switch {
+	case sameText && after.mode == "":
+		// GNU patch deletes an empty file only if it is told that file's id in git.
+		return head + "index e69de29..0000000\n"
 	case sameText:
 		return head
 	case before.binary() || after.binary():
