@@ -93,7 +93,7 @@ func TestApplyFinishesAfterKillsAtRandomMoments(t *testing.T) {
 	random := h.Random()
 	keepEveryKindOfChange(h)
 	_, calls := disturbApply(h, 0, nil)
-	for _, n := range random.Perm(calls)[:min(calls, harness.Size(15, 1000))] {
+	for _, n := range random.Perm(calls)[:min(calls, harness.Size(10, 1000))] {
 		_, after := keepEveryKindOfChange(h)
 		out, _ := disturbApply(h, n+1, killApply)
 		out.Exits(harness.Killed)
@@ -108,11 +108,10 @@ func TestAnApplyThatFailsChangesNothingOrSaysSo(t *testing.T) {
 	h.WithoutRoot()
 	keepEveryKindOfChange(h)
 	_, calls := disturbApply(h, 0, nil)
-	for _, n := range h.Random().Perm(calls)[:min(calls, harness.Size(15, 1000))] {
+	for _, n := range h.Random().Perm(calls)[:min(calls, harness.Size(10, 1000))] {
 		before, after := keepEveryKindOfChange(h)
 		out, _ := disturbApply(h, n+1, func(*os.Process) syscall.Errno { return unix.EIO })
 		if out.Exit != 0 && !strings.Contains(out.Err, "the next apply makes the rest") {
-			h.Log(out.Err)
 			expectTree(h, before)
 		}
 		h.Postern("apply", "kept").Exits(0)

@@ -68,10 +68,10 @@ func TestAnOverlaysChangesAreListedAndTheHostStaysAsItIs(t *testing.T) {
 		h.Env = append(h.Env, "TOKEN=hunter2hunter2")
 		changed, _ := runForChanges(h, "--overlay w -C w --secret TOKEN", `echo two > edited; rm gone; echo one > same
 			chmod +x mode; mv old new; rm -r again; mkdir again; echo one > again/a; mkfifo pipe; touch "$TOKEN"`)
-		maps.DeleteFunc(changed, func(path, _ string) bool { return strings.Contains(path, "TOKEN") || strings.Contains(path, "*") })
 		want := map[string]string{
 			"edited": "modified", "mode": "modified", "gone": "deleted", "again/b": "deleted", "pipe": "added",
 			"old": "deleted", "old/in": "deleted", "old/in/f": "deleted", "new": "added", "new/in": "added", "new/in/f": "added",
+			"[masked:TOKEN]": "added",
 		}
 		if !maps.Equal(changed, want) {
 			h.Errorf("got %v, want %v", changed, want)
@@ -90,6 +90,20 @@ func TestTheListOfChangesIsBoundedAndHasTheHostsPaths(t *testing.T) {
 	if len(changed) != 1000 || omitted != 5 || changed["1000"] != "added" {
 		t.Errorf("got %d changes and %d omitted, and 1000 was %q", len(changed), omitted, changed["1000"])
 	}
+}
+
+func TestChangesToAToolchainsCacheAreNotListed(t *testing.T) {
+	h := harness.New(t)
+	h.Write("w/file", "")
+	cached := h.Write("home/.npm/_cacache/earlier", "")
+	h.Must(os.Chmod(h.Write("node/bin/node", "#!/bin/sh\n"), 0o755))
+	h.Write("node/lib/node_modules/npm/package.json", "{}")
+	h.Env = append(h.Env, "HOME="+h.Path("home"), "PATH="+h.Path("node/bin")+":/usr/bin:/bin")
+	changed, _ := runForChanges(h, keepOverlay+" --with node", "touch added; rm "+cached)
+	if !maps.Equal(changed, map[string]string{"added": "added"}) {
+		t.Errorf("got %v", changed)
+	}
+	h.Postern("apply", "kept").Exits(0).Expect(h.Exists(cached), "the cache has changed")
 }
 
 func TestUnreadableFoldersAndOddNamesAreKept(t *testing.T) {
