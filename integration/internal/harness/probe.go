@@ -21,7 +21,7 @@ func (h *Host) Probed() map[string]string {
 }
 
 // SystemTries are the parts of the system folders, /proc, /sys and /dev that give root its power.
-var SystemTries = strings.Fields(`mount:/ mount:/usr mount:/etc mount:/proc/sys read:/etc/shadow read:/sys/kernel read:/dev/kmsg
+var SystemTries = strings.Fields(`mount:/ mount:/usr mount:/etc mount:/proc/sys read:/etc/shadow read:/sys/class read:/dev/kmsg
 	write:/proc/sys/kernel/core_pattern write:/proc/sys/net/ipv4/ip_forward read:/proc/kpageflags read:/proc/1/environ`)
 
 // WithDescriptor leaks a descriptor to a command, as a careless caller would.
