@@ -90,7 +90,7 @@ func (c *converter) grantable(all []location) []location {
 	return slices.DeleteFunc(all, func(l location) bool {
 		switch {
 		case l.glob:
-			c.warn(l.node, document.Quote(l.node.Text)+" is left out: postern grants paths, not patterns",
+			c.warn(l.node, document.Quote(l.node.Text)+" is left out: only paths are imported as grants, not patterns",
 				"name the files or folders that it matches")
 		case fresh(l.real), within(l.real, "/sys"):
 			c.warn(l.node, document.Quote(l.name)+" is left out: the sandbox does not share the host's",

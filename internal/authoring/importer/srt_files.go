@@ -88,8 +88,8 @@ func (c *converter) srtDenials(list *document.Node) []location {
 	all := c.locations(list)
 	for _, l := range all {
 		if l.glob {
-			c.warn(l.node, "postern has no patterns, so "+document.Quote(l.node.Text)+" is applied to all of "+document.Quote(l.name),
-				"replace the pattern with the paths that it matches, and import again")
+			c.warn(l.node, "the pattern "+document.Quote(l.node.Text)+" is applied to all of "+document.Quote(l.name),
+				"to cover only the files that match at the start, put the pattern in that folder's place")
 		}
 	}
 	return all
