@@ -14,6 +14,9 @@ import (
 // teardownWait is how long a run that was told to end waits for the kernel.
 const teardownWait = 5 * time.Second
 
+// keepWait takes its place in a run that has changes to write to the disk.
+const keepWait = 2 * time.Minute
+
 // finish saves the state, undoes the steps and completes the result. The first
 // two can block for good, on a process that the kernel cannot kill or on a
 // locked store, so they have a goroutine that can be left behind.
@@ -27,10 +30,15 @@ func (s *supervisor) finish() Result {
 		s.examineFiles()
 		s.undoSteps()
 	}()
-	if s.await(done, teardownWait) {
+	wait := teardownWait
+	if s.KeepChanges != "" {
+		wait = keepWait
+	}
+	if s.await(done, wait) {
 		result = s.result
 	} else {
 		result.Warnings = append(result.Warnings, s.unfinishedTeardown())
+		s.abandonChanges(&result)
 	}
 	timeline.Mark("keep the result")
 	s.completeResult(&result)

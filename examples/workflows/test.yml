@@ -22,7 +22,7 @@ jobs:
           NPM_TOKEN: ${{ secrets.NPM_TOKEN }}  # empty in a pull request from a fork
         with:
           run: npm ci
-          allow: registry.npmjs.org
+          allow: preset:npm
           secrets: NPM_TOKEN
           fail-on-denial: true
       - uses: postern/postern@main
