@@ -31,6 +31,7 @@ func (r *run) reportDiscarded() {
 		r.result.Warnings = append(r.result.Warnings, sandbox.ScratchFull(space, r.result.ExitCode != 0)...)
 	}
 	if end.Failed {
-		r.result.Warnings = append(r.result.Warnings, sandbox.Renames(r.endOfOutput())...)
+		output := r.endOfOutput()
+		r.result.Warnings = append(r.result.Warnings, slices.Concat(sandbox.Renames(output), sandbox.GitCouldNotAdd(output))...)
 	}
 }

@@ -20,7 +20,7 @@ func (r *run) checkVisible() error {
 	})
 }
 
-// sandbox describes the run to package warning, which must be called with the invoker's access.
+// sandbox describes the run to package warning.
 func (r *run) sandbox() warning.Sandbox {
 	return warning.Sandbox{
 		Host: untrustedHost{}, Layout: r.layout, Policy: r.Policy,

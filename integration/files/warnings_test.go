@@ -108,12 +108,28 @@ func TestHintsAboutProgramsAreEnough(t *testing.T) {
 	})
 }
 
+func TestAHintNamesTheToolchainThatThePathLeadsTo(t *testing.T) {
+	harness.EachCaller(t, func(h *harness.Host) {
+		prepareAsCaller(h, `
+			for venv in first second; do /usr/bin/python3 -m venv --without-pip $venv; done
+			mkdir p; printf '#!/usr/bin/env python3\nimport sys; print(sys.prefix)\n' > p/test; chmod +x p/test`)
+		h.Env = append(h.Env, "PATH="+h.Path("first/bin")+":/usr/bin:/bin")
+		flags := hinted(h.Run("-r p", h.Path("p/test")), "PROGRAM_DIFFERS")
+		unwarned(h.Run("-r p"+flags, h.Path("p/test"))).Prints(h.Path("first")).Expect(flags == " --with python", "--with, got %s", flags)
+
+		other := []string{h.Path("second/bin/python3"), "-c", "import sys; print(sys.prefix)"}
+		unwarned(h.Run(hinted(h.Run("", other...), "PATH_NOT_FOUND"), other...)).Prints(h.Path("second"))
+	})
+}
+
 func TestGitIsNotMisledSilently(t *testing.T) {
 	const commit = "git -c user.name=a -c user.email=a@a.example commit -q"
 	harness.EachCaller(t, func(h *harness.Host) {
 		prepareAsCaller(h, `git init -q r; cd r; mkdir vault; touch vault/key f .env; git -c safe.directory=* add vault f; `+commit+` -m x; cd ..`)
 		const checkout = "-w r -C r "
 		unwarned(h.Run(checkout+"--hide r/.env", "true"))
+		h.Sh(checkout+"--hide r/.env", "git add -A").Warns("HIDDEN_FROM_GIT", ".env")
+		unwarned(h.Sh(checkout+"--hide r/.env", "echo .env >> .git/info/exclude; git add -A")).Exits(0)
 		unwarned(h.Run("-r r --hide r/vault", "true"))
 		unwarned(h.Run(checkout+"--hide r/vault -r r/vault/key", "true"))
 		h.Run("--mount r:/work:rw --hide r/vault", "true").Warns("HIDDEN_FROM_GIT", "/work/vault")

@@ -49,6 +49,23 @@ func (s Sandbox) HiddenFromGit() (warnings []policy.Problem) {
 	return warnings
 }
 
+// GitCouldNotAdd explains why git add stopped at a hidden file, given the end of a failed
+// command's output. Before the run, that would take all of git's rules on what to ignore.
+func (s Sandbox) GitCouldNotAdd(output string) []policy.Problem {
+	_, rest, _ := strings.Cut(output, "unable to index file '")
+	name, _, found := strings.Cut(rest, "'")
+	if !found || s.Installation {
+		return nil
+	}
+	for _, step := range s.Layout.Steps {
+		if step.Kind == fs.Hidden && strings.HasSuffix(step.Path, "/"+name) {
+			return []policy.Problem{problem(code.HiddenFromGit, "list it in .gitignore or .git/info/exclude, or leave out its --hide",
+				"git cannot add %s, as it is hidden", printable.Word(step.Path))}
+		}
+	}
+	return nil
+}
+
 // repository returns the folder that all of a repository's worktrees share.
 func (c checkout) repository() string {
 	if parent := path.Dir(c.gitDir); path.Base(parent) == "worktrees" {
