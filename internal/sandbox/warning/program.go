@@ -35,7 +35,7 @@ func (p Programs) Differs(command string) []policy.Problem {
 			return nil // The start fails, and NotFound explains it.
 		}
 		outside := p.find(name, p.Outside)
-		if outside != "" && outside != inside && p.withheld(outside) && (inside == "" || p.real(inside) != p.real(outside)) {
+		if outside != "" && outside != inside && p.withheld(outside) && !p.same(outside, inside) {
 			subject := printable.Word(name)
 			if depth > 0 {
 				subject += ", the interpreter of " + printable.Word(command) + ","
@@ -47,6 +47,12 @@ func (p Programs) Differs(command string) []policy.Problem {
 		name = p.interpreter(source)
 	}
 	return nil
+}
+
+// same reports whether two paths lead to one program. A venv's Python links to
+// another Python, but has packages of its own.
+func (p Programs) same(outside, inside string) bool {
+	return inside != "" && p.real(outside) == p.real(inside) && !p.mode(path.Join(outside, "../../pyvenv.cfg")).IsRegular()
 }
 
 // withheld is false for a version manager's shim when --with shows the program behind it.
