@@ -1,0 +1,47 @@
+//go:build integration
+
+package toolchains
+
+import (
+	"testing"
+
+	"github.com/postern/postern/integration/internal/harness"
+)
+
+func (u user) configureGit() {
+	u.write(".gitconfig", "[user]\n\tname = Some One\n\temail = home@lab.example\n[commit]\n\tgpgsign = true\n"+
+		"[http]\n\textraHeader = Authorization: "+secret+"\n[includeIf \"gitdir:~/project/\"]\n\tpath = .gitconfig-work\n")
+	u.write(".gitconfig-work", "[user]\n\temail = work@lab.example\n")
+	u.write(".config/git/ignore", "*.local\n")
+}
+
+const commit = `date +%N >file; touch notes.local; git add -A; git commit -qm change; git log -1 --format='%an %ae'; git ls-files`
+
+func TestGitCommit(t *testing.T) {
+	u := newUser(t)
+	u.configureGit()
+	u.sh("git init -q project")
+	u.eachCaller(nil, func(h *harness.Host) {
+		h.Sh("--with git -w .", commit).Prints("Some One work@lab.example\nfile")
+		expectNoSecret(h, "--with git")
+	})
+}
+
+func TestGitCommitInAWorktree(t *testing.T) {
+	u := newUser(t)
+	u.configureGit()
+	u.sh(`git init -q project/main; cd project/main; git commit -qm first --allow-empty --no-gpg-sign
+		git remote add origin https://me:` + secret + `@git.example/; git worktree add -q ../other; git worktree add -q ../topic`)
+	u.Dir += "/topic"
+	u.eachCaller(nil, func(h *harness.Host) {
+		head := h.Sh("--with git -w .", "{ "+commit+"; } >/dev/null; git rev-parse HEAD").Exits(0)
+		head.Prints(u.sh("git -C project/main rev-parse topic"))
+		h.Sh("--with git -w .", `git worktree prune || true
+			cd ../main/.git; for name in hooks/pre-commit config worktrees/topic/commondir worktrees/other/HEAD ../../topic/.git; do
+				if (echo >>$name) || mv $name $name.old; then echo changed $name; fi
+			done; echo done`).Prints("done")
+		u.sh("git -C project/other status")
+		h.Sh("--with git -r .", "git status -s; git commit -qm no --allow-empty || echo refused").Prints("refused")
+		expectNoSecret(h, "--with git -w .")
+	})
+}
