@@ -88,11 +88,20 @@ def submodules(repository: Path) -> list[Path]:
     return [repository / path for path in re.findall(r'(?m)^\s*path\s*=\s*"?(.*?)"?\s*$', text)]
 
 
+def worktree_repositories(access: Access) -> Iterator[Path]:
+    """Yields the parts of a linked worktree's repository that the toolchain git makes writable, for commits."""
+    points = [Path(point) for point, writable in access.mounts.items() if writable]
+    for own in points:
+        repository = own.parent.parent
+        if own.parent.name == "worktrees" and (own / "commondir").exists() and not access.can_write(repository):
+            yield from (point for point in points if point.is_relative_to(repository))
+
+
 def read_only(views: list[Access]) -> list[Path]:
     """Returns the paths to make read-only. Only writable ones are listed, as --read also makes a path visible."""
     actions = [temp().parent / "_actions", HERE, HERE.parent / "action.yml", state()]
     wanted = {real(path) for path in inputs.paths("write")}
-    paths = (path for path in (*checkout_files(), *actions) if os.path.exists(path))
+    paths = (path for path in (*checkout_files(), *worktree_repositories(views[0]), *actions) if os.path.exists(path))
     return [path for path in paths if any(view.can_write(real(path)) for view in views) and real(path) not in wanted]
 
 

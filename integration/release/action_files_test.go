@@ -80,6 +80,18 @@ func TestActionShowsAToolchain(t *testing.T) {
 	j.do(inputs{"with": "python\ngit", "run": script}).Exits(0).Says("prefix " + j.home + "/venv")
 }
 
+func TestActionKeepsAWorktreesRepositoryReadOnly(t *testing.T) {
+	j := newJob(t)
+	j.unwrapped(`git init -q; git config user.name lab; git config user.email lab@example
+		git commit -qm first --allow-empty; git worktree add -q ~/tree`).Exits(0)
+	with := inputs{"with": "git", "working-directory": j.home + "/tree"}
+	with["run"] = "git log; cd " + j.Path(".git") + `
+		for file in worktrees/tree/config.worktree refs/new objects/new; do if touch $file; then exit 1; fi; done`
+	j.do(with).Exits(0).Says("first")
+	with["write"], with["run"] = ".\n"+j.Path(".git"), "git commit -m second --allow-empty"
+	j.do(with).Exits(0)
+}
+
 func TestActionReportsWarnings(t *testing.T) {
 	j := newJob(t)
 	j.do(inputs{"env": "ABSENT", "run": "true"}).Exits(0).Says("::warning title=postern::ABSENT is not set")
