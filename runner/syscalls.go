@@ -53,7 +53,7 @@ func (r *run) filterOptions() seccomp.Options {
 	// A process can have one listener, so a nested sandbox gets it if there is no other use for it.
 	o.Notify = r.TraceFiles || o.KeepMounts || !o.CgroupNamespaces
 	if r.TraceFiles {
-		o.Watch = notify.FileCalls()
+		o.Watch = append(notify.FileCalls(), notify.Sigaction)
 	}
 	r.syscalls.options = o
 	return o
@@ -93,7 +93,11 @@ func (r *run) explainFilteredStart(err error) error {
 func (r *run) answerSyscall(call *notify.Call) notify.Answer {
 	w := &r.syscalls
 	if slices.Contains(w.options.Watch, call.Name) {
-		w.trace.record(call)
+		if call.Name == notify.Sigaction {
+			call.RestartAfterChildren()
+		} else {
+			w.trace.record(call)
+		}
 		return notify.Continue
 	}
 	user := r.who.OnHost()

@@ -84,3 +84,10 @@ func TestTraceIsBoundedAndKeepsRefusals(t *testing.T) {
 	h.Python("--trace-files -w .", `os.open("created", os.O_CREAT | os.O_WRONLY, 0o6755)`).Fails().Says("PermissionError")
 	h.Run("--trace-files", "unshare", "-U", "true").Fails()
 }
+
+func TestAChildsExitDoesNotInterruptATracedCall(t *testing.T) {
+	harness.EachCaller(t, func(h *harness.Host) {
+		h.Sh("--trace-files", `for i in $(seq 100); do true & for j in 1 2 3 4 5 6; do test -e /usr/bin/env || echo missing; done; done; wait`).
+			Prints("")
+	})
+}

@@ -22,14 +22,14 @@ func lookUp(root, name string, followLast bool) (Use, int) {
 		return Use{}, -1
 	}
 	defer func() { _ = unix.Close(at) }()
-	real, kind, links := "/", uint32(unix.S_IFDIR), 0
+	reached, kind, links := "/", uint32(unix.S_IFDIR), 0
 	for rest := name; rest != ""; {
 		var part string
 		part, rest, _ = strings.Cut(rest, "/")
-		if part == "" || part == "." || part == ".." && real == "/" {
+		if part == "" || part == "." || part == ".." && reached == "/" {
 			continue
 		}
-		next := path.Join(real, part)
+		next := path.Join(reached, part)
 		if next == "/proc" || kind != unix.S_IFDIR || links > maxLinks {
 			return Use{}, -1
 		}
@@ -51,9 +51,9 @@ func lookUp(root, name string, followLast bool) (Use, int) {
 			fd, _ = openPath(root) // It fails only if the process has ended.
 		}
 		_ = unix.Close(at)
-		at, real = fd, next
+		at, reached = fd, next
 	}
-	use := Use{Path: real, Exists: true, Special: kind != unix.S_IFREG && kind != unix.S_IFDIR && kind != unix.S_IFLNK}
+	use := Use{Path: reached, Exists: true, Special: kind != unix.S_IFREG && kind != unix.S_IFDIR && kind != unix.S_IFLNK}
 	if kind != unix.S_IFREG {
 		return use, -1
 	}
