@@ -42,9 +42,12 @@ func (u user) installPython(prefix string) {
 	library := u.sh(`/usr/bin/python3 -c 'import os; print(os.path.dirname(os.__file__))'`)
 	u.install(library, prefix+strings.TrimPrefix(library, "/usr"))
 	u.sh(`mkdir -p $1/bin $1/lib/python3/dist-packages; cp /usr/bin/python3 $1/bin; ln -s python3 $1/bin/python
-		cp -rL /usr/lib/python3/dist-packages/{*pytest,pluggy,iniconfig,packaging,py.py,py,attr,pygments} $1/lib/python3/dist-packages || true
-		printf '#!%s\nimport pytest\nraise SystemExit(pytest.console_main())\n' ~/$1/bin/python3 >$1/bin/pytest; chmod +x $1/bin/pytest`, prefix)
-	u.write("project/test_prefix.py", fmt.Sprintf("import sys\ndef test_prefix() -> None: assert sys.base_prefix == %q\n", u.home+"/"+prefix))
+		cp -rL /usr/lib/python3/dist-packages/{*pytest,pluggy,iniconfig,packaging,py.py,py,attr,pygments} \
+			$1/lib/python3/dist-packages || true # which of them pytest needs depends on its version
+		printf '#!%s\nimport pytest\nraise SystemExit(pytest.console_main())\n' ~/$1/bin/python3 >$1/bin/pytest
+		chmod +x $1/bin/pytest`, prefix)
+	u.write("project/test_prefix.py",
+		fmt.Sprintf("import sys\ndef test_prefix() -> None: assert sys.base_prefix == %q\n", u.home+"/"+prefix))
 }
 
 func TestPytestThroughPyenv(t *testing.T) {
@@ -100,7 +103,8 @@ func TestGoTestWithTheRaceDetector(t *testing.T) {
 	u.write(versions+".info", `{"Version": "v1.0.0"}`)
 	u.write(".config/go/env", "GOPROXY=https://me:"+secret+"@proxy.golang.org/mirror\nGOSUMDB=off\nGOFLAGS=-mod=mod -vet=off\n")
 	u.write("project/go.mod", "module app\ngo 1.21\nrequire lab.example/greeter v1.0.0\n")
-	u.write("project/app_test.go", `package app; import ("testing"; "lab.example/greeter"); func Test(t *testing.T) { t.Log(greeter.Text) }`)
+	u.write("project/app_test.go", `package app; import ("testing"; "lab.example/greeter")
+		func Test(t *testing.T) { t.Log(greeter.Text) }`)
 	u.write("warm/go.mod", "module warm\ngo 1.21\n")
 	u.write("warm/warm_test.go", `package warm`)
 	u.sh(`mkdir -p go/pkg/mod
@@ -156,8 +160,10 @@ func TestMavenAndJavacThroughSdkman(t *testing.T) {
 	u.install("/usr/share/maven", maven+"/3")
 	const parent = "<groupId>lab</groupId><artifactId>parent</artifactId><version>1</version>"
 	u.write("www/lab/parent/1/parent-1.pom", "<project><modelVersion>4.0.0</modelVersion>"+parent+"<packaging>pom</packaging></project>")
-	u.write("project/pom.xml", "<project><modelVersion>4.0.0</modelVersion><parent>"+parent+"</parent><artifactId>app</artifactId></project>")
-	u.write("project/App.java", `class App { public static void main(String[] a) { System.out.println("in " + System.getProperty("java.home")); } }`)
+	u.write("project/pom.xml",
+		"<project><modelVersion>4.0.0</modelVersion><parent>"+parent+"</parent><artifactId>app</artifactId></project>")
+	u.write("project/App.java", `class App {
+		public static void main(String[] a) { System.out.println("in " + System.getProperty("java.home")); } }`)
 	u.write(".m2/settings.xml", `<settings xmlns="http://maven.apache.org/SETTINGS/1.0.0">
 		<servers><server><id>lab</id><username>me</username><password>`+secret+`</password></server></servers>
 		<mirrors><mirror><id>lab</id><mirrorOf>*</mirrorOf><url>http://packages.example/</url></mirror></mirrors></settings>`)

@@ -73,8 +73,10 @@ func (u user) write(name, text string) {
 func (u user) install(from, to string) {
 	u.Helper()
 	u.sh(`mkdir -p "$1"`, to)
-	const script = `tar -C "$1" -ch --ignore-failed-read --exclude=testdata --exclude='*_test.go' . | tar -C "$2" -x; chown -R "$3:$3" "$2"`
-	out, err := exec.CommandContext(u.Context(), "sh", "-ec", script, "sh", from, u.home+"/"+to, fmt.Sprint(harness.Someone)).CombinedOutput()
+	const script = `tar -C "$1" -ch --ignore-failed-read --exclude=testdata --exclude='*_test.go' . | tar -C "$2" -x
+		chown -R "$3:$3" "$2"`
+	cmd := exec.CommandContext(u.Context(), "sh", "-ec", script, "sh", from, u.home+"/"+to, fmt.Sprint(harness.Someone))
+	out, err := cmd.CombinedOutput()
 	if err != nil {
 		u.Fatalf("copy %s: %v\n%s", from, err, out)
 	}

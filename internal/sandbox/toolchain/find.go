@@ -90,8 +90,8 @@ func Find(root iofs.FS, caller Caller, names []string) (Needs, []policy.Problem)
 }
 
 // inSystem reports whether a path without links is visible in every sandbox.
-func inSystem(real string) bool {
-	return within(real, "/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64", "/nix/store")
+func inSystem(resolved string) bool {
+	return within(resolved, "/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64", "/nix/store")
 }
 
 // lookUp returns the first program with one of the names. The usual folders count only if sudo has replaced PATH.
@@ -113,18 +113,18 @@ func (f *finder) lookUp(usual []string, names ...string) string {
 // use shows a program with the installation that it leads to, and returns that one's prefix.
 // Any link may be an earlier run's work, so nothing is shown that is not a recognised installation.
 func (f *finder) use(program string) (prefix string) {
-	real := f.real(program)
-	if real == "" {
+	resolved := f.real(program)
+	if resolved == "" {
 		return ""
 	}
-	prefix = f.installationOf(real)
-	if prefix == "" && !inSystem(real) {
-		f.Unrecognised = append(f.Unrecognised, Program{Place{program, real}, f.name})
+	prefix = f.installationOf(resolved)
+	if prefix == "" && !inSystem(resolved) {
+		f.Unrecognised = append(f.Unrecognised, Program{Place{program, resolved}, f.name})
 		return ""
 	}
 	f.showPrefix(prefix)
 	// Conda and Homebrew keep a program's libraries in a prefix that is shared with others.
-	for dir := path.Dir(real); f.mayBePrefix(f.Home, dir); dir = path.Dir(dir) {
+	for dir := path.Dir(resolved); f.mayBePrefix(f.Home, dir); dir = path.Dir(dir) {
 		if f.isShared(dir, path.Base(program)) {
 			f.showPrefix(dir)
 			break
@@ -137,9 +137,9 @@ func (f *finder) use(program string) (prefix string) {
 
 // installationOf returns the nearest installation above a path without links. A venv
 // is none, as it may be someone's project too, and nothing has a reason to link into one.
-func (f *finder) installationOf(real string) string {
-	for dir := path.Dir(real); f.mayBePrefix(f.Home, dir); dir = path.Dir(dir) {
-		if (f.installs(f.name, dir) || f.isShared(dir, path.Base(real))) && !f.isFile(dir+"/pyvenv.cfg") && !f.isWorkspace(dir) {
+func (f *finder) installationOf(resolved string) string {
+	for dir := path.Dir(resolved); f.mayBePrefix(f.Home, dir); dir = path.Dir(dir) {
+		if (f.installs(f.name, dir) || f.isShared(dir, path.Base(resolved))) && !f.isFile(dir+"/pyvenv.cfg") && !f.isWorkspace(dir) {
 			return dir
 		}
 	}
@@ -166,8 +166,8 @@ func (f *finder) showPrefix(prefix string) {
 		return
 	}
 	f.show(prefix)
-	real := f.real(prefix)
-	for _, dir := range slices.Concat([]string{real}, f.list(real+"/versions", "*"), f.list(real+"/envs", "*")) {
+	resolved := f.real(prefix)
+	for _, dir := range slices.Concat([]string{resolved}, f.list(resolved+"/versions", "*"), f.list(resolved+"/envs", "*")) {
 		for name, filter := range map[string]func(string) string{
 			"/pip.conf":          func(text string) string { return writeSettings(readSettings(text), pipKeys) },
 			"/etc/npmrc":         func(text string) string { return writeSettings(readSettings(text), npmKeys) },
@@ -184,7 +184,7 @@ func (f *finder) showPrefix(prefix string) {
 // showInstallations shows those of dirs that are installations of the toolchain, or links to one.
 func (f *finder) showInstallations(dirs ...string) (found bool) {
 	for _, dir := range dirs {
-		if real := f.real(dir); real != "" && f.installationOf(real+"/bin") == real {
+		if resolved := f.real(dir); resolved != "" && f.installationOf(resolved+"/bin") == resolved {
 			f.showPrefix(dir)
 			found = true
 		}
@@ -201,12 +201,14 @@ func (f *finder) addToPath(dir string) {
 // trusted returns where a folder that has no marks to recognise it by leads, or "" if it may not be shown.
 // The only links that it follows are in the home folder itself or above: a run that can write there needs no link.
 func (f *finder) trusted(dir string) string {
-	real, links := f.resolve(dir)
-	planted := func(link string) bool { return !within(f.Home, path.Dir(link)) && !within(f.real(f.Home), path.Dir(link)) }
-	if !f.isDir(real) || !f.mayBePrefix(f.Home, real) || slices.ContainsFunc(links, planted) {
+	resolved, links := f.resolve(dir)
+	planted := func(link string) bool {
+		return !within(f.Home, path.Dir(link)) && !within(f.real(f.Home), path.Dir(link))
+	}
+	if !f.isDir(resolved) || !f.mayBePrefix(f.Home, resolved) || slices.ContainsFunc(links, planted) {
 		return ""
 	}
-	return real
+	return resolved
 }
 
 // cache adds the folder below dir. The variable, if there is one, names dir.

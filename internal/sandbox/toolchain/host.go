@@ -19,17 +19,17 @@ const (
 type host struct{ root iofs.FS }
 
 // resolve returns name without links, or "" if it does not exist, and the links on the way.
-func (h host) resolve(name string) (real string, links []string) {
+func (h host) resolve(name string) (resolved string, links []string) {
 	if !path.IsAbs(name) {
 		return "", nil
 	}
-	real = "/"
+	resolved = "/"
 	for rest := name; rest != ""; {
 		var part string
 		part, rest, _ = strings.Cut(rest, "/")
-		next := path.Join(real, part)
-		if next == real || next == "/" {
-			real = next
+		next := path.Join(resolved, part)
+		if next == resolved || next == "/" {
+			resolved = next
 			continue
 		}
 		info, err := iofs.Lstat(h.root, next[1:])
@@ -37,7 +37,7 @@ func (h host) resolve(name string) (real string, links []string) {
 			return "", nil
 		}
 		if info.Mode()&iofs.ModeSymlink == 0 {
-			real = next
+			resolved = next
 			continue
 		}
 		target, err := iofs.ReadLink(h.root, next[1:])
@@ -46,21 +46,21 @@ func (h host) resolve(name string) (real string, links []string) {
 		}
 		links, rest = append(links, next), target+"/"+rest
 		if path.IsAbs(target) {
-			real = "/"
+			resolved = "/"
 		}
 	}
-	return real, links
+	return resolved, links
 }
 
 func (h host) real(name string) string {
-	real, _ := h.resolve(name)
-	return real
+	resolved, _ := h.resolve(name)
+	return resolved
 }
 
 // mode is that of what name leads to, or ModeIrregular if there is nothing.
 func (h host) mode(name string) iofs.FileMode {
-	if real := h.real(name); len(real) > 1 {
-		if info, err := iofs.Lstat(h.root, real[1:]); err == nil {
+	if resolved := h.real(name); len(resolved) > 1 {
+		if info, err := iofs.Lstat(h.root, resolved[1:]); err == nil {
 			return info.Mode()
 		}
 	}

@@ -21,7 +21,7 @@ const (
 
 func (f *finder) golang() bool {
 	usual := slices.Concat(f.binOf("GOROOT"), []string{f.Home + "/.local/go/bin", f.Home + "/.go/bin", f.Home + "/go/bin"},
-		[]string{"/usr/local/go/bin"}, f.newest(f.Home+"/sdk", "go*"))
+		f.newest(f.Home+"/sdk", "go*"), []string{"/usr/local/go/bin"})
 	program := f.lookUp(usual, "go")
 	if program == "" {
 		return false
@@ -109,15 +109,15 @@ func (f *finder) python() bool {
 }
 
 func (f *finder) useVenv(venv, program string) {
-	real := f.real(venv)
-	if !f.installs("python", real) || !f.mayBePrefix(f.Home, real) || f.isWorkspace(real) {
+	resolved := f.real(venv)
+	if !f.installs("python", resolved) || !f.mayBePrefix(f.Home, resolved) || f.isWorkspace(resolved) {
 		f.Unrecognised = append(f.Unrecognised, Program{Place{program, f.real(program)}, f.name})
 	} else {
 		f.showPrefix(venv)
 	}
 	f.Env["VIRTUAL_ENV"] = venv
 	f.addToPath(path.Dir(program))
-	if !within(f.real(program), real) {
+	if !within(f.real(program), resolved) {
 		f.use(program)
 	}
 	// Python finds its library from here, and for a venv of copies nothing else leads to it.

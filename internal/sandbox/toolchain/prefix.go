@@ -15,22 +15,22 @@ import (
 // above its bin, or else the program's folder, or else the program: the first that may be shown whole.
 func Owner(root iofs.FS, home, file string) (name, prefix string) {
 	h := host{root}
-	real := cmp.Or(h.real(file), file)
-	for _, start := range []string{file, real} {
+	resolved := cmp.Or(h.real(file), file)
+	for _, start := range []string{file, resolved} {
 		for dir := path.Dir(start); h.mayBePrefix(home, dir); dir = path.Dir(dir) {
 			if name := h.toolchainAt(dir); name != "" {
 				return name, dir
 			}
 		}
 	}
-	dir := path.Dir(real)
+	dir := path.Dir(resolved)
 	if base := path.Base(dir); (base == "bin" || base == "sbin") && h.mayBePrefix(home, path.Dir(dir)) {
 		return "", path.Dir(dir)
 	}
 	if h.mayBePrefix(home, dir) {
 		return "", dir
 	}
-	return "", real
+	return "", resolved
 }
 
 // toolchainAt names the toolchain that is installed in dir, if any is.
@@ -46,9 +46,9 @@ func (h host) toolchainAt(dir string) string {
 // installs reports whether dir has the files of an installation of the toolchain.
 func (h host) installs(name, dir string) bool {
 	// A marker behind a link says nothing about dir itself.
-	real := h.real(dir)
+	resolved := h.real(dir)
 	has := func(names ...string) bool {
-		return !slices.ContainsFunc(names, func(name string) bool { return !within(h.real(dir+"/"+name), real) })
+		return !slices.ContainsFunc(names, func(name string) bool { return !within(h.real(dir+"/"+name), resolved) })
 	}
 	switch name {
 	case "python":

@@ -80,7 +80,10 @@ func TestWhatIsShown(t *testing.T) {
 		{what: "a venv that is a link", name: "python", path: "~/project/v/bin", unrecognised: true,
 			files: []string{"~/project/v -> .", "~/project/pyvenv.cfg", "~/project/bin/python3"}},
 		{what: "a cache behind a planted link", name: "python", path: "/usr/bin", files: []string{"~/.cache/pip -> ~/mail", "~/mail/a"}},
-		{what: "a cache on another disk", name: "python", path: "/usr/bin", files: []string{"~/.cache -> /d/c", "/d/c/pip/a"}, want: "/d/c/pip"},
+		{what: "a cache on another disk", name: "python", path: "/usr/bin", want: "/d/c/pip",
+			files: []string{"~/.cache -> /d/c", "/d/c/pip/a"}},
+		{what: "home before the system", name: "go", path: "/usr/bin", want: "~/sdk/go1",
+			files: []string{"/usr/local/go/bin/go", "~/sdk/go1/bin/go", "~/sdk/go1/pkg/tool/a"}},
 		{what: "rustup", name: "rust", path: "/usr/bin", want: "~/.cargo/bin ~/.cargo/registry ~/.rustup", files: []string{
 			"~/.cargo/bin/rustup", "~/.cargo/bin/cargo -> rustup", "~/.cargo/registry/a", "~/.cargo/credentials.toml",
 			"~/.rustup/settings.toml", "~/.rustup/toolchains/planted -> ~/project",
@@ -99,7 +102,8 @@ func TestSettingsLoseTheirCredentials(t *testing.T) {
 	for _, c := range []struct{ name, file, want string }{
 		{"git", "~/.gitconfig: [User] name = \"A; B\" # SECRET\n[credential]\nhelper = SECRET", "[User]\nname=\"A; B\"\n"},
 		{"node", "~/.npmrc: @a:registry = https://SECRET@x/@a/\n//x/:_authToken=SECRET\n_auth=SECRET", "@a:registry=https://x/@a/\n"},
-		{"python", "~/.pip/pip.conf: [global]\nindex-url: https://a:SEC/R@ET@x/s?t=SECRET\nextra-index-url =\n  https://SECRET@y\n  https://z",
+		{"python", "~/.pip/pip.conf: [global]\nindex-url: https://a:SEC/R@ET@x/s?t=SECRET\n" +
+			"extra-index-url =\n  https://SECRET@y\n  https://z",
 			"[global]\nindex-url=https://x/s\nextra-index-url=https://y https://z\n"},
 		{"rust", "~/.cargo/config: [registries]\na = { index = \"sparse+https://x/\", token = \"SECRET\" }",
 			"[registries]\na.index=\"sparse+https://x/\"\n"},
@@ -157,7 +161,8 @@ func TestHoldsCredentials(t *testing.T) {
 
 func TestIndexFiles(t *testing.T) {
 	files := machine("~/.npmrc: fund=false", "~/.pip/pip.conf: [global]\nindex-url=https://x", "~/.config/go/env: GOPROXY=https://x",
-		"~/.cargo/config.toml: [source.crates-io]\nreplace-with='x'", "~/.m2/settings.xml: <settings><mirrors><mirror/></mirrors></settings>")
+		"~/.cargo/config.toml: [source.crates-io]\nreplace-with='x'",
+		"~/.m2/settings.xml: <settings><mirrors><mirror/></mirrors></settings>")
 	for preset, want := range map[string]int{"npm": 0, "pypi": 1, "go": 1, "crates": 1, "maven": 1, "apt": 0} {
 		if got := IndexFiles(files, Caller{Home: home}, preset); len(got) != want {
 			t.Errorf("%s: want %d files, got %q", preset, want, got)
