@@ -32,17 +32,17 @@ func (p *planner) addMoved() {
 
 const ownFolderHint = "choose a folder of its own, such as /data"
 
-// views returns the paths inside at which the host's real is visible.
-func (p *planner) views(real string) (inside []string) {
-	if p.tree.shows(real) {
-		inside = append(inside, real)
+// views returns the paths inside at which a path of the host is visible.
+func (p *planner) views(onHost string) (inside []string) {
+	if p.tree.shows(onHost) {
+		inside = append(inside, onHost)
 	}
 	for _, e := range p.moved {
-		if !within(real, e.real) || e.target == e.real {
+		if !within(onHost, e.real) || e.target == e.real {
 			continue
 		}
-		view := path.Join(e.target, real[len(e.real):])
-		if source, ok := p.tree.source(view); ok && source == real {
+		view := path.Join(e.target, onHost[len(e.real):])
+		if source, ok := p.tree.source(view); ok && source == onHost {
 			inside = append(inside, view)
 		}
 	}

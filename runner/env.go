@@ -15,6 +15,9 @@ import (
 
 const usualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+// nixosPath has the system's programs on NixOS, where the usual places have none.
+const nixosPath = "/run/current-system/sw/bin"
+
 // readEnvironment collects the variables that the policy names.
 func (r *run) readEnvironment() error {
 	r.env = map[string]string{}
@@ -112,7 +115,7 @@ func (r *run) callersPath() []string {
 
 // searchPath keeps the order of the caller's PATH. A toolchain that was found elsewhere comes first.
 func (r *run) searchPath() string {
-	callers, found := r.callersPath(), r.toolchains.Path
+	callers, found := append(r.callersPath(), nixosPath), r.toolchains.Path
 	first := slices.DeleteFunc(slices.Clone(found), func(dir string) bool { return slices.Contains(callers, dir) })
 	visible := slices.DeleteFunc(callers, func(dir string) bool { return !slices.Contains(found, dir) && !r.layout.Shows(dir) })
 	var dirs []string

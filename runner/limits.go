@@ -14,7 +14,8 @@ import (
 // viewLimits returns what the command finds in /sys/fs/cgroup, unless the policy shows or hides the host's.
 func (r *run) viewLimits() cgroup.View {
 	overlaps := func(name string) bool {
-		return strings.HasPrefix(cgroup.ViewDir+"/", name+"/") || strings.HasPrefix(name, cgroup.ViewDir+"/")
+		view := cgroup.ViewDir + "/"
+		return strings.HasPrefix(view, name+"/") || strings.HasPrefix(name, view)
 	}
 	if slices.ContainsFunc(r.layout.Steps, func(step fs.Step) bool { return overlaps(step.Path) }) ||
 		slices.ContainsFunc(r.Policy.Filesystem.Hide, func(hidden policy.Path) bool { return overlaps(hidden.Name) }) {

@@ -15,7 +15,7 @@ import (
 // test is the name of the test that has to notice, in whichever package.
 type mutant struct{ safeguard, test, file, from, to string }
 
-var mutants = slices.Concat(networkMutants, policyMutants, sandboxMutants, authorityMutants, authoringMutants)
+var mutants = slices.Concat(networkMutants, policyMutants, sandboxMutants, authorityMutants, filesMutants, authoringMutants)
 
 const checkout = "../.."
 
