@@ -1,12 +1,12 @@
 package mutants
 
 var authoringMutants = []mutant{
-	{"E2B's blocked ranges", "internal/authoring/importer TestTranslations", "internal/authoring/importer/e2b.go",
+	{"E2B's blocked ranges", "TestTranslations", "internal/authoring/importer/e2b.go",
 		"return contains(b, e.Prefix)", "return false"},
-	{"E2B's names stay public", "internal/authoring/importer TestE2BNeverWidens", "internal/authoring/importer/e2b.go",
+	{"E2B's names stay public", "TestE2BNeverWidens", "internal/authoring/importer/e2b.go",
 		"if exactName != nil {", "if false {"},
-	{"OpenShell's blocked addresses", "internal/authoring/importer TestTranslations", "internal/authoring/importer/openshell.go",
+	{"OpenShell's blocked addresses", "TestTranslations", "internal/authoring/importer/openshell.go",
 		"case blocked, openShellBlocks(e.Prefix.String()):", "case blocked && false:"},
-	{"OpenShell's blocked ports", "internal/authoring/importer TestTranslations", "internal/authoring/importer/openshell_blocked.go",
+	{"OpenShell's blocked ports", "TestTranslations", "internal/authoring/importer/openshell_blocked.go",
 		`strings.Contains(host, "*") ||`, "true ||"},
 }

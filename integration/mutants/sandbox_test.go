@@ -2,7 +2,7 @@ package mutants
 
 var sandboxMutants = []mutant{
 	{"no ruleset, no command", "TestAHostThatCannotEnforceIsRefusedWithTheRemedy", "runner/run.go", "warnings, err := network.Ready()", "warnings, _ := network.Ready()"},
-	{"a policy's ceilings bind an update", "runner TestThePolicysCeilingsBindAnUpdate", "runner/update.go", "all := r.Policy.Network.Ceilings()", "var all []policy.Source"},
+	{"a policy's ceilings bind an update", "TestThePolicysCeilingsBindAnUpdate", "runner/update.go", "all := r.Policy.Network.Ceilings()", "var all []policy.Source"},
 	{"the wait for the ruleset", "TestRulesPrecedeTheCommand", "runner/runner.go", `{"put the ruleset in force", (*run).awaitNetwork},`, ""},
 	{"seccomp", "TestProbeGetsThroughNowhere", "internal/sandbox/pid1/pid1.c", "\tload_filter(c);", "\tif (0) load_filter(c);"},
 	{"no new namespaces", "TestProbeGetsThroughNowhere", "seccomp/seccomp.go", "return refuseBits(0, namespaceFlags)", "return verdict(allow)"},

@@ -44,7 +44,7 @@ func (m mutant) findTest(t *testing.T) (folder, test string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	test = m.test[strings.LastIndex(m.test, " ")+1:] // A folder before the name is ignored.
+	test = m.test
 	folders := all[test]
 	if slices.Contains(folders, filepath.Dir(m.file)) {
 		return filepath.Dir(m.file), test
