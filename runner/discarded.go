@@ -13,6 +13,7 @@ import (
 // reportDiscarded warns of work that ends with the run, and of the ways in which
 // the sandbox's files may have made the command fail.
 func (r *run) reportDiscarded() {
+	r.checkScript()
 	sandbox, files := r.sandbox(), r.container.Files
 	end := warning.End{
 		Failed:  r.result.Status == Exited && r.result.ExitCode != 0,

@@ -4,6 +4,7 @@ import (
 	iofs "io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -14,8 +15,22 @@ import (
 // checkVisible warns of what the command would mistake, as it cannot see all of the host.
 func (r *run) checkVisible() error {
 	return r.who.invoker.Do(func() error {
-		r.result.Warnings = append(r.result.Warnings, r.programs().Differs(r.Args[0])...)
+		if !strings.Contains(r.Args[0], "/") {
+			r.result.Warnings = append(r.result.Warnings, r.programs().Differs(r.Args[0])...)
+		}
 		r.result.Warnings = append(r.result.Warnings, r.sandbox().HiddenFromGit()...)
+		return nil
+	})
+}
+
+// checkScript is for a command that is a path, and runs once that has exited. On a hung
+// mount, an earlier look-up would block postern itself, where no signal can end it.
+func (r *run) checkScript() {
+	if r.result.Status != Exited || !strings.Contains(r.Args[0], "/") {
+		return
+	}
+	_ = r.who.invoker.Do(func() error { // It is only for a warning.
+		r.result.Warnings = append(r.result.Warnings, r.programs().Differs(r.Args[0])...)
 		return nil
 	})
 }
