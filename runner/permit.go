@@ -70,12 +70,14 @@ func sysctl(name string) int {
 
 // protectedInWritable finds a read-only or hidden path in a writable folder of the host. The
 // kernel stops a process from removing or renaming such a mount point only while it is one in
-// the process's own namespace, so the command must not get a namespace without it.
+// the process's own namespace, so the command must not get a namespace without it. In an
+// overlay that would uncover a hidden file, and change a read-only one in the kept changes.
 func (r *run) protectedInWritable() (protected, writable string) {
 	steps := indexSteps(r.layout)
 	for _, step := range r.layout.Steps {
 		over := steps.over(path.Dir(step.Path))
-		if over.Kind == fs.Named && over.Writable && (!step.Writable || step.Kind == fs.Overlay) {
+		matters := over.Kind == fs.Named || over.Kind == fs.Overlay && (step.Kind == fs.Hidden || r.KeepChanges != "")
+		if matters && over.Writable && (!step.Writable || step.Kind == fs.Overlay) {
 			return step.Path, over.Source
 		}
 	}

@@ -192,7 +192,8 @@ func (r *run) warnRefused(kind refusal, calls string) {
 	case mountsKept:
 		protected, writable := r.protectedInWritable()
 		protected, writable = printable.Word(protected), printable.Word(writable)
-		r.warn(code.SyscallRefused, fmt.Sprintf("use --overlay %s, or make only folders writable that do not hold %s", writable, protected),
+		r.warn(code.SyscallRefused, fmt.Sprintf("make only folders writable that do not hold %s; if that is not hidden, "+
+			"--overlay %s without --keep-changes works too", protected, writable),
 			"the syscall filter refused %s, after which the command could replace the protected %s in the writable %s",
 			calls, protected, writable)
 	case setIDDropped:

@@ -3,6 +3,7 @@
 package files
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -39,10 +40,18 @@ func TestNestedSandboxCannotRemoveAProtectedFile(t *testing.T) {
 			r.Fails().Expect(h.Exists("config"), "the file to stay")
 			expectRefusal(r, "pivot_root", "--overlay")
 			h.Sh(flags+"--write . "+protect, "unshare -Urm sh -ec 'mount -t tmpfs none /tmp; ! rm config'").Exits(0)
-			h.Sh(flags+"--overlay . "+protect, "bwrap --bind / / true").Exits(0)
+			expectRefusal(h.Sh(flags+"--overlay . --keep-changes "+keptFolder(h)+" "+protect, remove), "pivot_root", "config")
 		}
+		expectRefusal(h.Sh(flags+"--overlay . --hide config", remove), "pivot_root", "config")
+		h.Sh(flags+"--overlay . --read config", "bwrap --bind / / true").Exits(0)
 		h.Sh(flags+"--write .", remove).Exits(0).Expect(!h.Exists("config"), "an unprotected file to go")
 	})
+}
+
+func keptFolder(h *harness.Host) string {
+	dir := h.Folder()
+	h.Must(os.Chown(dir, harness.Someone, harness.Someone))
+	return dir + "/kept"
 }
 
 func TestPerfMeasuresOnlyTheSandbox(t *testing.T) {
