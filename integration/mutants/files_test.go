@@ -35,5 +35,5 @@ var filesMutants = []mutant{
 		"withoutCredentials(withoutComment(s.value))", "withoutComment(s.value)"},
 	{"a moved path keeps its restrictions", "TestRestrictionsFollowAPathThatIsShownElsewhere", "fs/plan.go", "\tp.restrictMoved()\n", ""},
 	{"no suggestion of credentials", "TestTracingAndSuggestingLeadToAWorkingPolicy", "internal/authoring/suggest/files.go",
-		"case r.host.HoldsCredentials(name):", "case false:"},
+		"case r.host.HoldsCredentials(name), r.host.HoldsCredentials(denial.Path):", "case false:"},
 }

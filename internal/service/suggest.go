@@ -5,9 +5,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/postern/postern/internal/authoring/suggest"
 	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/internal/sandbox/changes"
 	"github.com/postern/postern/internal/sandbox/rootfs"
 	"github.com/postern/postern/internal/sandbox/toolchain"
 	"github.com/postern/postern/internal/sys/account"
@@ -67,7 +69,27 @@ func (callersHost) IsFolder(name string) bool {
 	return err == nil && info.IsDir()
 }
 
+func (callersHost) RunsCode(name string) bool { return changes.RunsCode(name) }
+
+func (callersHost) List(folder string) (names []string) {
+	entries, _ := os.ReadDir(folder) // A file has none, and the command cannot list what the caller cannot.
+	for _, entry := range entries {
+		names = append(names, filepath.Join(folder, entry.Name()))
+	}
+	return names
+}
+
 func (h callersHost) Toolchain(name string) string {
+	// These can hold a token, which the toolchain's copy leaves out.
+	settings := map[string]string{
+		".gitconfig": "git", ".config/git": "git", ".config/go": "go", ".cargo/config": "rust", ".cargo/config.toml": "rust",
+		".npmrc": "node", ".pip": "python", ".config/pip": "python", ".m2": "java",
+	}
+	for place, with := range settings {
+		if strings.Contains(name+"/", "/"+place+"/") {
+			return with
+		}
+	}
 	with, _ := toolchain.Owner(rootfs.Host{}, h.home, name)
 	return with
 }

@@ -19,6 +19,10 @@ type Host interface {
 	Toolchain(name string) string
 	// HoldsCredentials reports whether credentials are usually kept at, in or below this path.
 	HoldsCredentials(name string) bool
+	// RunsCode reports whether what is written there runs later, outside the sandbox.
+	RunsCode(name string) bool
+	// List returns the paths in a folder.
+	List(folder string) []string
 }
 
 // FileGrant is what a suggestion adds to a field of "filesystem", or to "with".
@@ -60,9 +64,32 @@ func reviewFiles(in Input, base *policy.Policy) *fileReview {
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		if !r.covers(name, wanted[name]) {
 			r.addPath(wanted[name], policy.Path{Name: name}, "")
+			r.hideCredentials(name)
 		}
 	}
 	return r
+}
+
+// hideCredentials hides those at the top of a proposed folder, and those below it that the job asked for.
+func (r *fileReview) hideCredentials(folder string) {
+	names := r.host.List(folder)
+	for _, left := range r.leftOut {
+		names = append(names, left.Destination)
+	}
+	for _, name := range names {
+		if within(name, folder) && isPlain(name) && r.host.HoldsCredentials(name) && !r.hides(name) {
+			r.addPath("hide", policy.Path{Name: name}, "credentials are usually kept here")
+		}
+	}
+}
+
+func (r *fileReview) hides(name string) bool {
+	return slices.ContainsFunc(r.files.Hide, func(hidden policy.Path) bool { return mayHide(hidden.Name, name) })
+}
+
+// isPlain is false for a path that would be a pattern, or would not read as it is.
+func isPlain(name string) bool {
+	return path.IsAbs(name) && path.Clean(name) == name && printable.Line(name) == name && !strings.ContainsAny(name, "*?[{\\")
 }
 
 func (r *fileReview) lists() map[string]*[]policy.Path {
@@ -120,11 +147,11 @@ func (r *fileReview) choose(denial fileDenial) (name string, ok bool) {
 	switch {
 	case strings.Contains(name, "[masked:"):
 		return leave("the path has a secret in it")
-	case !path.IsAbs(name) || path.Clean(name) != name || printable.Line(name) != name || strings.ContainsAny(name, "*?[\\"):
+	case !isPlain(name):
 		return leave("it is not a plain path")
 	case denial.Access != "read" && denial.Access != "write":
 		return leave("its access is neither read nor write")
-	case slices.ContainsFunc(r.files.Hide, func(hidden policy.Path) bool { return mayHide(hidden.Name, name) }):
+	case r.hides(name):
 		return leave("the policy hides it")
 	}
 	// A toolchain that the run had did not show this path, so that needs a grant of its own.
@@ -138,10 +165,12 @@ func (r *fileReview) choose(denial fileDenial) (name string, ok bool) {
 		name = path.Dir(name)
 	}
 	switch {
-	case r.host.HoldsCredentials(name):
+	case r.host.HoldsCredentials(name), r.host.HoldsCredentials(denial.Path):
 		return leave("credentials are kept there")
 	case byToolchain:
 		return "", false
+	case denial.Access == "write" && r.host.RunsCode(denial.Path):
+		return leave("what is written there would run outside the sandbox")
 	case isSystemFolder(name):
 		return leave("it belongs to the system")
 	case denial.Access == "write" && slices.ContainsFunc(r.files.Read, func(p policy.Path) bool { return p.Name == name }):

@@ -23,6 +23,12 @@ func (fakeHost) HoldsCredentials(name string) bool {
 	return within("/home/u", name) || within(name, "/home/u/.ssh") || strings.HasSuffix(name, "credentials.toml")
 }
 
+func (fakeHost) RunsCode(name string) bool { return strings.Contains(name, "/autostart/") }
+
+func (fakeHost) List(folder string) []string {
+	return map[string][]string{"/project": {"/project/credentials.toml", "/project/main.go"}}[folder]
+}
+
 // traced makes a suggestion from a run that was denied "ACCESS:PATH" words.
 func traced(t *testing.T, old, granted, words string) Suggestion {
 	t.Helper()
@@ -56,6 +62,9 @@ func TestWhichFilesAreAddedAndLeftOut(t *testing.T) {
 		"beside a toolchain":       {granted: `"with": ["rust"]`, denied: "read:/home/u/.cargo/x.toml", added: "with:rust read:/home/u/.cargo/x.toml"},
 		"credentials": {denied: "read:/home/u/.ssh/id.key read:/home/u write:/home/u/a.txt read:/home/u/.cargo/credentials.toml",
 			added: "with:rust", leftOut: "credentials"},
+		"credentials in a folder": {denied: "read:/project read:/project/deep/credentials.toml",
+			added: "read:/project hide:/project/credentials.toml hide:/project/deep/credentials.toml", leftOut: "credentials"},
+		"what runs later": {denied: "write:/home/u/.config/autostart/a.desktop", leftOut: "would run"},
 		"the system":      {denied: "write:/usr/lib/a.so read:/run/docker.sock read:/var read:/dev/sda", leftOut: "system"},
 		"hidden":          {policy: "filesystem: {hide: [/p/vault, '**/*.key']}", denied: "read:/p/vault/a read:/q/b.key", leftOut: "hides"},
 		"hostile paths":   {denied: `read:a read:/a/../b read:/a\nb read:/a/* read:/a\u001b`, leftOut: "plain path"},

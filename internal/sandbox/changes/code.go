@@ -89,3 +89,9 @@ func (k *Kept) runsCode() map[string]bool {
 		return found != nil
 	})
 }
+
+// RunsCode reports, from its name alone, whether a path holds what would run later without being asked to.
+func RunsCode(name string) bool {
+	c := Change{Path: Name(name), New: &New{Kind: Folder}}
+	return isStartFile(c) || steersGit(c, func(string) bool { return false })
+}
