@@ -144,6 +144,10 @@ func (p *planner) entries(paths []policy.Path, wanted access) []entry {
 			p.refuse(named.At, code.PathNotFound, "", "%s cannot be opened: %v", name, err)
 		case missing && wanted != hide && e.target == "" && strings.Contains(name, ":/"):
 			p.refuse(named.At, code.PathNotFound, "to show a path elsewhere, use --mount SRC:DST[:rw]", "%s does not exist", name)
+		case missing && wanted != hide && e.target == "" && len(p.sourcesOf(name)) > 0:
+			p.refuse(named.At, code.PathNotFound, "name the host's path: "+p.sourcesOf(name)[0], "%s exists only inside the sandbox", name)
+		case missing && wanted <= overlay && strings.Contains(name, "*"):
+			p.refuse(named.At, code.PathNotFound, "name each path: only --read and --hide take patterns", "%s does not exist", name)
 		case missing && (wanted == read || wanted == overlay):
 			p.refuse(named.At, code.PathNotFound, "create it, or leave it out", "%s does not exist", name)
 		case reserved(r.real) != "":

@@ -35,7 +35,7 @@ func (m matcher) enter(name string) (next matcher) {
 		if len(rest) == 0 {
 			continue
 		}
-		if matched, _ := path.Match(rest[0], name); matched || rest[0] == name {
+		if matched, _ := path.Match(strings.ReplaceAll(rest[0], "[!", "[^"), name); matched || rest[0] == name {
 			add(rest[1:])
 		}
 	}
@@ -99,7 +99,7 @@ func segments(name string) []string {
 	return strings.FieldsFunc(name, func(r rune) bool { return r == '/' })
 }
 
-// visit follows no link. mayBeFolder spares a system call for each file.
+// visit enters no link. mayBeFolder spares a system call for each file.
 func (s search) visit(name string, m matcher, mayBeFolder bool) {
 	if m.matched() {
 		s.match(name)
@@ -131,7 +131,9 @@ func (s search) match(name string) {
 	}
 	r, found := s.find(name)
 	s.held = append(s.held, r.links...)
-	if found {
+	// An earlier run may have made the link, to cover the whole folder or a part of the system.
+	isNamed := slices.ContainsFunc(s.roots, func(root string) bool { return within(r.real, root) })
+	if found && (r.real == name || isNamed && !within(name, r.real)) {
 		s.restrict(entry{resolved: r, at: s.named.At, access: s.access})
 	}
 }

@@ -55,6 +55,7 @@ type planner struct {
 // user sees it. It reports every path that it has to refuse.
 func Plan(host iofs.FS, req Request) (*Layout, []policy.Problem) {
 	p := &planner{Request: req, host: host, tree: tree{}}
+	p.addSpellings()
 	p.addSystem()
 	p.addNamed()
 	p.addDefaults()

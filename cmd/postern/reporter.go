@@ -104,6 +104,9 @@ func (r *reporter) sayEnd(outcome service.Outcome) {
 		}
 		printProblems("warning: ", admitted.Sources, newWarnings...)
 		printProblems("", admitted.Sources, outcome.Errors...)
+		if files := outcome.Files; files != nil && len(files.Changed) > 0 && r.flags.KeepChanges == "" {
+			say("dropped "+countChanges(files)+" in the overlays", "to review and apply them: --keep-changes DIR")
+		}
 		switch {
 		case outcome.Status == runner.Timeout:
 			say(fmt.Sprintf("the command timed out after %v", admitted.Policy.Limits.Timeout))
@@ -123,4 +126,14 @@ func (r *reporter) sayEnd(outcome service.Outcome) {
 	case <-said:
 	case <-giveUp:
 	}
+}
+
+func countChanges(files *runner.Files) string {
+	switch {
+	case files.Omitted > 0:
+		return fmt.Sprintf("at least %d changes", len(files.Changed))
+	case len(files.Changed) == 1:
+		return "1 change"
+	}
+	return fmt.Sprintf("%d changes", len(files.Changed))
 }

@@ -3,6 +3,7 @@
 package files
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/postern/postern/integration/internal/harness"
@@ -68,8 +69,34 @@ func TestPatternsHideAndProtect(t *testing.T) {
 		h.Sh("--read . --hide **/*.key", script).Prints("3\n4")
 		h.Sh("--read . --hide *.key --hide c[1]", script).Prints("2\n3")
 		h.Sh("--mount .:/work --hide **/*.key", script).Prints("3\n4")
+		h.Sh("--mount .:/work --hide /work/top.key --hide /work/**/plain", script).Prints("2\n4")
+		h.Sh("--read . --hide **/[!t]*.key", script).Prints("1\n3\n4")
+		h.Sh("--read . --hide **/{t*.{key,pem},plain}", script).Prints("2\n4")
+		h.Sh("--read . --hide {top.key,a/b}", script).Prints("3\n4")
 		h.Sh("--write . --read **/*.key", "echo x >a/plain && ! echo x >a/b/deep.key").Exits(0)
 	})
+}
+
+func TestAMatchingLinkHidesOnlyATargetInsideTheNamedPaths(t *testing.T) {
+	h := harness.New(t)
+	makeTree(h, "echo 1 >plain; echo 2 >target; ln -s target a.key; ln -s . b.key; ln -s /usr/bin c.key")
+	h.Sh("--write . --hide **/*.key", "cat plain target a.key || true").Prints("1")
+}
+
+func TestAMistakenPathIsRefusedAndNotCreated(t *testing.T) {
+	h := harness.New(t)
+	h.Write("src/f", "")
+	h.Run("--write *.x", "true").Refused("PATH_NOT_FOUND").Says("take patterns")
+	h.Run("--mount .:"+h.Path("w")+" --write w/src", "true").Refused("PATH_NOT_FOUND").Says(h.Path("src"))
+	h.Exec("ls").Prints("src")
+	h.Run("--hide "+strings.Repeat("{a,b}", 40), "true").Refused("TOO_LARGE")
+}
+
+func TestDroppedChangesAreMentioned(t *testing.T) {
+	h := harness.New(t)
+	h.Postern("run", "--overlay", ".", "--", "touch", "a", "b").Exits(0).Says("dropped 2 changes", "--keep-changes")
+	unchanged := h.Postern("run", "--overlay", ".", "--", "true")
+	unchanged.Expect(unchanged.Err == "", "nothing on stderr")
 }
 
 func TestFilesMoveBetweenTheFoldersAroundAHiddenPath(t *testing.T) {
