@@ -25,6 +25,16 @@ func TestOneRunCannotWidenTheNext(t *testing.T) {
 	})
 }
 
+func TestALinkToAnotherProjectsVenvIsRefused(t *testing.T) {
+	u := newUser(t)
+	u.sh("python3 -m venv --without-pip other")
+	u.eachCaller([]string{"project/.venv/bin"}, func(h *harness.Host) {
+		h.Sh("-w .", "ln -sfn ../other .venv").Exits(0)
+		h.Run("--with python -w .", "true").Refused("PATH_NOT_FOUND").Says(u.home+"/other", "--read")
+		h.Run("--with python -w . -r ../other", "python3", "-c", "import sys; print(sys.prefix)").Prints(u.Dir + "/.venv")
+	})
+}
+
 func TestACacheThatCannotBeAnOverlayStartsEmpty(t *testing.T) {
 	u := newUser(t)
 	u.sh("mkdir -p .cache/pip/below; touch .cache/pip/old")

@@ -110,8 +110,9 @@ func (f *finder) python() bool {
 
 func (f *finder) useVenv(venv, program string) {
 	resolved := f.real(venv)
-	if !f.installs("python", resolved) || !f.mayBePrefix(f.Home, resolved) || f.isWorkspace(resolved) {
-		f.Unrecognised = append(f.Unrecognised, Program{Place{program, f.real(program)}, f.name})
+	// A venv may be someone's project too, so a link that a run could have written must not lead to one.
+	if f.trusted(venv) == "" || !f.installs("python", resolved) || f.isWorkspace(resolved) {
+		f.Unrecognised = append(f.Unrecognised, Program{Place{venv, resolved}, f.name})
 	} else {
 		f.showPrefix(venv)
 	}
