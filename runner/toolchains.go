@@ -2,6 +2,7 @@ package runner
 
 import (
 	"cmp"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -109,9 +110,7 @@ func (r *run) planWorktrees(request fs.Request) error {
 		if !forToolchain(repository) && repository.Kind != fs.System {
 			continue
 		}
-		if w.Config != "" {
-			t.Covers[w.Repository+"/config"] = w.Config
-		}
+		maps.Copy(t.Covers, w.Covers(rootfs.Host{}))
 		if top.Kind != fs.Named || !top.Writable {
 			continue
 		}

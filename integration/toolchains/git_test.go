@@ -31,7 +31,11 @@ func TestGitCommitInAWorktree(t *testing.T) {
 	u := newUser(t)
 	u.configureGit()
 	u.sh(`git init -q project/main; cd project/main; git commit -qm first --allow-empty --no-gpg-sign
-		git remote add origin https://me:` + secret + `@git.example/; git worktree add -q ../other; git worktree add -q ../topic`)
+		git remote add origin https://me:` + secret + `@git.example/; git worktree add -q ../other; git worktree add -q ../topic
+		cd .git; git init -q --bare modules/lib/a; git init -q --bare worktrees/topic/modules/b
+		for name in config.worktree worktrees/{other,topic}/config.worktree modules/lib/a/config worktrees/topic/modules/b/config; do
+			git config -f $name http.extraheader ` + secret + `
+		done`)
 	u.Dir += "/topic"
 	u.eachCaller(nil, func(h *harness.Host) {
 		head := h.Sh("--with git -w .", "{ "+commit+"; } >/dev/null; git rev-parse HEAD").Exits(0)
@@ -43,5 +47,6 @@ func TestGitCommitInAWorktree(t *testing.T) {
 		u.sh("git -C project/other status")
 		h.Sh("--with git -r .", "git status -s; git commit -qm no --allow-empty || echo refused").Prints("refused")
 		expectNoSecret(h, "--with git -w .")
+		h.Sh("--with git -w .", "grep -rl "+secret+" ../main/.git || echo none").Prints("none")
 	})
 }

@@ -160,6 +160,9 @@ func (f *finder) show(name string) {
 	}
 }
 
+// condaFiles can hold the URLs of channels, with their tokens.
+const condaFiles = ".condarc condarc .mambarc pkgs/urls pkgs/urls.txt"
+
 // showPrefix shows an installation, without the credentials in its own settings.
 func (f *finder) showPrefix(prefix string) {
 	if prefix == "" {
@@ -168,13 +171,17 @@ func (f *finder) showPrefix(prefix string) {
 	f.show(prefix)
 	resolved := f.real(prefix)
 	for _, dir := range slices.Concat([]string{resolved}, f.list(resolved+"/versions", "*"), f.list(resolved+"/envs", "*")) {
-		for name, filter := range map[string]func(string) string{
-			"/pip.conf":          func(text string) string { return writeSettings(readSettings(text), pipKeys) },
-			"/etc/npmrc":         func(text string) string { return writeSettings(readSettings(text), npmKeys) },
-			"/conf/settings.xml": func(text string) string { return readMavenSettings(text).String() },
-			"/.condarc":          func(string) string { return "" },
-		} {
-			if name := dir + name; f.real(name) == name && f.isFile(name) {
+		filters := map[string]func(string) string{
+			"pip.conf":          func(text string) string { return writeSettings(readSettings(text), pipKeys) },
+			"etc/npmrc":         func(text string) string { return writeSettings(readSettings(text), npmKeys) },
+			"conf/settings.xml": func(text string) string { return readMavenSettings(text).String() },
+			"conda-meta/state":  func(string) string { return "{}\n" }, // the variables from conda env config vars
+		}
+		for _, name := range slices.Concat(strings.Fields(condaFiles), f.list(dir+"/condarc.d", "*")) {
+			filters[strings.TrimPrefix(name, dir+"/")] = func(string) string { return "" }
+		}
+		for name, filter := range filters {
+			if name := dir + "/" + name; f.real(name) == name && f.isFile(name) {
 				f.Covers[name] = filter(f.read(name))
 			}
 		}

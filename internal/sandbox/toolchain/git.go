@@ -90,8 +90,6 @@ type Worktree struct {
 	// Write has the folders that a commit changes. Read has the files that tell git
 	// where its settings are, and so must not change.
 	Write, Read []string
-	// Config is the repository's file of that name, without credentials.
-	Config string
 
 	own string
 }
@@ -126,14 +124,44 @@ func FindWorktree(root iofs.FS, dir string) (_ Worktree, found bool) {
 	w.Write = slices.DeleteFunc(w.Write, missingOrLinked)
 	w.Read = []string{w.File, w.own + "/gitdir", w.own + "/commondir", w.own + "/config.worktree", w.own + "/modules"}
 	w.Read = slices.DeleteFunc(w.Read, missingOrLinked)
-	if config := w.Repository + "/config"; !missingOrLinked(config) {
-		w.Config = repositoryConfig(h.read(config))
-	}
 	return w, true
 }
 
-// repositoryConfig keeps all but the credentials, as git needs most of this file. It also
-// turns off automatic packing, which would have to write to the repository's top folder.
+// Covers returns the settings of the repository, its worktrees and its submodules by path, without credentials.
+func (w Worktree) Covers(root iofs.FS) map[string]string {
+	h, covers := host{root}, map[string]string{}
+	for dirs := []string{w.Repository}; len(dirs) > 0; dirs = dirs[1:] {
+		dir := dirs[0]
+		if h.real(dir) != dir {
+			continue
+		}
+		// A submodule's name can have slashes, so its folder may be several levels down.
+		if !h.isFile(dir + "/HEAD") {
+			dirs = append(dirs, h.list(dir, "*")...)
+			continue
+		}
+		dirs = append(dirs, dir+"/modules", dir+"/worktrees")
+		for _, name := range []string{dir + "/config", dir + "/config.worktree"} {
+			if h.real(name) != name {
+				continue
+			}
+			text := h.read(name)
+			kept := repositoryConfig(text)
+			if name == w.Repository+"/config" {
+				kept += noPacking
+			}
+			if kept != text { // Each cover costs a mount.
+				covers[name] = kept
+			}
+		}
+	}
+	return covers
+}
+
+// noPacking turns off automatic packing, which would have to write to the repository's top folder.
+const noPacking = "\n[gc]\nauto=0\n[maintenance]\nauto=false\n"
+
+// repositoryConfig keeps all but the credentials, as git needs most of this file.
 func repositoryConfig(text string) string {
 	var kept strings.Builder
 	for line := range strings.Lines(text) {
@@ -142,5 +170,5 @@ func repositoryConfig(text string) string {
 			kept.WriteString(withoutCredentials(line))
 		}
 	}
-	return kept.String() + "\n[gc]\nauto=0\n[maintenance]\nauto=false\n"
+	return kept.String()
 }

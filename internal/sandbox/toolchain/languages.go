@@ -16,7 +16,7 @@ const (
 		audit fund update-notifier min-release-age`
 	cargoKeys = `source.*.replace-with source.*.registry registries.*.index registries.*.protocol registry.default
 		net.offline net.retry net.git-fetch-with-cli build.jobs`
-	goVariables = `GOPROXY GONOPROXY GOPRIVATE GOSUMDB GONOSUMDB GOINSECURE GOFLAGS GOTOOLCHAIN GOEXPERIMENT CGO_ENABLED`
+	goVariables = `GONOPROXY GOPRIVATE GOSUMDB GONOSUMDB GOINSECURE GOFLAGS GOTOOLCHAIN GOEXPERIMENT CGO_ENABLED`
 )
 
 func (f *finder) golang() bool {
@@ -33,6 +33,9 @@ func (f *finder) golang() bool {
 		if value := get(name); value != "" {
 			f.Env[name] = withoutCredentials(value)
 		}
+	}
+	if proxies := get("GOPROXY"); proxies != "" {
+		f.Env["GOPROXY"] = proxiesWithoutCredentials(proxies)
 	}
 	gopath, _, _ := strings.Cut(cmp.Or(get("GOPATH"), f.Home+"/go"), ":")
 	f.cache("GOMODCACHE", cmp.Or(get("GOMODCACHE"), gopath+"/pkg/mod"), "")

@@ -130,6 +130,16 @@ func withoutCredentials(text string) string {
 	return strings.Join(parts, "://")
 }
 
+// proxiesWithoutCredentials is for GOPROXY, whose URLs need no scheme.
+func proxiesWithoutCredentials(list string) string {
+	return regexp.MustCompile(`[^,|\s]+`).ReplaceAllStringFunc(list, func(proxy string) string {
+		if strings.Contains(proxy, "://") {
+			return withoutCredentials(proxy)
+		}
+		return strings.TrimPrefix(withoutCredentials("://"+proxy), "://")
+	})
+}
+
 // mavenSettings is the part of settings.xml that is copied.
 type mavenSettings struct {
 	XMLName         xml.Name `xml:"settings"`

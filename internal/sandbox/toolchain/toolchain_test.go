@@ -112,6 +112,7 @@ func TestSettingsLoseTheirCredentials(t *testing.T) {
 		{"rust", "~/.cargo/config: [registries]\na = { index = \"sparse+https://x/\", token = \"SECRET\" }",
 			"[registries]\na.index=\"sparse+https://x/\"\n"},
 		{"go", "~/.config/go/env: GOPROXY=https://a:SECRET@x,https://SECRET@y|direct\nGOAUTH=SECRET", "https://x,https://y|direct"},
+		{"go", "~/.config/go/env: GOPROXY=a:SECRET@x/go,https://y|SECRET@z:8080,off", "x/go,https://y|z:8080,off"},
 		{"java", "~/.m2/settings.xml: <settings><servers><server><password>SECRET</password></server></servers>" +
 			"<mirrors><mirror><url>https://a:SECRET@x</url></mirror></mirrors></settings>", "<url>https://x</url>"},
 	} {
@@ -123,6 +124,21 @@ func TestSettingsLoseTheirCredentials(t *testing.T) {
 			if !strings.Contains(got, c.want) || strings.Contains(got, "SEC") {
 				t.Errorf("%q: want %q, got %q", text, c.want, got)
 			}
+		}
+	}
+}
+
+func TestCondasCredentialsAreCovered(t *testing.T) {
+	names := strings.Fields(`.condarc condarc .mambarc condarc.d/a.yml pkgs/urls pkgs/urls.txt
+		conda-meta/state envs/e/conda-meta/state`)
+	entries := []string{"~/conda/bin/python"}
+	for _, name := range names {
+		entries = append(entries, "~/conda/"+name+": SECRET")
+	}
+	covers := find(t, machine(entries...), "python", "~/conda/bin").Covers
+	for _, name := range names {
+		if text, covered := covers[home+"/conda/"+name]; !covered || strings.Contains(text, "SECRET") {
+			t.Errorf("%s is shown", name)
 		}
 	}
 }
