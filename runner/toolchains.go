@@ -39,6 +39,9 @@ func (r *run) findToolchains() error {
 	caller := toolchain.Caller{Home: invoker.Home, Dir: r.caller.Dir, Environ: r.caller.Environ}
 	_, underSudo := r.caller.LookupEnv("SUDO_UID")
 	caller.Sudo = underSudo || invoker.UID != os.Geteuid()
+	for _, hidden := range r.Policy.Filesystem.Hide {
+		caller.Hidden = append(caller.Hidden, hidden.Name)
+	}
 	return invoker.Do(func() error {
 		var refused problems
 		r.toolchains.Needs, refused = toolchain.Find(rootfs.Host{}, caller, r.Policy.With)

@@ -27,6 +27,16 @@ func TestGitCommit(t *testing.T) {
 	})
 }
 
+func TestHiddenSettingsAreNotCopied(t *testing.T) {
+	u := newUser(t)
+	u.configureGit()
+	const script = "git config user.email || echo nobody; cat ~/.config/git/ignore || echo nothing"
+	u.eachCaller(nil, func(h *harness.Host) {
+		h.Sh("--with git -w . --hide ~/.gitconfig", script).Prints("nobody\n*.local")
+		h.Sh("--with git -w . --hide ../.gitconfig-work --hide ../.config", script).Prints("home@lab.example\nnothing")
+	})
+}
+
 func TestGitCommitInAWorktree(t *testing.T) {
 	u := newUser(t)
 	u.configureGit()

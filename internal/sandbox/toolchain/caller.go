@@ -15,6 +15,8 @@ type Caller struct {
 	Environ []string
 	// Sudo says that the variables may be sudo's rather than the caller's own.
 	Sudo bool
+	// Hidden has the paths that the policy hides, as it names them. No settings are copied from there.
+	Hidden []string
 }
 
 func (c Caller) getenv(name string) string {

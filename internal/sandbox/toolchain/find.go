@@ -251,9 +251,21 @@ func (f *finder) expand(name string) string {
 
 func (f *finder) settings(files ...string) (all []setting) {
 	for _, name := range files {
-		all = append(all, readSettings(f.read(name))...)
+		all = append(all, readSettings(f.readUnlessHidden(name))...)
 	}
 	return all
+}
+
+func (f *finder) readUnlessHidden(name string) string {
+	for _, hidden := range f.Hidden {
+		if hidden == "~" {
+			hidden = f.Home
+		}
+		if within(f.real(name), f.real(relativeTo(f.Dir, f.expand(hidden)))) {
+			return ""
+		}
+	}
+	return f.read(name)
 }
 
 func (f *finder) create(name, text string) {

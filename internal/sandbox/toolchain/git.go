@@ -32,7 +32,7 @@ func (f *finder) git() bool {
 	// Without it, git add would take files that the caller never commits.
 	ignore := cmp.Or(f.expand(lastValue(f.settings(files...), "core.excludesfile")), f.configHome()+"/git/ignore")
 	if !HoldsCredentials(f.Home, f.real(ignore)) {
-		f.create("~/.config/git/ignore", f.read(ignore))
+		f.create("~/.config/git/ignore", f.readUnlessHidden(ignore))
 	}
 	f.pass("GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL EMAIL")
 	return true

@@ -125,7 +125,7 @@ func (f *finder) useVenv(venv, program string) {
 		f.use(program)
 	}
 	// Python finds its library from here, and for a venv of copies nothing else leads to it.
-	if home := lastValue(f.settings(venv+"/pyvenv.cfg"), "home"); path.IsAbs(home) {
+	if home := lastValue(readSettings(f.read(venv+"/pyvenv.cfg")), "home"); path.IsAbs(home) {
 		f.showInstallations(path.Dir(path.Clean(home)))
 	}
 }
@@ -217,7 +217,7 @@ func (f *finder) java() bool {
 			f.use(tool)
 		}
 	}
-	settings := readMavenSettings(f.read(f.mavenFile()))
+	settings := readMavenSettings(f.readUnlessHidden(f.mavenFile()))
 	repository := strings.ReplaceAll(strings.TrimSpace(settings.LocalRepository), "${user.home}", f.Home)
 	if f.trusted(repository) == "" {
 		repository, settings.LocalRepository = f.Home+"/.m2/repository", ""

@@ -29,7 +29,7 @@ func machine(entries ...string) fstest.MapFS {
 func find(t *testing.T, files fstest.MapFS, name, searchPath string) Needs {
 	t.Helper()
 	environ := []string{"PATH=" + strings.ReplaceAll(searchPath, "~", home)}
-	needs, problems := Find(files, Caller{home, home + "/project", environ, true}, []string{name})
+	needs, problems := Find(files, Caller{Home: home, Dir: home + "/project", Environ: environ, Sudo: true}, []string{name})
 	if len(problems) > 0 {
 		t.Fatal(problems)
 	}
