@@ -33,6 +33,7 @@ func (r *run) reportDiscarded() {
 	}
 	if end.Failed {
 		output := r.endOfOutput()
-		r.result.Warnings = append(r.result.Warnings, slices.Concat(sandbox.Renames(output), sandbox.GitCouldNotAdd(output))...)
+		r.result.Warnings = append(r.result.Warnings, slices.Concat(
+			sandbox.Renames(output), sandbox.GitCouldNotAdd(output), sandbox.GitFailedInWorktree(output))...)
 	}
 }

@@ -3,6 +3,8 @@
 package toolchains
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/postern/postern/integration/internal/harness"
@@ -58,5 +60,24 @@ func TestGitCommitInAWorktree(t *testing.T) {
 		h.Sh("--with git -r .", "git status -s; git commit -qm no --allow-empty || echo refused").Prints("refused")
 		expectNoSecret(h, "--with git -w .")
 		h.Sh("--with git -w .", "grep -rl "+secret+" ../main/.git || echo none").Prints("none")
+	})
+}
+
+func TestAFailureInAWorktreeNamesItsCure(t *testing.T) {
+	u := newUser(t)
+	u.configureGit()
+	u.sh("git init -q project/main; cd project/main; git commit -qm first --allow-empty --no-gpg-sign; git worktree add -q ../topic")
+	u.Dir += "/topic"
+	u.eachCaller(nil, func(h *harness.Host) {
+		const script = "git commit -qm change --allow-empty"
+		for flags, cure := range map[string]string{
+			"-w .": "add --with git", "--overlay . --with git": "--write in place of --overlay",
+		} {
+			r := h.Sh(flags, script)
+			r.Fails()
+			r.Warns("HIDDEN_FROM_GIT", u.home+"/project/main/.git")
+			r.Expect(strings.Contains(fmt.Sprint(r.Warnings), cure), "the hint %q, got %v", cure, r.Warnings)
+		}
+		h.Sh("-w . --with git", script).Exits(0)
 	})
 }

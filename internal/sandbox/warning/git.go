@@ -7,6 +7,7 @@ import (
 
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/sandbox/toolchain"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
@@ -62,6 +63,29 @@ func (s Sandbox) GitCouldNotAdd(output string) []policy.Problem {
 			return []policy.Problem{problem(code.HiddenFromGit, "list it in .gitignore or .git/info/exclude, or leave out its --hide",
 				"git cannot add %s, as it is hidden", printable.Word(step.Path))}
 		}
+	}
+	return nil
+}
+
+// GitFailedInWorktree explains why git could not use a linked worktree's repository, given the
+// end of a failed command's output.
+func (s Sandbox) GitFailedInWorktree(output string) []policy.Problem {
+	missing, readOnly := strings.Contains(output, "not a git repository"), strings.Contains(output, ".lock': Read-only file system")
+	dir, fromHost := s.Layout.HostPath(s.Layout.Workdir)
+	if !missing && !readOnly || !fromHost || s.Installation {
+		return nil
+	}
+	w, found := toolchain.FindWorktree(s.Host, dir)
+	switch {
+	case !found:
+	case missing && !s.Layout.Shows(w.Repository) && !slices.Contains(s.Policy.With, "git"):
+		return []policy.Problem{problem(code.HiddenFromGit, "add --with git",
+			"%s is a linked worktree, and its repository %s is not visible",
+			printable.Word(path.Dir(w.File)), printable.Word(w.Repository))}
+	case readOnly && s.over(s.Layout.Workdir).Kind == fs.Overlay && !s.writable(w.Repository):
+		return []policy.Problem{problem(code.HiddenFromGit, "to add or commit, use --write in place of --overlay, and --with git",
+			"the linked worktree %s is an overlay, so its repository %s is read-only",
+			printable.Word(path.Dir(w.File)), printable.Word(w.Repository))}
 	}
 	return nil
 }
