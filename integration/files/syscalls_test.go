@@ -85,3 +85,11 @@ func TestRootsToolsWork(t *testing.T) {
 	h.Sh("--write .", "chmod 2777 closed").Fails().Says("not permitted")
 	h.Exec("stat", "-c", "%a", "closed").Prints("755")
 }
+
+func TestRootChangesFilesThroughItsOwnLinks(t *testing.T) {
+	h := harness.New(t)
+	h.Sh("--write .", `mkdir a b c; chown 5 /dev/stdout /dev/stderr /proc/self/cwd /proc/self/cwd/a
+		chmod g+s /dev/fd/3 3<a; chmod g+s /dev/stdin <b; chmod g+s /proc/self/cwd/c; find a b c -perm -2000`).Prints("a\nb\nc")
+	h.Sh("--read .", "chmod 2777 /dev/fd/3 3<a").Fails().Says("Read-only")
+	h.Sh("--read .", "chmod 2777 /proc/self/cwd/a").Fails().Says("Read-only")
+}

@@ -2,6 +2,8 @@ package notify
 
 import (
 	"errors"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -117,12 +119,15 @@ func (c *Call) locate(at operand) (link, name string, err error) {
 	if name, err = c.text(at.path); err != nil {
 		return "", "", err
 	}
-	// The C library changes the mode of an O_PATH descriptor by this path.
-	number, isOwn := strings.CutPrefix(name, "/proc/self/fd/")
-	_, notNumber := strconv.ParseUint(number, 10, 31)
+	number, isOwn := descriptorAt(name)
+	below, inWorkdir := strings.CutPrefix(name, "/proc/self/cwd/")
 	switch {
-	case isOwn && notNumber == nil:
+	case isOwn:
 		return c.proc("fd/" + number), "", nil
+	case name == "/proc/self/cwd":
+		return c.proc("cwd"), "", nil
+	case inWorkdir:
+		at.dir, name = none, "./"+below
 	case name == "" && c.flags(at)&unix.AT_EMPTY_PATH != 0:
 		return c.descriptor(at.dir), "", nil
 	case name == "":
@@ -130,6 +135,17 @@ func (c *Call) locate(at operand) (link, name string, err error) {
 	}
 	name, err = c.absolute(at.dir, name)
 	return c.proc("root"), name, err
+}
+
+// descriptorAt returns the number of the descriptor that a path stands for, if it stands for one.
+// The C library changes the mode of an O_PATH descriptor by its path in /proc.
+func descriptorAt(name string) (number string, found bool) {
+	if n := slices.Index([]string{"/dev/stdin", "/dev/stdout", "/dev/stderr"}, name); n >= 0 {
+		return strconv.Itoa(n), true
+	}
+	dir, number := path.Split(name)
+	_, err := strconv.ParseUint(number, 10, 31)
+	return number, err == nil && (dir == "/proc/self/fd/" || dir == "/dev/fd/")
 }
 
 func answerFor(err error) Answer {
