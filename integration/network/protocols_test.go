@@ -70,6 +70,8 @@ func TestBurstsOfDatagramsArrive(t *testing.T) {
 	const count, size = 1000, 1200
 	for address, grant := range map[string]string{lab.Other4: lab.Other4, lab.Other6: "[" + lab.Other6 + "]"} {
 		h := harness.New(t)
+		// Until the lab's host knows its neighbour, its kernel queues only 92 of these packets.
+		h.Python("-a udp://"+grant+":7", datagram, address, lab.EchoPort, 9).Prints("echoed")
 		run := h.Start("-a udp://"+grant+":7003", "sh", "-c", "echo ready; readlink /proc/self/ns/net; cat")
 		sandbox, err := os.Open(findNamespace(h, run.Line()))
 		h.Must(err)
