@@ -53,7 +53,8 @@ func Make(in Input) (Suggestion, error) {
 	r := newReview(in, base.Network)
 	s := Suggestion{Added: merge(r.needs(denied, allowed)), Warnings: []string{}}
 	files := reviewFiles(in, base)
-	s.AddedFiles, s.LeftOut = files.added, append(r.leftOut, files.leftOut...)
+	s.AddedFiles, s.LeftOut = files.added, r.leftOut
+	s.LeftOut = append(s.LeftOut, files.leftOut...)
 	for _, run := range in.Runs {
 		s.Warnings = append(s.Warnings, run.gaps()...)
 	}
