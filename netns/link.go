@@ -82,7 +82,8 @@ func (p *Pair) Connect() error {
 	if sandbox.link, err = sandbox.LinkByName(veth.PeerName); err != nil {
 		return fmt.Errorf("find the sandbox's link: %w", err)
 	}
-	for _, step := range []func() error{gateway.up, sandbox.up, gateway.address, sandbox.address} {
+	// An IPv6 address makes the gateway send a multicast report, for which the sandbox should have a route by then.
+	for _, step := range []func() error{gateway.up, sandbox.up, sandbox.address, gateway.address} {
 		if err := step(); err != nil {
 			return fmt.Errorf("configure the veth link: %w", err)
 		}
