@@ -48,7 +48,7 @@ func TestUserFlag(t *testing.T) {
 	h.Sh("--user nobody -w out", "id -un; touch "+h.Path("out/f")+" ~/f").Prints("nobody")
 	h.Exec("stat", "-c", "%U", "out", "out/f").Prints("nobody\nnobody")
 	h.Sh("--user 4242:4343", "id -u; id -G").Prints("4242\n4343")
-	h.Sh("--user 4242:0 -w .", "touch /tmp/f; chmod g+s /tmp/f").Fails()
+	h.Sh("--user 4242:0 -w .", "touch /tmp/f; chmod 2755 /tmp/f; stat -c %a /tmp/f").Prints("755")
 	h.Run("--user no-such-user", "true").Refused("INVALID_VALUE").Says("no-such-user")
 	h.WithoutRoot()
 	h.Run("--user 0", "true").Refused("HOST_UNSUPPORTED").Says("sudo")

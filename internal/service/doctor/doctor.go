@@ -122,7 +122,7 @@ func (e Examiner) runWith(file *policy.Source, args []string, flags ...policy.Fl
 // resolver asks for a name that is not granted, so that no query leaves the sandbox.
 func (e Examiner) resolver() error {
 	result, err := e.run([]string{"getent", "hosts", "denied.invalid"},
-		policy.Flag{Name: "allow", Value: "a.invalid"}, policy.Flag{Name: "timeout", Value: "10s"})
+		policy.Flag{Name: "allow", Value: "a.invalid"}, policy.Flag{Name: "timeout", Value: "10s"}, policy.Flag{Name: "workdir", Value: "/"})
 	switch {
 	case err != nil:
 		return err
