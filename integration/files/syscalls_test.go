@@ -49,7 +49,8 @@ func TestARefusedCallIsNamed(t *testing.T) {
 
 func TestTheCommandCannotAnswerItsOwnCalls(t *testing.T) {
 	h := harness.New(t)
-	h.Python("", ownListener).Prints("True False")
+	// The kernel's own refusal, EBUSY, lasts only while postern's listener is open.
+	h.Python("", ownListener+"print(os.strerror(ctypes.get_errno()))").Prints("True False\nOperation not permitted")
 	h.Sh("", "ls -l /proc/self/fd | grep -c seccomp || :").Prints("0")
 	h.Python("--permit user-namespaces --user 4242:4242", ownListener).Prints("True True")
 }
