@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/text/pathname"
 )
 
 // addMoved adds the entries that have a target, each folder before what is inside it.
@@ -20,7 +21,7 @@ func (p *planner) addMoved() {
 		switch taken := p.tree[e.target]; {
 		case reserved(e.target) != "":
 			p.refuse(e.at, code.InvalidValue, ownFolderHint, "nothing can be shown at %s: %s", e.target, reserved(e.target))
-		case within(e.target, "/sys"), slices.ContainsFunc(p.links, func(k link) bool { return within(e.target, k.at) }):
+		case pathname.Within(e.target, "/sys"), slices.ContainsFunc(p.links, func(k link) bool { return pathname.Within(e.target, k.at) }):
 			p.refuse(e.at, code.InvalidValue, ownFolderHint, "nothing can be shown at %s: it is in /sys, or behind a link", e.target)
 		case taken.isNamed() && taken.Source != e.real:
 			p.refuse(e.at, code.InvalidValue, "choose another place for one", "both %s and %s would be at %s", taken.Source, e.real, e.target)
@@ -38,7 +39,7 @@ func (p *planner) views(onHost string) (inside []string) {
 		inside = append(inside, onHost)
 	}
 	for _, e := range p.moved {
-		if !within(onHost, e.real) || e.target == e.real {
+		if !pathname.Within(onHost, e.real) || e.target == e.real {
 			continue
 		}
 		view := path.Join(e.target, onHost[len(e.real):])

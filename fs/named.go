@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/text/pathname"
 	"github.com/postern/postern/policy"
 )
 
@@ -62,7 +63,7 @@ func (p *planner) addNamed() {
 	}
 	for _, e := range unverified {
 		over := p.tree.over(e.real)
-		isMoved := slices.ContainsFunc(p.moved, func(moved entry) bool { return within(e.real, moved.real) })
+		isMoved := slices.ContainsFunc(p.moved, func(moved entry) bool { return pathname.Within(e.real, moved.real) })
 		switch {
 		case e.access == hide && !p.tree.shows(e.real) && !isMoved:
 		case e.closed != nil:
@@ -153,7 +154,7 @@ func (p *planner) entries(paths []policy.Path, wanted access) []entry {
 		case reserved(r.real) != "":
 			p.refuse(named.At, code.InvalidValue, "name the files or folders that the command needs",
 				"%s cannot be named: %s", name, reserved(r.real))
-		case wanted <= overlay && within(r.real, "/sys"):
+		case wanted <= overlay && pathname.Within(r.real, "/sys"):
 			p.refuse(named.At, code.InvalidValue, "use --read", "%s cannot be writable: it holds the host's settings and limits", name)
 		case wanted == overlay && !r.dir:
 			p.refuse(named.At, code.InvalidValue, "name the folder that holds it", "%s cannot be an overlay: it is not a folder", name)
@@ -169,7 +170,7 @@ func reserved(name string) string {
 	switch {
 	case name == "/":
 		return "the sandbox has a root folder of its own"
-	case within(name, "/proc"), name == "/dev", within(name, "/dev/pts"):
+	case pathname.Within(name, "/proc"), name == "/dev", pathname.Within(name, "/dev/pts"):
 		return "the sandbox has a fresh one"
 	}
 	return ""
@@ -179,7 +180,7 @@ func reserved(name string) string {
 func plantedLink(r resolved, writable map[string]bool) (link, bool) {
 	for _, k := range r.links {
 		for dir := range writable {
-			if within(k.at, dir) {
+			if pathname.Within(k.at, dir) {
 				return k, true
 			}
 		}

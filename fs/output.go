@@ -5,6 +5,8 @@ import (
 	iofs "io/fs"
 	"path"
 	"slices"
+
+	"github.com/postern/postern/internal/text/pathname"
 )
 
 // Output returns where a file that postern is to write, such as the result,
@@ -25,7 +27,7 @@ func Output(host iofs.FS, req *Request, name string) (resolvedName string, expos
 		writes := append(p.entries(req.Filesystem.Write, write), p.entries(req.Filesystem.Overlay, overlay)...)
 		if len(p.problems) == 0 {
 			writable = func(name string) bool {
-				return slices.ContainsFunc(writes, func(e entry) bool { return within(name, e.real) })
+				return slices.ContainsFunc(writes, func(e entry) bool { return pathname.Within(name, e.real) })
 			}
 		}
 	}

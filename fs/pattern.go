@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/text/pathname"
 	"github.com/postern/postern/policy"
 )
 
@@ -132,8 +133,8 @@ func (s search) match(name string) {
 	r, found := s.find(name)
 	s.held = append(s.held, r.links...)
 	// An earlier run may have made the link, to cover the whole folder or a part of the system.
-	isNamed := slices.ContainsFunc(s.roots, func(root string) bool { return within(r.real, root) })
-	if found && (r.real == name || isNamed && !within(name, r.real)) {
+	isNamed := slices.ContainsFunc(s.roots, func(root string) bool { return pathname.Within(r.real, root) })
+	if found && (r.real == name || isNamed && !pathname.Within(name, r.real)) {
 		s.restrict(entry{resolved: r, at: s.named.At, access: s.access})
 	}
 }

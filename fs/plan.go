@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/text/pathname"
 	"github.com/postern/postern/policy"
 )
 
@@ -113,7 +114,7 @@ func (p *planner) addScratch() string {
 func (p *planner) addExtra() {
 	for _, step := range p.Extra {
 		_, taken := p.tree[step.Path]
-		linked := slices.ContainsFunc(p.links, func(k link) bool { return within(step.Path, k.at) })
+		linked := slices.ContainsFunc(p.links, func(k link) bool { return pathname.Within(step.Path, k.at) })
 		clean := path.IsAbs(step.Path) && step.Path == path.Clean(step.Path)
 		if taken || linked || !clean || reserved(step.Path) != "" || p.tree.shows(step.Path) {
 			p.refuse(step.At, code.InvalidValue, ownFolderHint, "nothing can be shown at %s", step.Path)
@@ -154,7 +155,7 @@ func (p *planner) conceal() {
 			continue
 		}
 		for _, step := range p.tree.sorted() {
-			if step.isNamed() && within(step.Source, r.real) && !slices.Contains(p.Extra, step) {
+			if step.isNamed() && pathname.Within(step.Source, r.real) && !slices.Contains(p.Extra, step) {
 				p.refuse(step.At, code.InvalidValue, "", "%s belongs to postern itself, and is never visible inside", step.Source)
 			}
 		}

@@ -75,9 +75,3 @@ func cause(err error) error {
 	}
 	return err
 }
-
-// within reports whether name is dir or lies below it. Both are clean.
-func within(name, dir string) bool {
-	rest, ok := strings.CutPrefix(name, dir)
-	return ok && (rest == "" || rest[0] == '/' || dir == "/")
-}

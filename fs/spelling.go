@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/text/pathname"
 	"github.com/postern/postern/policy"
 )
 
@@ -59,7 +60,7 @@ func (p *planner) sourcesOf(name string) (sources []string) {
 	name = p.expand(name)
 	files := p.Filesystem
 	for _, moved := range slices.Concat(files.Read, files.Write, files.Overlay) {
-		if target := p.expand(moved.Target); target != "" && target != "/" && within(name, target) {
+		if target := p.expand(moved.Target); target != "" && target != "/" && pathname.Within(name, target) {
 			sources = append(sources, moved.Name+name[len(target):])
 		}
 	}

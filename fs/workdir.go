@@ -5,6 +5,7 @@ import (
 	"path"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/text/pathname"
 )
 
 func (p *planner) workdir(layout *Layout) string {
@@ -36,10 +37,10 @@ func (p *planner) workdir(layout *Layout) string {
 	}
 	// The folders on the way to a step exist inside, though nothing else of them does.
 	for _, step := range p.tree {
-		if step.Kind != Hidden && within(step.Path, name) {
+		if step.Kind != Hidden && pathname.Within(step.Path, name) {
 			return name
 		}
-		if err == nil && step.Kind != Hidden && within(step.Path, r.real) {
+		if err == nil && step.Kind != Hidden && pathname.Within(step.Path, r.real) {
 			return r.real
 		}
 	}

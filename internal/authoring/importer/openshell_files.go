@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/text/document"
+	"github.com/postern/postern/internal/text/pathname"
 )
 
 func (c *converter) openShellFiles(root, section *document.Node) {
@@ -28,7 +29,7 @@ func (c *converter) openShellFiles(root, section *document.Node) {
 		c.warn(section, "--workdir is not shared, because include_workdir is not true", "add it to filesystem.write")
 	}
 	writes = slices.DeleteFunc(writes, func(l location) bool {
-		scratch := slices.Contains([]string{"/tmp", "/var/tmp", "/run", "/sandbox"}, l.name) || within(l.name, "/dev")
+		scratch := slices.Contains([]string{"/tmp", "/var/tmp", "/run", "/sandbox"}, l.name) || pathname.Within(l.name, "/dev")
 		if ofImage(l) && !scratch {
 			c.warn(l.node, document.Quote(l.name)+" is left out: it is part of OpenShell's image, and here would be the host's",
 				"to let the command change the host's, add it to filesystem.write")
@@ -45,5 +46,5 @@ func ofImage(l location) bool {
 	const folders = "/ /tmp /var /var/tmp /var/lib /home /root"
 	name := path.Clean(l.name)
 	return slices.Contains(strings.Fields(folders), name) ||
-		slices.ContainsFunc(strings.Fields(trees), func(tree string) bool { return within(name, tree) })
+		slices.ContainsFunc(strings.Fields(trees), func(tree string) bool { return pathname.Within(name, tree) })
 }

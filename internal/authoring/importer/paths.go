@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/text/document"
+	"github.com/postern/postern/internal/text/pathname"
 )
 
 const globCharacters = "*?[{"
@@ -92,7 +93,7 @@ func (c *converter) grantable(all []location) []location {
 		case l.glob:
 			c.warn(l.node, document.Quote(l.node.Text)+" is left out: only paths are imported as grants, not patterns",
 				"name the files or folders that it matches")
-		case fresh(l.real), within(l.real, "/sys"):
+		case fresh(l.real), pathname.Within(l.real, "/sys"):
 			c.warn(l.node, document.Quote(l.name)+" is left out: the sandbox does not share the host's",
 				"name the files or folders that the command needs")
 		default:
@@ -104,7 +105,7 @@ func (c *converter) grantable(all []location) []location {
 
 // fresh reports whether the sandbox always has its own name, which a policy cannot refer to.
 func fresh(name string) bool {
-	return name == "/" || name == "/dev" || within(name, "/proc") || within(name, "/dev/pts")
+	return name == "/" || name == "/dev" || pathname.Within(name, "/proc") || pathname.Within(name, "/dev/pts")
 }
 
 // addReads adds paths of a format whose grants add up. Inside a writable path
@@ -126,10 +127,5 @@ func (c *converter) addRead(l location) {
 }
 
 func (l location) inside(folders []location) bool {
-	return slices.ContainsFunc(folders, func(f location) bool { return within(l.real, f.real) })
-}
-
-func within(name, folder string) bool {
-	rest, ok := strings.CutPrefix(name, folder)
-	return ok && (rest == "" || rest[0] == '/' || folder == "/")
+	return slices.ContainsFunc(folders, func(f location) bool { return pathname.Within(l.real, f.real) })
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/text/document"
+	"github.com/postern/postern/internal/text/pathname"
 )
 
 // srtFiles settles the overlaps itself, because there a denial covers all that
@@ -29,12 +30,12 @@ func (c *converter) srtFiles(section *document.Node) {
 	unreadable := func(l location) bool {
 		innermost := ""
 		for _, open := range allowRead {
-			if len(open.real) > len(innermost) && within(l.real, open.real) {
+			if len(open.real) > len(innermost) && pathname.Within(l.real, open.real) {
 				innermost = open.real
 			}
 		}
 		return slices.ContainsFunc(denyRead, func(denied location) bool {
-			return within(l.real, denied.real) && (denied.glob || !within(innermost, denied.real))
+			return pathname.Within(l.real, denied.real) && (denied.glob || !pathname.Within(innermost, denied.real))
 		})
 	}
 	var readOnly []location

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/authoring/policyfile"
+	"github.com/postern/postern/internal/text/pathname"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
@@ -77,7 +78,7 @@ func (r *fileReview) hideCredentials(folder string) {
 		names = append(names, left.Destination)
 	}
 	for _, name := range names {
-		if within(name, folder) && isPlain(name) && r.host.HoldsCredentials(name) && !r.hides(name) {
+		if pathname.Within(name, folder) && isPlain(name) && r.host.HoldsCredentials(name) && !r.hides(name) {
 			r.addPath("hide", policy.Path{Name: name}, "credentials are usually kept here")
 		}
 	}
@@ -185,15 +186,13 @@ func (r *fileReview) covers(name, access string) bool {
 	if access == "read" {
 		granted = append(granted, r.files.Read...)
 	}
-	return slices.ContainsFunc(granted, func(p policy.Path) bool { return p.Target == "" && within(name, p.Name) })
+	return slices.ContainsFunc(granted, func(p policy.Path) bool { return p.Target == "" && pathname.Within(name, p.Name) })
 }
-
-func within(name, folder string) bool { return strings.HasPrefix(name+"/", folder+"/") }
 
 // mayHide errs towards yes: of a pattern, it compares only the last part.
 func mayHide(hidden, name string) bool {
 	if !strings.ContainsAny(hidden, "*?[") {
-		return within(name, hidden)
+		return pathname.Within(name, hidden)
 	}
 	return slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool {
 		matches, _ := path.Match(path.Base(hidden), part)
@@ -207,7 +206,7 @@ func isSystemFolder(name string) bool {
 	const below = "/proc /sys /dev /run /var/run /boot /etc /usr /bin /sbin /lib /lib64"
 	const exactly = "/ /home /opt /tmp /var /var/lib /var/tmp"
 	return slices.Contains(strings.Fields(exactly), name) ||
-		slices.ContainsFunc(strings.Fields(below), func(folder string) bool { return within(name, folder) })
+		slices.ContainsFunc(strings.Fields(below), func(folder string) bool { return pathname.Within(name, folder) })
 }
 
 func (g FileGrant) addition() policyfile.Addition {

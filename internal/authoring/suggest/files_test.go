@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/text/pathname"
 )
 
 type fakeHost struct{}
@@ -13,14 +15,14 @@ func (fakeHost) IsFolder(name string) bool {
 }
 
 func (fakeHost) Toolchain(name string) string {
-	if within(name, "/home/u/.cargo") {
+	if pathname.Within(name, "/home/u/.cargo") {
 		return "rust"
 	}
 	return ""
 }
 
 func (fakeHost) HoldsCredentials(name string) bool {
-	return within("/home/u", name) || within(name, "/home/u/.ssh") || strings.HasSuffix(name, "credentials.toml")
+	return pathname.Within("/home/u", name) || pathname.Within(name, "/home/u/.ssh") || strings.HasSuffix(name, "credentials.toml")
 }
 
 func (fakeHost) RunsCode(name string) bool { return strings.Contains(name, "/autostart/") }
