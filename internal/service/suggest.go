@@ -51,7 +51,8 @@ func (s *Service) Suggest(request SuggestRequest) (Suggestion, error) {
 	in.Own = func(addr netip.Addr) bool { return slices.Contains(own, addr) }
 	var suggestion Suggestion
 	err = s.asCaller(func(caller account.Caller) (err error) {
-		in.Host = callersHost{caller.Home}
+		others, _ := filepath.Glob("/home/*")
+		in.Host = callersHost{caller.Home, append(others, "/root", caller.Home)}
 		suggestion, err = suggest.Make(in)
 		return err
 	})
@@ -62,7 +63,11 @@ func (s *Service) Suggest(request SuggestRequest) (Suggestion, error) {
 }
 
 // callersHost is the [suggest.Host] of a caller with this home.
-type callersHost struct{ home string }
+type callersHost struct {
+	home string
+	// homes has those of other users too, as a run may have been one of theirs.
+	homes []string
+}
 
 func (callersHost) IsFolder(name string) bool {
 	info, err := os.Stat(name)
@@ -94,12 +99,10 @@ func (h callersHost) Toolchain(name string) string {
 	return with
 }
 
-// HoldsCredentials looks at a link's target too, and at the homes of other
-// users, as the run may have been one of theirs.
+// HoldsCredentials looks at a link's target too.
 func (h callersHost) HoldsCredentials(name string) bool {
 	target, _ := filepath.EvalSymlinks(name)
-	others, _ := filepath.Glob("/home/*")
-	return slices.ContainsFunc(append(others, "/root", h.home), func(home string) bool {
+	return slices.ContainsFunc(h.homes, func(home string) bool {
 		return toolchain.HoldsCredentials(home, name) || target != "" && toolchain.HoldsCredentials(home, target)
 	})
 }
