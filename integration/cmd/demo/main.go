@@ -39,7 +39,8 @@ func demo(l *lab.Lab) error {
 	if err := show("The host can reach another site...", "curl -sS https://other.example").Run(); err != nil {
 		return err
 	}
-	if show("...but under the same grant it is denied.", "postern run --allow git.example -- curl -sS https://other.example").Run() == nil {
+	if show("...but under the same grant it is denied.",
+		"postern run --allow git.example --read . -- curl -sS https://other.example").Run() == nil {
 		return errors.New("an ungranted destination was reached")
 	}
 	return showRuleset()
