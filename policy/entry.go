@@ -32,8 +32,12 @@ type Entry struct {
 	Protocol Protocol
 	// Ports is sorted and merged. It is 0-65535 for ICMP and for no protocol.
 	Ports []PortRange
-	// Binary, if set, limits a grant to one executable and its descendants.
+	// Binary, if set, limits a grant to one executable, or those that a pattern matches, and their descendants.
 	Binary string
+	// HTTP and Git, if either is set, limit the entry to the requests that one of their rules picks.
+	// Only a grant can have Git.
+	HTTP []HTTPRule
+	Git  []GitRule
 
 	// deny marks a deny entry, whose default is every port and not 80 and 443.
 	deny bool

@@ -50,6 +50,8 @@ type Request struct {
 	// Runs reports whether the connection's process, or an ancestor, runs
 	// binary. It is called only when that decides. Nil is an unknown owner.
 	Runs func(binary string) bool
+	// HTTP asks about one request. If it is nil, the question is whether the connection may be opened.
+	HTTP *HTTPRequest
 }
 
 // Verdict answers a [Request]. The zero value denies.
@@ -63,21 +65,38 @@ type Verdict struct {
 	// ByName says that the request was allowed through its Name, so that the
 	// same address under another name might not be.
 	ByName bool
+	// ByRequest says that rules apply to an allowed connection, so that each of its requests needs a verdict.
+	ByRequest bool
+	// ByRef says that an allowed request is a git push, which needs another verdict once its Refs are known.
+	ByRef bool
+	// Ref is the first ref of a push that is not granted.
+	Ref string
 }
 
 // Reason says why something was denied.
 type Reason string
 
-// The reasons. [Network.Decide] never gives the last two: they are for the
-// code that relays the traffic.
+// The reasons that [Network.Decide] gives.
 const (
-	NotGranted       Reason = "not-granted"
-	PortNotGranted   Reason = "port-not-granted"
-	BinaryNotGranted Reason = "binary-not-granted"
-	DenyRule         Reason = "deny-rule"
-	GuardedAddress   Reason = "guarded-address"
-	NameMismatch     Reason = "name-mismatch"
-	Limit            Reason = "limit"
+	NotGranted        Reason = "not-granted"
+	PortNotGranted    Reason = "port-not-granted"
+	BinaryNotGranted  Reason = "binary-not-granted"
+	DenyRule          Reason = "deny-rule"
+	GuardedAddress    Reason = "guarded-address"
+	RequestNotGranted Reason = "request-not-granted"
+	RefNotGranted     Reason = "ref-not-granted"
+)
+
+// The reasons that only the code which relays the traffic gives.
+const (
+	NameMismatch Reason = "name-mismatch"
+	Limit        Reason = "limit"
+	// ForeignCredential is a request that has a credential other than the run's placeholder.
+	ForeignCredential Reason = "foreign-credential"
+	// CertificateRejected is a client that did not accept the run's authority, as one that pins certificates.
+	CertificateRejected Reason = "certificate-rejected"
+	// ServerNotVerified is a server whose certificate postern could not verify.
+	ServerNotVerified Reason = "server-not-verified"
 )
 
 // target is a destination, with its address normalised and classified.

@@ -23,6 +23,8 @@ type Policy struct {
 	Secrets []string
 	// OptionalSecrets are those of Secrets that are skipped if they are unset or empty.
 	OptionalSecrets []string
+	// Credentials are those of Secrets that have hosts. The command gets only a placeholder for them.
+	Credentials []Credential
 	// User is USER[:GROUP], or empty for the invoking user.
 	User   string
 	Limits Limits

@@ -98,6 +98,8 @@ type Flow struct {
 	Connections   int    `json:"connections"`
 	BytesSent     int64  `json:"bytesSent"`
 	BytesReceived int64  `json:"bytesReceived"`
+	// Requests counts those that were sent on, if the connections were decrypted.
+	Requests int `json:"requests,omitempty"`
 }
 
 // Denial sums up the attempts on one destination that were denied for one reason.
@@ -109,6 +111,10 @@ type Denial struct {
 	Reason   string `json:"reason"`
 	Binary   string `json:"binary,omitempty"`
 	Count    int    `json:"count"`
+	// Method and Path are set for a request, and Ref for a git push. Path has no query.
+	Method string `json:"method,omitempty"`
+	Path   string `json:"path,omitempty"`
+	Ref    string `json:"ref,omitempty"`
 }
 
 // Files is what the command changed in its overlays, and what was withheld from it.
@@ -208,6 +214,7 @@ func (r *run) allowed(flow ledger.Flow) Flow {
 
 func (r *run) denied(denial ledger.Denial) Denial {
 	denial.Host, denial.Binary = r.secrets.Text(denial.Host), r.secrets.Text(denial.Binary)
+	denial.Method, denial.Path, denial.Ref = r.secrets.Text(denial.Method), r.secrets.Text(denial.Path), r.secrets.Text(denial.Ref)
 	if r.Installation != "" && denial.Protocol == string(policy.DNS) {
 		denial.Address = "" // The command was not told it, and it would reveal the admin's grants.
 	}

@@ -14,6 +14,8 @@ import (
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/internal/network/credential"
+	"github.com/postern/postern/internal/network/httpproxy"
 	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/runs/control"
 	"github.com/postern/postern/internal/runs/registry"
@@ -52,6 +54,9 @@ type run struct {
 	who     identity
 	secrets *output.Secrets
 	env     map[string]string
+	// credentials is nil if no secret has hosts.
+	credentials *credential.Set
+	trust       trust
 
 	registry *registry.Registry
 	entry    *registry.Entry
@@ -174,7 +179,11 @@ func (r *run) claim() (err error) {
 
 func (r *run) openNetwork() error {
 	r.network = sync.OnceValues(func() (*boundary.Boundary, error) {
-		return boundary.Open(boundary.Config{Network: r.Policy.Network, Proxy: r.UpstreamProxy, Ledger: r.ledger})
+		config := boundary.Config{Network: r.Policy.Network, Proxy: r.UpstreamProxy, Ledger: r.ledger, Credentials: r.Policy.Credentials}
+		if r.decrypts() {
+			config.HTTP = func() *httpproxy.Proxy { return r.trust.proxy }
+		}
+		return boundary.Open(config)
 	})
 	go r.network() //nolint:errcheck // the later calls get the same error
 	r.background.Go(r.registry.Sweep)

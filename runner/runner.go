@@ -60,6 +60,8 @@ type Call struct {
 
 	// UpstreamProxy is an HTTP CONNECT proxy to reach all destinations through.
 	UpstreamProxy *url.URL
+	// UpstreamCA holds PEM certificates that decrypted hosts are verified against, besides the host's roots.
+	UpstreamCA []byte
 	// FailOnDenial fails a command that succeeded although something was denied.
 	FailOnDenial bool
 	// Installation marks the run as one of that installation. Its result and
@@ -139,6 +141,7 @@ func steps() []step {
 		{"identify the user", (*run).identifyUser},
 		{"check the permits", (*run).checkPermits},
 		{"read the variables", (*run).readEnvironment},
+		{"make the certificate authority", (*run).makeAuthority},
 		{"find the toolchains", (*run).findToolchains},
 		{"plan the file system", (*run).planFiles},
 		{"check what is visible", (*run).checkVisible},

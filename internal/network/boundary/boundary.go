@@ -15,6 +15,7 @@ import (
 	"github.com/postern/postern/firewall"
 	"github.com/postern/postern/internal/network/gateway"
 	"github.com/postern/postern/internal/network/hostdns"
+	"github.com/postern/postern/internal/network/httpproxy"
 	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/network/owner"
 	"github.com/postern/postern/internal/network/wire"
@@ -30,6 +31,11 @@ type Config struct {
 	// Proxy is an HTTP CONNECT proxy to dial through, or nil.
 	Proxy  *url.URL
 	Ledger *ledger.Ledger
+	// Credentials are the policy's. Their hosts are decrypted.
+	Credentials []policy.Credential
+	// HTTP returns the proxy for the hosts that are decrypted. It is called only once the command runs, and is
+	// nil if the policy has no rule and no credential: the command then trusts no authority of the run's.
+	HTTP func() *httpproxy.Proxy
 }
 
 // Snapshot is a live boundary's ruleset, resolved addresses and counters.

@@ -23,6 +23,7 @@ type Flow struct {
 	Protocol, Grant, Binary  string
 	Connections              int
 	BytesSent, BytesReceived int64
+	Requests                 int
 }
 
 // Denial sums up the refusals of one destination for one reason.
@@ -31,11 +32,15 @@ type Denial struct {
 	Port                     int
 	Protocol, Reason, Binary string
 	Count                    int
+	// Method and Path are set for a request, and Ref for a git push.
+	Method, Path, Ref string
 }
 
 // Meter counts a flow's bytes without a lock. Sent falls again if some of them turn out not to have arrived.
 type Meter struct {
 	Sent, Received atomic.Int64
+	// Requests counts those that were read and sent on.
+	Requests atomic.Int64
 }
 
 type flowEntry struct {
@@ -139,6 +144,7 @@ func (l *Ledger) Report() (allowed []Flow, denied []Denial, omitted int) {
 		allowed[i] = entry.flow
 		allowed[i].BytesSent = entry.meter.Sent.Load()
 		allowed[i].BytesReceived = entry.meter.Received.Load()
+		allowed[i].Requests = int(entry.meter.Requests.Load())
 	}
 	return allowed, append([]Denial{}, l.denials...), l.omitted
 }

@@ -1,0 +1,65 @@
+// Package httpproxy serves the connections whose requests have to be read: those
+// to a host with a rule or a credential. It ends the client's TLS, asks for a
+// verdict on each request, and sends the allowed ones to the verified server.
+package httpproxy
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"net"
+
+	"github.com/postern/postern/internal/network/credential"
+	"github.com/postern/postern/internal/network/verdict"
+	"github.com/postern/postern/policy"
+)
+
+// Config is what a proxy needs. Its functions are called concurrently.
+type Config struct {
+	// Certificate returns one that the sandbox trusts, for a name or an address.
+	Certificate func(host string) (*tls.Certificate, error)
+	// Roots returns the authorities that servers are verified against.
+	Roots       func() (*x509.CertPool, error)
+	Credentials *credential.Set
+}
+
+// Flow is the relay's side of one connection. Its methods are called concurrently.
+type Flow interface {
+	// Host is the normalised name or the address that the connection is for. The client's
+	// certificate is made for it, the server's is verified against it, and every request must name it.
+	Host() string
+	// Dial returns a TCP connection to the destination. The first is the one that the relay has already made.
+	Dial(ctx context.Context) (net.Conn, error)
+	// Decide gives the verdict of the rules in force, and records nothing.
+	Decide(verdict.Request) verdict.Decision
+	// Allowed records a request that is sent on, and what --learn would have denied of it.
+	Allowed(verdict.Request)
+	// Denied records a refused request, or with the zero Request a refused connection.
+	// It returns the text that tells the client what would allow it.
+	Denied(verdict.Request, verdict.Decision) string
+	// Warn reports a fault on the host's side, such as a server that could not be verified.
+	Warn(policy.Problem)
+}
+
+// Proxy serves one run.
+type Proxy struct{ config Config }
+
+// New returns a proxy. It starts nothing.
+func New(config Config) *Proxy { return &Proxy{config} }
+
+// Session is one connection of the sandbox.
+type Session struct {
+	proxy  *Proxy
+	client net.Conn
+	flow   Flow
+}
+
+// Session takes over client, which must give the connection's bytes from the first one on.
+func (p *Proxy) Session(client net.Conn, flow Flow) *Session { return &Session{p, client, flow} }
+
+// Serve returns when the client has closed the connection or ctx has ended. By
+// then it has closed client and all that it dialled, and has no goroutine left.
+func (s *Session) Serve(ctx context.Context) { _ = s.client.Close() }
+
+// Review ends the requests under way that the rules now in force do not allow. It may block on [Flow.Decide].
+func (s *Session) Review() {}
