@@ -1,0 +1,173 @@
+// Package remedy says why a request was refused, and which rule would allow it. It is pure.
+// The command chose the method, the path and the ref, so they are never read as patterns or printed raw.
+package remedy
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/postern/postern/internal/network/ledger"
+	"github.com/postern/postern/internal/text/printable"
+	"github.com/postern/postern/policy"
+)
+
+// Text is the body of the answer to a refused request: a line for what was
+// refused and why, and one for what would allow it. It knows nothing of ceilings.
+func Text(d ledger.Denial) string {
+	text := "postern: denied " + Subject(d) + "\n"
+	if policy.Reason(d.Reason) == policy.DenyRule {
+		return text
+	}
+	fixed := Fixed(d)
+	if fixed != "" {
+		return text + fixed + "\n"
+	}
+	grant, unfit := Grant(d)
+	if unfit != "" {
+		return text + unfit.Advice() + "\n"
+	}
+	return text + Allow(d, grant) + "\n"
+}
+
+// Concerns reports whether d arose inside a connection whose requests are read.
+func Concerns(d ledger.Denial) bool {
+	switch policy.Reason(d.Reason) {
+	case policy.RequestNotGranted, policy.RefNotGranted, policy.ForeignCredential,
+		policy.CertificateRejected, policy.ServerNotVerified:
+		return true
+	default:
+		return d.Method != ""
+	}
+}
+
+// Subject says what was refused, and why, on one printable line.
+func Subject(d ledger.Denial) string { return printable.Line(What(d) + ": " + why(d)) }
+
+// What names the request, or the destination if none was read. It may hold any character.
+func What(d ledger.Denial) string {
+	switch {
+	case d.Method == "":
+		return HostPort(cmp.Or(d.Host, d.Address), d.Port)
+	case d.Ref != "":
+		return d.Method + " " + origin(d) + d.Path + " (" + d.Ref + ")"
+	}
+	return d.Method + " " + origin(d) + d.Path
+}
+
+// origin guesses the scheme from the port. A rule is for the port, with or without TLS.
+func origin(d ledger.Denial) string {
+	scheme, port := "https://", d.Port
+	if port == 80 {
+		scheme = "http://"
+	}
+	host := HostPort(cmp.Or(d.Host, d.Address), port)
+	if port == 80 || port == 443 {
+		host = host[:strings.LastIndexByte(host, ':')]
+	}
+	return scheme + host
+}
+
+// HostPort joins a name or an address with a port, unless that is 0.
+func HostPort(host string, port int) string {
+	if port == 0 {
+		return host
+	}
+	if strings.Contains(host, ":") {
+		host = "[" + host + "]"
+	}
+	return host + ":" + strconv.Itoa(port)
+}
+
+func why(d ledger.Denial) string {
+	switch policy.Reason(d.Reason) {
+	case policy.RequestNotGranted:
+		if d.Method == "" {
+			return "what it sent could not be read as HTTP, and this host's requests are checked"
+		}
+		return "no rule grants this request"
+	case policy.RefNotGranted:
+		return "no git rule grants this change of the ref"
+	case policy.DenyRule:
+		return "a deny entry covers it"
+	case policy.ForeignCredential:
+		return "it has a credential that is not this run's placeholder"
+	case policy.NameMismatch:
+		return "the name that was looked up, the TLS name and the request's host do not agree"
+	case policy.CertificateRejected:
+		return "the client rejected the run's certificate: it pins certificates, or has roots of its own"
+	case policy.ServerNotVerified:
+		return "the server's certificate could not be verified"
+	case policy.Limit:
+		return "the run has too many requests at once"
+	default:
+		return strings.ReplaceAll(d.Reason, "-", " ")
+	}
+}
+
+// Fixed returns the advice for a denial that no added rule would allow, or else "".
+func Fixed(d ledger.Denial) string {
+	const undecrypted = "grant the host with no rule and no credential, so that it is not decrypted"
+	switch policy.Reason(d.Reason) {
+	case policy.ForeignCredential:
+		return "to allow it: send the value of the secret's variable unchanged, over TLS, or no credential"
+	case policy.NameMismatch:
+		return "to allow it: use one name in the URL, for TLS and in the Host header"
+	case policy.CertificateRejected:
+		return "to allow it: have the client trust the file that $SSL_CERT_FILE names, or " + undecrypted
+	case policy.ServerNotVerified:
+		return "to allow it, if a private authority signed that certificate: --upstream-ca FILE"
+	case policy.Limit:
+		return "no flag raises that bound: open fewer at once"
+	default:
+	}
+	if d.Method == "" {
+		return "no rule can allow it: for another protocol, " + undecrypted
+	}
+	return ""
+}
+
+// Advice words u as a remedy.
+func (u Unfit) Advice() string {
+	if u == ambiguous {
+		return "no rule can allow it: " + string(u)
+	}
+	return "no rule can name just this request: " + string(u)
+}
+
+// Allow says how to add grant, which [Grant] returned for d.
+func Allow(d ledger.Denial, grant policy.Entry) string {
+	if grant.Git == nil {
+		return "to allow it: --allow " + Spell(d, grant)
+	}
+	text := "to allow it: add to network.grants " + Spell(d, grant)
+	switch _, endpoint := GitEndpoint(d); {
+	case endpoint == Discovery && grant.Git[0].Push == nil:
+		return text + ` (to push, the rule also needs push: ["` + SomeBranch + `"])`
+	case d.Ref != "" && !grant.Git[0].Delete:
+		return text + " (to delete the ref, the rule also needs delete: true)"
+	}
+	return text
+}
+
+// Spell writes the grant for d as one word of a shell command, or in YAML if it has a git rule.
+func Spell(d ledger.Denial, grant policy.Entry) string {
+	if grant.Git == nil {
+		return printable.Word(d.Method + " " + origin(d) + d.Path)
+	}
+	rule := "repo: " + quote(grant.Git[0].Repo)
+	if push := grant.Git[0].Push; push != nil {
+		rule += ", push: [" + quote(push[0]) + "]"
+	}
+	if grant.Git[0].Delete {
+		rule += ", delete: true"
+	}
+	return printable.Line(fmt.Sprintf("{host: %s, ports: [%d], git: [{%s}]}", quote(grant.Name), d.Port, rule))
+}
+
+func quote(s string) string {
+	text, _ := json.Marshal(s) //nolint:errchkjson // a string always has an encoding
+	return string(text)
+}
