@@ -38,6 +38,7 @@ func (r *run) startContainer() error {
 		Trees: map[string]*os.File{}, User: r.who.User, Hostname: hostname, Umask: r.caller.Umask,
 		Terminal: r.streams.Terminal != nil,
 	}
+	r.trust.addFiles(&spec.Root)
 	showLimits(&spec.Root, limits)
 	spec.UserNamespace, spec.NetNamespace = network.Namespaces()
 	for _, t := range r.trees {

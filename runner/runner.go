@@ -145,6 +145,7 @@ func steps() []step {
 		{"find the toolchains", (*run).findToolchains},
 		{"plan the file system", (*run).planFiles},
 		{"check what is visible", (*run).checkVisible},
+		{"have clients trust the authority", (*run).planTrust},
 		{"prepare to keep the changes", (*run).prepareToKeep},
 		{"open the named paths", (*run).openPaths},
 		{"connect the streams", (*run).connectStreams},

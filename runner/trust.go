@@ -1,19 +1,115 @@
 package runner
 
-import "github.com/postern/postern/internal/network/httpproxy"
+import (
+	"crypto/x509"
+	"fmt"
+	"io"
+	"maps"
+	"path/filepath"
+	"sync"
+
+	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/network/httpproxy"
+	certificates "github.com/postern/postern/internal/network/trust"
+	"github.com/postern/postern/internal/sandbox/rootfs"
+)
 
 // trust is what a run needs if it decrypts.
 type trust struct {
-	proxy *httpproxy.Proxy
+	certificates.Setup
+	authority *certificates.Authority
+	proxy     *httpproxy.Proxy
 }
 
 // decrypts reports whether any host has a rule or a credential.
 func (r *run) decrypts() bool { return r.Policy.Network.HasRules() || len(r.Policy.Credentials) > 0 }
 
 // makeAuthority makes the run's certificate authority and its proxy, if any host is decrypted.
-func (r *run) makeAuthority() error {
-	if r.decrypts() {
-		r.trust.proxy = httpproxy.New(httpproxy.Config{Credentials: r.credentials})
+func (r *run) makeAuthority() (err error) {
+	var extra []*x509.Certificate
+	if r.UpstreamCA != nil {
+		if extra, err = certificates.Parse(r.UpstreamCA); err != nil {
+			return invalid("give certificates in PEM format", "UpstreamCA cannot be used: %v", err)
+		}
 	}
+	if !r.decrypts() {
+		if extra != nil {
+			r.warn(code.NotEnforced, "a client verifies other hosts itself: give it the file, as with --env SSL_CERT_FILE=FILE",
+				"--upstream-ca has no effect, as no host has a rule or a credential")
+		}
+		return nil
+	}
+	if r.trust.authority, err = certificates.NewAuthority(); err != nil {
+		return fmt.Errorf("make a certificate authority: %w", err)
+	}
+	roots := sync.OnceValues(func() (*x509.CertPool, error) { return certificates.Roots(extra) })
+	go roots() //nolint:errcheck // the later calls get the same error
+	r.trust.proxy = httpproxy.New(httpproxy.Config{
+		Certificate: r.trust.authority.Certificate, Roots: roots, Credentials: r.credentials,
+	})
 	return nil
+}
+
+// planTrust chooses the files and variables that make the command's clients trust the authority.
+func (r *run) planTrust() error {
+	t := &r.trust
+	if t.authority == nil {
+		return nil
+	}
+	env := map[string]string{}
+	maps.Copy(env, r.toolchains.Env)
+	maps.Copy(env, r.env)
+	err := r.who.invoker.Do(func() error {
+		t.Setup = certificates.Plan(t.authority.Root(), visibleFiles{r}, env)
+		return nil
+	})
+	maps.Copy(r.env, t.Env)
+	for _, name := range t.Unreadable {
+		r.warn(code.PathNotFound, "show the file with --read, or do not pass the variable",
+			"%s names no file that the command can read, so its clients will not trust the hosts that are decrypted", name)
+	}
+	if t.NoRoots {
+		r.warn(code.HostUnsupported, "install ca-certificates, and do not hide it",
+			"the command sees no bundle of root certificates, so most clients will trust only the hosts that are decrypted")
+	}
+	return err
+}
+
+// addFiles adds the setup's files to the sandbox's root.
+func (t *trust) addFiles(root *rootfs.Spec) {
+	if t.authority == nil {
+		return
+	}
+	maps.Copy(root.Files, t.Covers)
+	maps.Copy(t.New, root.NewFiles)
+	root.NewFiles = t.New
+}
+
+// visibleFiles reads the host's files that the command can read too.
+type visibleFiles struct{ *run }
+
+func (v visibleFiles) Read(name string) (real string, data []byte, ok bool) {
+	if !filepath.IsAbs(name) {
+		name = v.layout.Workdir + "/" + name
+	}
+	real, err := filepath.EvalSymlinks(name)
+	if err != nil || !v.layout.Shows(name) {
+		return "", nil, false
+	}
+	file, err := untrustedHost{}.Open(real)
+	if err != nil {
+		return "", nil, false
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() || info.Size() > certificates.MaxFileSize {
+		return "", nil, false
+	}
+	// The file was opened with the invoker's access, and the command may have less.
+	if info.Mode()&0o004 == 0 && (v.who.UID != v.who.invoker.UID || v.who.UID == 0) {
+		return "", nil, false
+	}
+	data = make([]byte, info.Size())
+	_, err = io.ReadFull(file, data)
+	return real, data, err == nil
 }

@@ -29,6 +29,7 @@ func (f *runFlags) groups() []flagGroup {
 			p.addNetwork(set)
 			p.add(set, "learn", "", "bool", "do not enforce: allow every public destination, and record what would be denied")
 			set.Var(once{&f.UpstreamProxy, "URL"}, "upstream-proxy", "dial through this HTTP CONNECT proxy")
+			set.StringArrayVar(&f.UpstreamCA, "upstream-ca", nil, "also verify decrypted hosts against the PEM certificates in this `FILE`")
 		}},
 		{"Files", func(set *pflag.FlagSet) {
 			p.addFilesystem(set)

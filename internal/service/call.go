@@ -31,6 +31,8 @@ type Call struct {
 	Name string
 	// UpstreamProxy is the URL of an HTTP CONNECT proxy, or empty.
 	UpstreamProxy string
+	// UpstreamCA names PEM files that decrypted hosts are verified against, besides the host's roots.
+	UpstreamCA []string
 
 	Installation, AgentRun string
 	// Store is concealed from the command in every call.
@@ -172,10 +174,13 @@ func (r *Run) resolveCommand(_ context.Context, call *runner.Call) (Admission, [
 	if err == nil {
 		call.UpstreamProxy, err = parseProxy(r.call.UpstreamProxy)
 	}
+	if err == nil {
+		call.UpstreamCA, err = r.service.readUpstreamCA(r.call.UpstreamCA)
+	}
 	if err != nil {
 		return admitted, []policy.Problem{ProblemOf(err)}
 	}
-	call.Protect = r.service.policyFiles(r.call.Policy)
+	call.Protect = append(r.service.policyFiles(r.call.Policy), r.service.regularFiles(r.call.UpstreamCA...)...)
 	admitted.proxied = call.UpstreamProxy != nil
 	return admitted, nil
 }

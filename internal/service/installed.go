@@ -65,6 +65,7 @@ func (r *Run) request(store Store) authority.Request {
 	refuseIf(call.Policy.File != "", "policy")
 	refuseIf(len(call.Policy.Ceilings) > 0, "ceiling")
 	refuseIf(call.UpstreamProxy != "", "upstream-proxy")
+	refuseIf(len(call.UpstreamCA) > 0, "upstream-ca")
 	refuseIf(call.TraceFiles, "trace-files")
 	refuseIf(call.KeepChanges != "", "keep-changes")
 	return request

@@ -1,0 +1,108 @@
+package trust
+
+import (
+	"cmp"
+	"crypto/x509"
+	"slices"
+)
+
+// Folder holds the files that are made for the command. It is in the sandbox's own root.
+const Folder = "/.postern"
+
+// Files is the file system that the command will see.
+type Files interface {
+	// Read returns a regular file that the command can read, with its path once links are followed.
+	// A relative name is in the command's working folder.
+	Read(name string) (real string, data []byte, ok bool)
+}
+
+// Setup makes clients trust an authority, besides the roots that they would trust without it.
+type Setup struct {
+	// Covers replace files that exist, and New are created in [Folder]. Both are by path.
+	Covers, New map[string][]byte
+	// Env overrides the command's variables.
+	Env map[string]string
+	// Unreadable lists the command's variables that name no file it can read. They are left as they are.
+	Unreadable []string
+	// NoRoots says that the system has no bundle, so that the variables name the authority alone.
+	NoRoots bool
+}
+
+// systemBundles lists where distributions keep their roots.
+func systemBundles() []string {
+	return []string{
+		"/etc/ssl/certs/ca-certificates.crt",                // Debian, Alpine, Arch, NixOS
+		"/etc/pki/tls/certs/ca-bundle.crt",                  // Red Hat
+		"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", // Red Hat, Fedora
+		"/etc/ssl/ca-bundle.pem",                            // SUSE
+		"/etc/ssl/cert.pem",                                 // Alpine
+	}
+}
+
+// variable names a file of roots for some clients.
+type variable struct {
+	name string
+	// adds says that the clients keep their own roots. Otherwise the file replaces them.
+	adds bool
+	// overrides lists the variables that the clients read if this one is not set.
+	overrides []string
+	// optional says that another variable serves the same clients, unless the command has this one.
+	optional bool
+}
+
+func variables() []variable {
+	return []variable{
+		{name: "SSL_CERT_FILE"}, // OpenSSL, Go, Ruby, httpx, uv
+		{name: "CURL_CA_BUNDLE", overrides: []string{"SSL_CERT_FILE", "SSL_CERT_DIR"}},
+		{name: "GIT_SSL_CAINFO"},
+		{name: "REQUESTS_CA_BUNDLE", overrides: []string{"CURL_CA_BUNDLE"}},
+		{name: "PIP_CERT", overrides: []string{"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}},
+		{name: "AWS_CA_BUNDLE", overrides: []string{"REQUESTS_CA_BUNDLE"}},
+		{name: "CARGO_HTTP_CAINFO", overrides: []string{"SSL_CERT_FILE"}},
+		{name: "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"},
+		{name: "NODE_EXTRA_CA_CERTS", adds: true},
+		{name: "DENO_CERT", adds: true},
+		{name: "NIX_SSL_CERT_FILE", optional: true},
+		{name: "NPM_CONFIG_CAFILE", optional: true},
+		{name: "npm_config_cafile", optional: true},
+	}
+}
+
+// Plan returns the setup for a command that has the variables env. It changes nothing.
+func Plan(authority *x509.Certificate, files Files, env map[string]string) Setup {
+	const alone = Folder + "/ca.pem"
+	own := Encode(authority)
+	s := Setup{Covers: map[string][]byte{}, New: map[string][]byte{alone: own}, Env: map[string]string{}}
+	// A file may lack its last line end.
+	extend := func(roots []byte) []byte { return slices.Concat(roots, []byte("\n"), own) }
+
+	bundle := alone
+	for _, name := range slices.Backward(systemBundles()) {
+		if real, roots, ok := files.Read(name); ok {
+			bundle, s.Covers[real] = name, extend(roots)
+		}
+	}
+	s.NoRoots = bundle == alone
+
+	copies := map[string]string{} // the paths in Folder, by those of the user's files
+	isSet := func(name string) bool { return env[name] != "" }
+	for _, v := range variables() {
+		switch {
+		case isSet(v.name):
+			real, roots, ok := files.Read(env[v.name])
+			if !ok {
+				s.Unreadable = append(s.Unreadable, v.name)
+			} else if s.Covers[real] == nil {
+				// The user's file is not covered, as it may be one that the command edits or commits.
+				copies[real] = cmp.Or(copies[real], Folder+"/"+v.name+".pem")
+				s.Env[v.name], s.New[copies[real]] = copies[real], extend(roots)
+			}
+		case v.optional || slices.ContainsFunc(v.overrides, isSet):
+		case v.adds:
+			s.Env[v.name] = alone
+		default:
+			s.Env[v.name] = bundle
+		}
+	}
+	return s
+}
