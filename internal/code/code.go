@@ -59,5 +59,8 @@ const (
 	SyscallRefused    = "SYSCALL_REFUSED"
 )
 
+// ServerNotVerified is the warning for a server of a decrypted connection whose certificate postern did not accept.
+const ServerNotVerified = "SERVER_NOT_VERIFIED"
+
 // Conflict is the error of `postern apply` for a file that has changed on the host.
 const Conflict = "CONFLICT"

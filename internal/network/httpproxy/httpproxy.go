@@ -9,6 +9,8 @@ import (
 	"crypto/x509"
 	"net"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/postern/postern/internal/network/credential"
 	"github.com/postern/postern/internal/network/verdict"
 	"github.com/postern/postern/policy"
@@ -42,24 +44,19 @@ type Flow interface {
 }
 
 // Proxy serves one run.
-type Proxy struct{ config Config }
-
-// New returns a proxy. It starts nothing.
-func New(config Config) *Proxy { return &Proxy{config} }
-
-// Session is one connection of the sandbox.
-type Session struct {
-	proxy  *Proxy
-	client net.Conn
-	flow   Flow
+type Proxy struct {
+	config Config
+	// These count what the run holds of each bound.
+	sessions, servers, admitted, forwarded *semaphore.Weighted
 }
 
-// Session takes over client, which must give the connection's bytes from the first one on.
-func (p *Proxy) Session(client net.Conn, flow Flow) *Session { return &Session{p, client, flow} }
-
-// Serve returns when the client has closed the connection or ctx has ended. By
-// then it has closed client and all that it dialled, and has no goroutine left.
-func (s *Session) Serve(ctx context.Context) { _ = s.client.Close() }
-
-// Review ends the requests under way that the rules now in force do not allow. It may block on [Flow.Decide].
-func (s *Session) Review() {}
+// New returns a proxy. It starts nothing.
+func New(config Config) *Proxy {
+	return &Proxy{
+		config:    config,
+		sessions:  semaphore.NewWeighted(maxSessions),
+		servers:   semaphore.NewWeighted(maxServerConns),
+		admitted:  semaphore.NewWeighted(maxForwarded + maxWaiting),
+		forwarded: semaphore.NewWeighted(maxForwarded),
+	}
+}

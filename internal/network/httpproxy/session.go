@@ -1,0 +1,204 @@
+package httpproxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"log"
+	"maps"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/postern/postern/internal/network/verdict"
+	"github.com/postern/postern/policy"
+)
+
+// Session is one connection of the sandbox.
+type Session struct {
+	proxy  *Proxy
+	client net.Conn
+	flow   Flow
+
+	// These are set before the first request.
+	encrypted  bool
+	serverName string
+	upstream   *upstream
+
+	// spoke says that the client has sent something, the TLS handshake aside.
+	spoke atomic.Bool
+	// unparsed says that it has sent something which has not become a request.
+	unparsed atomic.Bool
+
+	tasks     tasks
+	mu        sync.Mutex
+	exchanges map[*exchange]verdict.Request // under way, with what the rules were last asked
+}
+
+// Session takes over client, which must give the connection's bytes from the first one on.
+func (p *Proxy) Session(client net.Conn, flow Flow) *Session {
+	return &Session{proxy: p, client: client, flow: flow, exchanges: map[*exchange]verdict.Request{}}
+}
+
+// Serve returns when the client has closed the connection or ctx has ended. By
+// then it has closed client and all that it dialled, and has no goroutine left.
+func (s *Session) Serve(ctx context.Context) {
+	defer s.client.Close()
+	if !s.proxy.sessions.TryAcquire(1) {
+		s.deny(policy.Limit)
+		return
+	}
+	defer s.proxy.sessions.Release(1)
+
+	ctx, cancel := context.WithCancel(ctx)
+	s.upstream = newUpstream(ctx, s)
+	defer s.upstream.close()
+	defer s.tasks.wait()
+	defer cancel()
+	s.tasks.start(func() {
+		<-ctx.Done()
+		_ = s.client.Close()
+	})
+
+	_ = s.client.SetDeadline(time.Now().Add(headerTimeout))
+	client, first, err := peek(s.client)
+	if err != nil {
+		return
+	}
+	const tlsHandshakeRecord = 22
+	s.encrypted = first == tlsHandshakeRecord
+	if s.encrypted {
+		s.serveTLS(ctx, client)
+		return
+	}
+	s.upstream.prepare(false)
+	s.serveHTTP(ctx, client)
+}
+
+// serveTLS ends the client's TLS, and serves the requests inside.
+func (s *Session) serveTLS(ctx context.Context, client net.Conn) {
+	var presented bool
+	conn := tls.Server(client, &tls.Config{
+		NextProtos:             alpn(true),
+		SessionTicketsDisabled: true, // their key would not outlive this connection
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			s.serverName = hello.ServerName
+			if !presented {
+				s.upstream.prepare(offersHTTP2(hello))
+			}
+			presented = true
+			return s.proxy.config.Certificate(s.flow.Host())
+		},
+	})
+	_ = client.SetDeadline(time.Now().Add(handshakeTimeout))
+	err := conn.Handshake()
+	switch {
+	case err == nil:
+		began := time.Now()
+		s.serveHTTP(ctx, conn)
+		if !s.spoke.Load() && time.Since(began) < pinTime && ctx.Err() == nil {
+			s.denyCertificate()
+		}
+	case ctx.Err() != nil:
+	case !presented:
+		s.deny(policy.RequestNotGranted)
+	case !errors.Is(err, os.ErrDeadlineExceeded):
+		s.denyCertificate()
+	}
+}
+
+// denyCertificate records that the client did not accept the certificate.
+func (s *Session) denyCertificate() {
+	if s.serverName != "" && !strings.EqualFold(s.serverName, s.flow.Host()) {
+		s.deny(policy.NameMismatch)
+		return
+	}
+	s.deny(policy.CertificateRejected)
+}
+
+// deny records a refusal of the whole connection.
+func (s *Session) deny(reason policy.Reason) {
+	s.flow.Denied(verdict.Request{}, verdict.Deny(reason, s.flow.Host()))
+}
+
+// serveHTTP returns when net/http has finished with conn.
+func (s *Session) serveHTTP(ctx context.Context, conn net.Conn) {
+	_ = conn.SetDeadline(time.Time{})
+	listener := newListener(conn)
+	var hijacked atomic.Bool
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			s.unparsed.Store(false)
+			if !s.tasks.add() {
+				panic(http.ErrAbortHandler)
+			}
+			defer s.tasks.done()
+			defer func() {
+				if hijacked.Load() { // net/http reports no further state after a WebSocket
+					_ = listener.Close()
+				}
+			}()
+			s.handle(w, r)
+		}),
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateActive:
+				s.spoke.Store(true)
+				s.unparsed.Store(true)
+			case http.StateIdle:
+				s.unparsed.Store(false)
+			case http.StateClosed:
+				if s.unparsed.Load() {
+					s.deny(policy.RequestNotGranted)
+				}
+				_ = listener.Close()
+			case http.StateHijacked:
+				hijacked.Store(true)
+			case http.StateNew:
+			}
+		},
+		BaseContext:                  func(net.Listener) context.Context { return ctx },
+		ErrorLog:                     silent(),
+		DisableGeneralOptionsHandler: true,
+		MaxHeaderBytes:               maxRequestHeader,
+		ReadHeaderTimeout:            headerTimeout,
+		IdleTimeout:                  idleTimeout,
+		Protocols:                    new(http.Protocols),
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams:          maxStreams,
+			MaxReadFrameSize:              maxFrame,
+			MaxReceiveBufferPerStream:     uploadWindow,
+			MaxReceiveBufferPerConnection: 8 * uploadWindow,
+		},
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(s.encrypted)
+	server.Protocols.SetUnencryptedHTTP2(!s.encrypted)
+	_ = server.Serve(listener) // it fails once the listener is closed
+}
+
+// silent keeps net/http's messages from stderr, which is the command's.
+func silent() *log.Logger { return log.New(io.Discard, "", 0) }
+
+// Review ends the requests under way that the rules now in force do not allow. It may block on [Flow.Decide].
+func (s *Session) Review() {
+	s.mu.Lock()
+	exchanges := maps.Clone(s.exchanges)
+	s.mu.Unlock()
+	for e, request := range exchanges {
+		decision := s.flow.Decide(request)
+		// A push that was let through unread cannot be held to rules on its refs.
+		if decision.Allowed && decision.ByRef && e.unreadPush.Load() {
+			decision = verdict.Deny(policy.RefNotGranted, decision.Host)
+		}
+		if !decision.Allowed {
+			s.flow.Denied(request, decision)
+			e.cancel()
+		}
+	}
+}
