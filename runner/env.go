@@ -92,6 +92,7 @@ func (r *run) environment() []string {
 	maps.Copy(env, r.locale())
 	maps.Copy(env, r.toolchains.Env)
 	maps.Copy(env, r.env)
+	r.configureGit(env)
 	var list []string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		list = append(list, name+"="+env[name])
