@@ -25,7 +25,11 @@ const (
 
 // beClient is this program inside a sandbox. It prints one figure and exits.
 func beClient(name string) {
-	value, err := map[string]func() (float64, error){"bulk": download, "connections": connect, "lookups": lookUp}[name]()
+	value, err := map[string]func() (float64, error){
+		"bulk": download, "connections": connect, "lookups": lookUp,
+		"https-download": overHTTPS(downloadRate), "https-requests": overHTTPS(requestRate),
+		"https-first": overHTTPS(firstAnswer),
+	}[name]()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -80,10 +84,18 @@ func download() (float64, error) {
 		return 0, err
 	}
 	conn, err := request()
+	if err != nil {
+		return 0, err
+	}
+	return readRate(conn)
+}
+
+// readRate returns the gigabits a second of a stream that does not end.
+func readRate(stream io.Reader) (_ float64, err error) {
 	block, total, start := make([]byte, blockSize), 0, time.Now()
 	for err == nil && time.Since(start) < clientTime {
 		var n int
-		n, err = conn.Read(block)
+		n, err = stream.Read(block)
 		total += n
 	}
 	return float64(total) * 8 / 1e9 / time.Since(start).Seconds(), err

@@ -28,11 +28,14 @@ var measurements = []struct {
 	{"bulk", "One TCP download, more is better", bulk, true},
 	{"connections", "New connections, more is better", connections, true},
 	{"lookups", "A repeated DNS look-up, less is better", lookups, true},
+	{"https-download", "One decrypted download, more is better", httpsDownload, false},
+	{"https-requests", "Decrypted requests on one connection, more is better", httpsRequests, false},
+	{"https-first", "Time to the first decrypted answer, less is better", httpsFirst, false},
 }
 
 var (
 	only     = flag.String("run", ".", "take only the measurements that match this regular expression")
-	rounds   = flag.Int("rounds", 60, "samples behind each median of a start-up")
+	rounds   = flag.Int("rounds", 60, "samples behind each median of a start-up or a first answer")
 	srt      = flag.String("srt", "srt", "sandbox-runtime's program")
 	marking  = flag.String("timeline", "", "a postern that was built with the tag timeline")
 	chartOut = flag.String("chart", "", "the SVG file to draw")

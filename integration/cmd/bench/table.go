@@ -31,6 +31,10 @@ func (t table) ratio(i, j int) row {
 	return row{what: t[i].what + " / " + t[j].what, value: t[i].value / t[j].value, unit: times}
 }
 
+func (t table) difference(i, j int) row {
+	return row{what: t[i].what + " - " + t[j].what, value: t[i].value - t[j].value, unit: t[i].unit}
+}
+
 func (r row) atMost(bound float64) row {
 	r.target, r.missed = fmt.Sprint("at most ", bound), r.value > bound
 	return r
