@@ -26,7 +26,7 @@ var networkMutants = []mutant{
 	{"a verdict is for one SYN", "TestAVerdictDoesNotPassToThePortsNextOwner", "internal/network/relay/connect.go",
 		" && f.syn.Sequence() == syn.Sequence()", ""},
 	{"an update resets what it revokes", "TestUpdateResetsWhatIsRevoked", "internal/network/relay/relay.go",
-		"\t\tf.review()\n", "\t\t_ = f\n"},
+		"\t\tf.reviewAfterUpdate()\n", ""},
 	{"the early IPv6 local route", "TestIPv6WorksBeforeTheKernelAddsItsLocalRoutes", "netns/link.go",
 		"if own.Addr().Is4() {", "if true {"},
 	{"names in cleartext HTTP/2", "TestCleartextHTTP2NamesAreChecked", "internal/network/sniff/http2.go",

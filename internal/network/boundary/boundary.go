@@ -99,6 +99,7 @@ func (b *Boundary) build(config Config) (err error) {
 	b.sockets.gateway, b.sockets.loopback = gateway.Sockets{}, nil // The gateway closes them.
 	b.gateway, b.warnings, err = gateway.New(gateway.Config{
 		Network: config.Network, Proxy: config.Proxy, Ledger: config.Ledger,
+		Credentials: config.Credentials, HTTP: config.HTTP,
 		Sockets: served, Loopback: loopback, Host: b.host(),
 		AddToRuleset: func(name string, addrs []netip.Addr) error { return b.firewall.Learn(name, addrs, b.own.contains) },
 		Own:          b.own.contains,

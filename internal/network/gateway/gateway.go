@@ -14,6 +14,7 @@ import (
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/network/hostdns"
+	"github.com/postern/postern/internal/network/httpproxy"
 	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/network/relay"
 	"github.com/postern/postern/internal/network/resolver"
@@ -31,7 +32,10 @@ type Config struct {
 	// Proxy, if set, is the HTTP proxy that connections go through.
 	Proxy  *url.URL
 	Ledger *ledger.Ledger
+	// Credentials are the policy's. Their hosts are decrypted.
+	Credentials []policy.Credential
 
+	HTTP         func() *httpproxy.Proxy
 	AddToRuleset func(name string, addrs []netip.Addr) error
 	Own          func(netip.Addr) bool
 	Owner        func(src, dst netip.AddrPort) (exe string, runs func(binary string) bool)
@@ -46,6 +50,8 @@ type Gateway struct {
 	resolver *resolver.Resolver
 	relay    *relay.Relay
 	cancel   context.CancelFunc
+	// credentials outlast every update.
+	credentials []policy.Credential
 }
 
 // New starts to serve, and returns the warnings that are known at once. It
@@ -53,8 +59,8 @@ type Gateway struct {
 func New(config Config) (_ *Gateway, _ []policy.Problem, err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	s, record := config.Sockets, cmp.Or(config.Ledger, ledger.New(nil, nil))
-	g := &Gateway{sockets: s, cancel: cancel}
-	g.rules.Store(verdict.NewRules(config.Network))
+	g := &Gateway{sockets: s, cancel: cancel, credentials: config.Credentials}
+	g.rules.Store(verdict.NewRules(config.Network, g.credentials...))
 	g.resolver = resolver.New(ctx, resolver.Config{
 		Rules: &g.rules, Ledger: record, Warnings: &g.warnings, UDP: s.DNSUDP, TCP: s.DNSTCP,
 		Host: config.Host, Proxied: config.Proxy != nil, AddToRuleset: config.AddToRuleset, Own: config.Own,
@@ -63,7 +69,7 @@ func New(config Config) (_ *Gateway, _ []policy.Problem, err error) {
 		Rules: &g.rules, Ledger: record, Warnings: &g.warnings, Loopback: config.Loopback,
 		TCP: s.RelayTCP, UDP: s.RelayUDP, Raw4: s.Raw4, Raw6: s.Raw6, Waiting: s.Waiting, Denied: s.Denied,
 		Resolver: g.resolver, Search: config.Host.Search, Proxy: config.Proxy,
-		Own: config.Own, Owner: config.Owner, Closed: config.Closed,
+		Own: config.Own, Owner: config.Owner, Closed: config.Closed, HTTP: config.HTTP,
 	})
 	if err == nil {
 		err = g.relay.Start()
@@ -99,7 +105,7 @@ func (g *Gateway) Check(network *policy.Network) error { return g.relay.Check(ne
 // Update puts in force a policy that has passed [Gateway.Check], and resets the connections that it does not allow.
 func (g *Gateway) Update(network *policy.Network) {
 	// The rules change first, so that a connection which Review misses is already judged by them.
-	g.rules.Store(verdict.NewRules(network))
+	g.rules.Store(verdict.NewRules(network, g.credentials...))
 	g.relay.Review()
 }
 

@@ -26,6 +26,8 @@ type attempt struct {
 	hosts      []string
 	tunnelPort uint16
 	unreadable bool
+	opening    verdict.Opening
+	site       verdict.Site
 
 	owner struct {
 		sync.Mutex
@@ -57,7 +59,7 @@ func (r *Relay) facts(a *attempt) verdict.Facts {
 	}
 	return verdict.Facts{
 		Addr: addr, Port: a.Dst.Port(), Protocol: a.protocol, Names: r.config.Resolver.Names(addr),
-		Hosts: a.hosts, TunnelPort: a.tunnelPort, Unreadable: a.unreadable,
+		Hosts: a.hosts, TunnelPort: a.tunnelPort, Unreadable: a.unreadable, Opening: a.opening, Site: a.site,
 		Runs: a.runs, Own: a.own, Proxied: r.proxy != nil, Search: r.config.Search,
 	}
 }
@@ -98,11 +100,13 @@ func (r *Relay) address(a *attempt, d verdict.Decision) string {
 	return a.Dst.Addr().String()
 }
 
-func (r *Relay) recordDenial(a *attempt, d verdict.Decision) {
-	r.config.Ledger.Deny(ledger.Denial{
+func (r *Relay) recordDenial(a *attempt, d verdict.Decision) { r.config.Ledger.Deny(r.denial(a, d)) }
+
+func (r *Relay) denial(a *attempt, d verdict.Decision) ledger.Denial {
+	return ledger.Denial{
 		Host: d.Host, Address: r.address(a, d), Port: int(cmp.Or(d.Port, a.Dst.Port())),
 		Protocol: string(a.protocol), Reason: string(d.Reason), Binary: a.exe(),
-	})
+	}
 }
 
 func (r *Relay) recordAllowed(a *attempt, d verdict.Decision) *ledger.Meter {

@@ -13,6 +13,14 @@ import (
 
 // Check returns a [policy.Problem] if this relay could not honour a grant.
 func (r *Relay) Check(network *policy.Network) error {
+	if r.config.HTTP == nil && network.HasRules() {
+		return policy.Problem{
+			Code: code.HostUnsupported,
+			Message: "cannot add rules for requests: the run started with no rule and no credential, " +
+				"so its command trusts no certificate authority of postern's",
+			Hint: "start a new run with these rules, or with any one rule if you will add more later",
+		}
+	}
 	pings := false
 	for _, grant := range network.Grants() {
 		var cause, hint string

@@ -46,6 +46,9 @@ func (r *Relay) Drain(ctx, brief context.Context) {
 // upload returns how long to wait for the client's remaining bytes, and a
 // number that changes as they move.
 func (f *flow) upload() (timeout time.Duration, position int64) {
+	if f.session != nil {
+		return f.session.upload()
+	}
 	if f.client.fd < 0 || f.server.dead {
 		return 0, 0
 	}

@@ -22,6 +22,7 @@ const (
 	accepting              // The SYN has been replayed, towards the listener.
 	failing                // The dial has failed, and the client has been sent an ICMP error.
 	relaying
+	decrypting // The HTTP proxy has its connections.
 	over
 )
 
@@ -46,6 +47,8 @@ type flow struct {
 	cancel context.CancelFunc
 	// firstBytes is set while the name check lasts.
 	firstBytes *firstBytes
+	// session is set once the HTTP proxy serves the flow.
+	session *session
 	// teardown is set once a peer is gone, and watches the other's send queue empty.
 	teardown *progress
 	// lastBytes is set once the client has reset the flow with bytes still to be passed on.
@@ -160,6 +163,9 @@ func (f *flow) finish(broken bool) {
 		f.record() // It was allowed, though no byte may have passed.
 	}
 	f.become(over)
+	if f.session != nil {
+		f.session.end(broken)
+	}
 	f.client.close(broken)
 	f.server.close(broken)
 	delete(r.flows, f)

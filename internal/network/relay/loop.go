@@ -71,6 +71,12 @@ func (l *loop) forget(key int32, fd int) {
 	closeDirect(fd)
 }
 
+// unwatch takes a descriptor out of epoll, and leaves it open.
+func (l *loop) unwatch(key int32, fd int) {
+	delete(l.watchers, key)
+	_ = unix.EpollCtl(l.epoll, unix.EPOLL_CTL_DEL, fd, nil) // It fails only for one that is not there.
+}
+
 // wakeBy brings the alarm forward, if need be.
 func (l *loop) wakeBy(when time.Time) {
 	if l.alarm.IsZero() || when.Before(l.alarm) {

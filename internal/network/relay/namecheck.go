@@ -36,6 +36,19 @@ func (f *flow) checkName(data []byte, err error) {
 	if state == sniff.Unclear && len(first.seen) > maxHeld {
 		state = sniff.GiveUp(first.seen)
 	}
+	strict := f.verdict.Decrypt == verdict.Always
+	switch {
+	case strict && ended && len(first.seen) == 0: // A port check, which must not get the server's greeting.
+		f.finish(false)
+		return
+	case state != sniff.Unclear:
+	case f.verdict.Decrypt != verdict.Never && sniff.IsHTTP2(first.seen):
+		state = sniff.Complete // The client may wait for the server's settings before it gives a name.
+	case strict && err != nil:
+		state = sniff.Complete
+	case strict:
+		state = sniff.Incomplete
+	}
 	if state == sniff.Incomplete && err == nil && len(first.seen) <= maxHeld {
 		if f.wantsName() {
 			if f.deadline.IsZero() {
@@ -50,6 +63,10 @@ func (f *flow) checkName(data []byte, err error) {
 			return
 		}
 		f.firstBytes = nil
+		if f.verdict.Site != (verdict.Site{}) {
+			f.handOver(first.seen)
+			return
+		}
 	}
 	if f.teardown == nil {
 		f.deadline = time.Time{}
@@ -70,6 +87,10 @@ func (f *flow) wantsName() bool {
 // acceptHosts notes the hosts that were read, and reports whether the flow may go on.
 func (f *flow) acceptHosts(hosts []string, readable bool) bool {
 	f.hosts, f.unreadable = slices.Compact(hosts), !readable
+	f.opening = verdict.OtherProtocol
+	if len(hosts) > 0 || !readable || sniff.IsTLSOrHTTP(f.firstBytes.seen) {
+		f.opening = verdict.TLSOrHTTP
+	}
 	f.tunnelPort = sniff.TunnelPort(f.firstBytes.seen)
 	if f.tunnelPort != 0 {
 		for _, target := range f.hosts {
@@ -81,7 +102,7 @@ func (f *flow) acceptHosts(hosts []string, readable bool) bool {
 	if f.meter != nil { // Bytes have passed before the name came, as is usual in HTTP/2.
 		f.relay.recordWouldDeny(f.attempt, verdict.WouldDenyHosts)
 	}
-	if !readable && f.verdict.CheckHosts || len(hosts) > 0 && f.wantsName() {
+	if !readable && f.verdict.CheckHosts || len(hosts) > 0 && f.wantsName() || f.verdict.Decrypt != verdict.Never {
 		return f.review()
 	}
 	return true

@@ -77,18 +77,14 @@ func newProxy(u *url.URL) (*proxy, error) {
 // blocks, so it runs in a goroutine.
 func (f *flow) tunnel() {
 	r := f.relay
-	host := f.Dst.Addr().String()
-	if names := r.config.Resolver.Names(f.Dst.Addr()); len(names) > 0 {
-		host = names[0].Asked // A stand-in's first name is its full one.
-	}
-	target := net.JoinHostPort(host, strconv.Itoa(int(f.Dst.Port())))
+	target := r.proxyTarget(f.Dst)
 	var ctx context.Context
 	ctx, f.cancel = context.WithTimeout(r.ctx, longDialTime)
 	r.workers.Go(func() {
-		fd, err := r.throughProxy(ctx, target)
-		if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
-			r.warn(fmt.Sprintf("the upstream proxy %s did not connect to %s: %v", r.proxy.host, target, err),
-				"check the proxy's address, its credentials and what it allows")
+		fd := -1
+		conn, err := r.throughProxy(ctx, target)
+		if err == nil {
+			fd, err = sock.Detach(conn)
 		}
 		r.loop.do(func() {
 			switch {
@@ -104,17 +100,40 @@ func (f *flow) tunnel() {
 	})
 }
 
-func (r *Relay) throughProxy(ctx context.Context, target string) (int, error) {
+// proxyTarget returns the host and port to ask the proxy for.
+func (r *Relay) proxyTarget(dst netip.AddrPort) string {
+	host := dst.Addr().String()
+	if names := r.config.Resolver.Names(dst.Addr()); len(names) > 0 {
+		host = names[0].Asked // A stand-in's first name is its full one.
+	}
+	return net.JoinHostPort(host, strconv.Itoa(int(dst.Port())))
+}
+
+// throughProxy returns a tunnel to target, and warns if the proxy gives none.
+func (r *Relay) throughProxy(ctx context.Context, target string) (*net.TCPConn, error) {
 	conn, err := r.dialProxy(ctx)
+	if err == nil {
+		err = r.proxy.connect(ctx, conn, target)
+	}
+	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		r.warn(fmt.Sprintf("the upstream proxy %s did not connect to %s: %v", r.proxy.host, target, err),
+			"check the proxy's address, its credentials and what it allows")
+	}
+	return conn, err
+}
+
+// connect makes the CONNECT request, and closes conn if that fails or ctx ends first.
+func (p *proxy) connect(ctx context.Context, conn net.Conn, target string) error {
+	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })
+	err := p.request(conn, target)
+	inTime := stop()
+	if !inTime {
+		err = cmp.Or(err, ctx.Err())
+	}
 	if err != nil {
-		return -1, err
+		_ = conn.Close()
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
-	if err := r.proxy.request(conn, target); err != nil {
-		return -1, err
-	}
-	return sock.Detach(conn)
+	return err
 }
 
 // dialProxy returns the first connection that any of the proxy's addresses accepts.

@@ -21,6 +21,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/network/httpproxy"
 	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/network/sock"
 	"github.com/postern/postern/internal/network/verdict"
@@ -55,6 +56,8 @@ type Config struct {
 	Proxy    *url.URL
 	Ledger   *ledger.Ledger
 	Warnings *ledger.Warnings
+	// HTTP returns the proxy for the connections that are decrypted. It is nil if the run has no authority.
+	HTTP func() *httpproxy.Proxy
 	// Own reports whether an address is one of the host's.
 	Own func(netip.Addr) bool
 	// Owner finds the process behind a connection. Nil leaves it unknown.
@@ -82,6 +85,8 @@ type Relay struct {
 	flowInboxes []flowInbox
 	workers     sync.WaitGroup
 	searches    sock.Gauge
+	// decrypted counts the sessions, and serverConns their connections to servers.
+	decrypted, serverConns sock.Gauge
 
 	// The loop's lock guards this group.
 	loop  loop
@@ -155,13 +160,20 @@ func affordableFlows() int {
 	return int(min(maxFlows, limit.Cur/8*3))
 }
 
-// Review resets the connections that the current rules do not allow.
+// Review resets the connections, and ends the requests, that the current rules do not allow.
 func (r *Relay) Review() {
+	var sessions []*session
 	r.loop.do(func() {
 		for f := range r.flows {
-			f.review()
+			f.reviewAfterUpdate()
+			if f.state == decrypting {
+				sessions = append(sessions, f.session)
+			}
 		}
 	})
+	for _, s := range sessions {
+		s.served.Review()
+	}
 	for _, e := range r.liveExchanges() {
 		if d := r.decide(r.config.Rules.Load(), e.attempt); !d.Allowed {
 			r.recordDenial(e.attempt, d)

@@ -28,7 +28,7 @@ func (f *flow) transfer(fromQueue bool) {
 	up, down := f.forward(&f.server, &f.client), f.forward(&f.client, &f.server)
 	f.requeued = f.requeued && !fromQueue
 	switch {
-	case f.state == over:
+	case f.state != relaying:
 	case f.teardown == nil && (f.client.gone() || f.server.gone()):
 		f.teardown = newProgress()
 		f.resetWhenSent()
@@ -54,6 +54,9 @@ func (f *flow) forward(dst, src *end) bool {
 				data.free()
 			}
 			continue
+		}
+		if src == &f.server && f.holdsServer() {
+			return false
 		}
 		data, err := src.read(&f.relay.pipes)
 		switch {

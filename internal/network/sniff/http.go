@@ -31,8 +31,7 @@ func scanHTTP(data []byte, ended bool) (hosts []string, state State) {
 	if len(words) == 0 {
 		return nil, Complete
 	}
-	last := words[len(words)-1]
-	versioned := len(words) > 1 && len(last) >= 5 && bytes.EqualFold(last[:5], []byte("HTTP/"))
+	versioned := endsInVersion(words)
 	if versioned && string(line[:n]) == "PRI" {
 		return nil, Malformed // Some servers take an inexact preface for HTTP/2.
 	}
@@ -43,6 +42,22 @@ func scanHTTP(data []byte, ended bool) (hosts []string, state State) {
 		return hosts, Complete
 	}
 	return scanHeaders(hosts, headers, ended)
+}
+
+// endsInVersion reports whether the words after a request's method are a target and HTTP's version.
+func endsInVersion(words [][]byte) bool {
+	const prefix = "HTTP/"
+	if len(words) < 2 {
+		return false
+	}
+	last := words[len(words)-1]
+	return len(last) >= len(prefix) && bytes.EqualFold(last[:len(prefix)], []byte(prefix))
+}
+
+// startsWithRequestLine reports whether the first line that is not blank has a method, a target and a version.
+func startsWithRequestLine(data []byte) bool {
+	line, _, _ := bytes.Cut(bytes.TrimLeft(data, "\r\n \t"), []byte("\n"))
+	return len(line) > 0 && isToken(line[0]) && endsInVersion(bytes.FieldsFunc(line, isSpace)[1:])
 }
 
 // targetHost returns the host in a request's target, which overrides Host.

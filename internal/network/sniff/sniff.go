@@ -38,3 +38,15 @@ func Scan(data []byte, ended bool) (hosts []string, state State) {
 	}
 	return hosts, state
 }
+
+// IsTLSOrHTTP tells a hello or a request without a name from another protocol, where [Scan] has found no host.
+func IsTLSOrHTTP(data []byte) bool {
+	if len(data) > 0 && (data[0] == recordHandshake || data[0] == recordAlert) {
+		handshake, _ := joinRecords(data)
+		return startsLikeHello(handshake)
+	}
+	return startsWithRequestLine(data)
+}
+
+// IsHTTP2 reports whether data starts with the whole preface of cleartext HTTP/2.
+func IsHTTP2(data []byte) bool { return len(data) >= len(preface) && hasPreface(data) }

@@ -8,6 +8,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
+const localhost = "localhost"
+
 // Facts is what is known about a TCP connection, a UDP flow or a series of pings.
 type Facts struct {
 	// Addr is the destination. If it is invalid, it counts as a public address that no entry matches.
@@ -23,6 +25,10 @@ type Facts struct {
 	TunnelPort uint16
 	// Unreadable says that the client began with TLS or HTTP whose hosts could not be read.
 	Unreadable bool
+	// Opening is what the client's first bytes are.
+	Opening Opening
+	// Site is set once the connection is being decrypted, to that of its verdict.
+	Site Site
 	// Started says that bytes from the client have been passed on to the server.
 	Started bool
 
@@ -62,6 +68,19 @@ func (f *Facts) find(name string) (_ Name, resolved bool) {
 		}
 	}
 	return Name{Asked: name}, false
+}
+
+// spellings returns the hosts that stand for name: itself and its full form, or else the address.
+func (f *Facts) spellings(name Name) []string {
+	switch {
+	case f.Addr.IsLoopback() && (name.Asked == "" || name.Asked == localhost):
+		return []string{wire.Loopback4().String(), netip.IPv6Loopback().String(), localhost}
+	case name.Asked == "":
+		return []string{f.Addr.String()}
+	case name.Full == "":
+		return []string{name.Asked}
+	}
+	return []string{name.Asked, name.Full}
 }
 
 // LookedUpAs returns the name under which the client got Addr for typed: with a

@@ -1,12 +1,13 @@
-// Package verdict decides whether a connection or a DNS look-up is allowed. It
-// takes facts and returns a verdict, with no I/O and no locks. The relay, the
-// resolver, --learn and explain all ask it.
+// Package verdict decides whether a connection, a request or a DNS look-up is allowed,
+// and which connections are decrypted. It takes facts and returns a verdict,
+// with no I/O and no locks. The relay, the resolver, --learn and explain all ask it.
 //
 // [policy.Network.Decide] answers for one name at one address. A connection has
 // more: every name that resolved to its address, and the hosts in its TLS or HTTP.
 package verdict
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -20,14 +21,28 @@ const unmatchedName = "."
 type Rules struct {
 	*policy.Network
 	deniesNames bool
+	credentials []policy.Credential
+	// decrypts says that some host has a rule or a credential.
+	decrypts bool
+	// grantsWithRules holds the labels of such grants.
+	grantsWithRules map[string]bool
 	// written is the policy as written if the run has --learn, and otherwise nil.
 	written *Rules
 }
 
-// NewRules prepares network.
-func NewRules(network *policy.Network) *Rules {
+// NewRules prepares network. The hosts of credentials are decrypted.
+func NewRules(network *policy.Network, credentials ...policy.Credential) *Rules {
 	hasName := func(e policy.Entry) bool { return e.Name != "" }
 	rules := &Rules{Network: network, deniesNames: slices.ContainsFunc(network.Deny(), hasName)}
+	rules.credentials, rules.decrypts = credentials, len(credentials) > 0 || network.HasRules()
+	if rules.decrypts {
+		rules.grantsWithRules = map[string]bool{}
+		for _, grant := range network.Grants() {
+			if len(grant.HTTP) > 0 || len(grant.Git) > 0 {
+				rules.grantsWithRules[grant.Label()] = true
+			}
+		}
+	}
 	if written := network.Learning(); written != nil {
 		rules.written = NewRules(written)
 	}
@@ -54,6 +69,10 @@ type Verdict struct {
 	// CheckHosts says that the hosts in TLS or HTTP can change the decision. The
 	// relay must hold the client's first bytes until it has read them, and ask again.
 	CheckHosts bool
+	// Decrypt says whether the HTTP proxy must serve the connection. Until the client's
+	// first bytes are known it is the most that they can lead to, and Site is empty.
+	Decrypt Decryption
+	Site    Site
 
 	// byAddress is what rules decided before any host was known. It is reused until the rules change.
 	rules     *Rules
@@ -62,6 +81,11 @@ type Verdict struct {
 
 // Connection returns the verdict on a connection. It is called again when the hosts become known or the rules change.
 func Connection(rules *Rules, f *Facts) Verdict {
+	if f.Site != (Site{}) { // It stays decrypted, whatever the rules have become.
+		d := rules.decideName(f, f.Site.name)
+		d.Host = cmp.Or(d.Host, f.Site.RecordedAs(f))
+		return Verdict{Decision: d, Decrypt: Always, Site: f.Site}
+	}
 	byAddress := f.Previous.byAddress
 	if f.Previous.rules != rules {
 		byAddress = rules.decideAddress(f)
@@ -69,6 +93,15 @@ func Connection(rules *Rules, f *Facts) Verdict {
 	v := Verdict{Decision: byAddress, CheckHosts: byAddress.ByName || rules.deniesNames, rules: rules, byAddress: byAddress}
 	if !byAddress.Allowed {
 		return v
+	}
+	var strictest obligation
+	switch {
+	case rules.decrypts && f.Protocol == policy.UDP:
+		v.Decision = rules.decideDatagrams(f, byAddress)
+		return v
+	case rules.decrypts && f.Protocol == policy.TCP:
+		strictest = rules.strictest(f)
+		v.CheckHosts = v.CheckHosts || strictest.decrypt != Never || len(rules.credentials) > 0
 	}
 	for i := 0; i < len(f.Hosts) && v.Allowed; i++ {
 		v.Decision = rules.decideHost(f, byAddress, f.Hosts[i])
@@ -86,12 +119,18 @@ func Connection(rules *Rules, f *Facts) Verdict {
 	case !v.Allowed && !v.CheckHosts:
 		v.Decision = byAddress // The hosts were read only to be recorded.
 	}
+	if v.Allowed && rules.decrypts && f.Protocol == policy.TCP {
+		rules.oblige(f, &v, strictest)
+	}
 	return v
 }
 
 // decideName asks the policy about the destination under one name, which may be empty.
-func (r *Rules) decideName(f *Facts, name Name) Decision {
-	request := policy.Request{Name: name.Asked, Protocol: f.Protocol, Port: f.Port, Runs: f.Runs}
+func (r *Rules) decideName(f *Facts, name Name) Decision { return r.decide(f, name, nil) }
+
+// decide is decideName for one request, or for the connection if http is nil.
+func (r *Rules) decide(f *Facts, name Name, http *policy.HTTPRequest) Decision {
+	request := policy.Request{Name: name.Asked, Protocol: f.Protocol, Port: f.Port, Runs: f.Runs, HTTP: http}
 	switch {
 	case f.Proxied && f.Protocol != policy.TCP:
 		return Deny(policy.NotGranted, name.Asked) // It would bypass the proxy.
@@ -107,9 +146,11 @@ func (r *Rules) decideName(f *Facts, name Name) Decision {
 	asked := r.Decide(request)
 	if asked.Allowed && name.Full != "" {
 		request.Name = name.Full
-		if full := r.Decide(request); full.Reason == policy.DenyRule {
+		full := r.Decide(request)
+		if full.Reason == policy.DenyRule {
 			return Decision{Verdict: full, Host: name.Full}
 		}
+		asked.ByRequest = asked.ByRequest || full.ByRequest
 	}
 	return Decision{Verdict: asked, Host: name.Asked}
 }
@@ -118,7 +159,7 @@ func (r *Rules) decideName(f *Facts, name Name) Decision {
 func (r *Rules) decideAddress(f *Facts) Decision {
 	best := r.decideName(f, Name{})
 	if f.Addr.IsLoopback() {
-		best.Host = "localhost"
+		best.Host = localhost
 		return best
 	}
 	for _, name := range slices.Backward(f.Names) {
@@ -139,6 +180,10 @@ func (r *Rules) decideHost(f *Facts, byAddress Decision, host string) Decision {
 	needsName := byAddress.ByName || f.isStandIn()
 	if f.TunnelPort != 0 {
 		target, readable := r.decideTarget(f, host)
+		if target.ByRequest || readable && r.hasCredential(target.Host) { // The tunnel could not be decrypted.
+			target.Verdict = policy.Verdict{Reason: policy.NameMismatch}
+			return target
+		}
 		if target.Allowed || readable && !needsName && target.Reason != policy.DenyRule {
 			return byAddress
 		}
