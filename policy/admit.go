@@ -25,9 +25,9 @@ type Source struct {
 }
 
 // Flag is one command-line flag, by its long name without the dashes: allow,
-// deny, unrestricted, learn, read, write, overlay, mount, hide, workdir, with,
-// permit, env, secret, user, timeout, grace, memory, cpus, pids, max-output or
-// scratch. For unrestricted and learn, an empty Value means true.
+// deny, unrestricted, learn, learn-requests, read, write, overlay, mount, hide,
+// workdir, with, permit, env, secret, user, timeout, grace, memory, cpus, pids,
+// max-output or scratch. For unrestricted and learn, an empty Value means true.
 type Flag struct{ Name, Value string }
 
 // Input is all that a policy is made from. Every part is optional.
@@ -67,6 +67,12 @@ func Admit(in Input) (*Policy, Report) {
 	}
 	d.checkSecrets()
 	d.checkSize()
+	if d.learn == nil && len(d.learnRequests) > 0 {
+		d.refuse(d.learnRequests[0].at, code.InvalidValue, "requests are learned only in a run that learns", "add --learn")
+	}
+	if !d.checkRuleCount() {
+		return nil, report // Comparing so many rules with each other would be slow.
+	}
 	d.warn()
 
 	var ceilings []*Network
@@ -98,6 +104,8 @@ type draft struct {
 	onlyGrants bool
 
 	grants, deny []placed
+	// secretHosts and learnRequests have only a host in each entry.
+	secretHosts, learnRequests []placed
 	// unrestricted and learn say where each was asked for, if it was.
 	unrestricted, learn *lazyPlace
 	ids                 map[string]*document.Node
@@ -216,6 +224,8 @@ func (d *draft) readFlag(flag Flag, dir string) {
 		d.unrestricted = r.readSwitch(n)
 	case "learn":
 		d.learn = r.readSwitch(n)
+	case "learn-requests":
+		r.readHosts(n, &d.learnRequests)
 	case "read", "write", "overlay", "hide", "workdir":
 		r.readPath(flag.Name, n)
 	case "mount":

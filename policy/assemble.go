@@ -66,11 +66,11 @@ func entriesOf(list []placed) []Entry {
 func (d *draft) network(ceilings []*Network) *Network {
 	deny := entriesOf(d.deny)
 	for _, e := range deny {
-		d.firstMention("deny", e.String())
+		d.firstMention("deny", e.meaning())
 	}
 	for _, ceiling := range ceilings {
 		for _, e := range ceiling.deny.entries {
-			if !d.firstMention("deny", e.String()) {
+			if !d.firstMention("deny", e.meaning()) {
 				continue
 			}
 			// An id is unique within its own file, and must be so in the whole.
@@ -86,8 +86,21 @@ func (d *draft) network(ceilings []*Network) *Network {
 		unrestricted: d.unrestricted != nil,
 		ceilings:     ceilings,
 	}
+	n.hasRules = slices.ContainsFunc(n.grants.entries, Entry.hasRules) || slices.ContainsFunc(deny, Entry.hasRules)
 	if d.learn != nil {
 		n.learning, n.unrestricted = new(*n), true
 	}
+	for _, host := range d.learnRequests {
+		n.learnRequests = append(n.learnRequests, host.host())
+	}
 	return n
+}
+
+// meaning is the same for two deny entries only if they deny the same.
+func (e Entry) meaning() string {
+	if !e.hasRules() {
+		return e.String()
+	}
+	e.ID = ""
+	return string(e.JSON())
 }

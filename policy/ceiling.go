@@ -21,7 +21,7 @@ func (d *draft) fit(source Source) *Network {
 	c := newDraft(d.report)
 	c.isCeiling = true
 	c.readFile(source, "version", "network")
-	if len(d.report.Errors) > before {
+	if len(d.report.Errors) > before || !c.checkRuleCount() {
 		return nil
 	}
 	c.joinGrants()
@@ -49,13 +49,15 @@ func (d *draft) joinGrants() {
 		name     string
 		prefix   netip.Prefix
 		protocol Protocol
-		conditions
+		binary   string
 	}
 	position := make(map[key]int)
 	var joined []placed
 	for _, e := range d.grants {
-		k := key{e.Name, e.Prefix, e.Protocol, e.conditions()}
-		if i, ok := position[k]; ok {
+		k := key{e.Name, e.Prefix, e.Protocol, e.Binary}
+		if e.hasRules() {
+			joined = append(joined, e)
+		} else if i, ok := position[k]; ok {
 			joined[i].Ports = append(joined[i].Ports, e.Ports...)
 		} else {
 			position[k], joined = len(joined), append(joined, e)
@@ -89,20 +91,11 @@ func (n *Network) gap(e *Entry) string {
 		missing.Ports = missing.Ports[:min(shown, len(missing.Ports))]
 		what = strings.ToUpper(string(e.Protocol)) + " port " + strings.Join(missing.portTexts(), ",")
 	}
-	if slices.ContainsFunc(bounds, func(b *Entry) bool { return !b.conditions().covers(e.conditions()) }) {
+	if slices.ContainsFunc(bounds, func(b *Entry) bool { return !b.coversBinary(e) }) {
 		what += " for every binary that the grant allows"
 	}
-	return "does not cover " + what
-}
-
-// uncovered returns the ports of e that bounds do not allow for its protocol
-// and conditions.
-func uncovered(e *Entry, bounds []*Entry) []PortRange {
-	left := e.Ports
-	for _, b := range bounds {
-		if b.Protocol == e.Protocol && b.conditions().covers(e.conditions()) {
-			left = subtract(left, b.Ports)
-		}
+	if slices.ContainsFunc(bounds, (*Entry).hasRules) {
+		what += " with " + firstUncovered(e, bounds)
 	}
-	return left
+	return "does not cover " + what
 }

@@ -45,15 +45,6 @@ type Entry struct {
 	packaged bool
 }
 
-// conditions are the fields that limit a grant beyond its host, protocol and
-// ports. The short form has no room for them, and a ceiling compares them.
-type conditions struct{ binary string }
-
-func (e Entry) conditions() conditions { return conditions{e.Binary} }
-
-// covers reports whether c allows all that other does.
-func (c conditions) covers(other conditions) bool { return c.binary == "" || c.binary == other.binary }
-
 // Label names the entry in a result: its ID, or else its host.
 func (e Entry) Label() string {
 	if e.ID != "" {

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -78,17 +77,6 @@ func entryForms(entries []Entry) []any {
 	forms := make([]any, len(entries))
 	for i, e := range entries {
 		forms[i] = e.shortestForm()
-	}
-	return forms
-}
-
-func (p *Policy) secretForms() (forms []any) {
-	for _, name := range p.Secrets {
-		if slices.Contains(p.OptionalSecrets, name) {
-			forms = append(forms, map[string]any{"name": name, "optional": true})
-		} else {
-			forms = append(forms, name)
-		}
 	}
 	return forms
 }

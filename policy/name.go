@@ -68,6 +68,7 @@ func labelFlaw(label string) string {
 }
 
 func isLower(r rune) bool { return 'a' <= r && r <= 'z' }
+func isUpper(r rune) bool { return 'A' <= r && r <= 'Z' }
 func isDigit(r rune) bool { return '0' <= r && r <= '9' }
 
 func isDigits(text string) bool {

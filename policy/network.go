@@ -17,6 +17,10 @@ type Network struct {
 	// sources are what the ceilings were read from.
 	sources  []Source
 	standIns netip.Prefix
+
+	hasRules bool
+	// learnRequests holds the hosts of the flag learn-requests.
+	learnRequests []string
 }
 
 // Grants returns the grants, in the order they were written. Do not change them.
@@ -132,11 +136,28 @@ func (n *Network) Decide(r Request) Verdict {
 }
 
 func (n *Network) decideConnection(t target, r Request) Verdict {
+	var denyRules []*Entry
 	for _, e := range n.denying(t) {
 		if e.appliesTo(r.Protocol) && hasPort(e.Ports, r.Port) {
+			if !e.hasRules() {
+				return Verdict{Reason: DenyRule, Entry: e.Label()}
+			}
+			denyRules = append(denyRules, e)
+		}
+	}
+	q := decodeRequest(r.HTTP)
+	if q != nil {
+		if e := q.deniedBy(denyRules); e != nil {
 			return Verdict{Reason: DenyRule, Entry: e.Label()}
 		}
 	}
+	v := n.decideGrants(t, r, q)
+	v.ByRequest = v.Allowed && (v.ByRequest || len(denyRules) > 0)
+	return v
+}
+
+// decideGrants takes a nil q for the connection itself.
+func (n *Network) decideGrants(t target, r Request, q *decodedRequest) Verdict {
 	if r.Protocol != ICMP && (r.Port == dnsPort || r.Port == 0) {
 		return Verdict{Reason: PortNotGranted}
 	}
@@ -152,20 +173,45 @@ func (n *Network) decideConnection(t target, r Request) Verdict {
 
 	// Address grants come first, so the choice is the one that leaves the least
 	// to check: neither the name in the traffic nor its owner, if possible.
-	free := slices.IndexFunc(grants, func(e *Entry) bool { return e.Binary == "" })
+	free := slices.IndexFunc(grants, func(e *Entry) bool { return e.Binary == "" && !e.hasRules() })
 	if n.unrestricted && t.class == public && (free < 0 || grants[free].Name != "") {
 		return allowedUnrestricted()
 	}
 	if free >= 0 {
 		return allowedBy(grants[free])
 	}
+	var withRules []*Entry
 	for _, e := range grants {
+		if e.hasRules() {
+			withRules = append(withRules, e)
+			continue
+		}
 		if r.Runs != nil && r.Runs(e.Binary) {
 			return allowedBy(e)
 		}
 		reason = BinaryNotGranted
 	}
-	return Verdict{Reason: reason}
+	if len(withRules) == 0 {
+		return Verdict{Reason: reason}
+	}
+	v := opens(withRules, r.Runs)
+	if v.Allowed && q != nil {
+		v = q.decide(withRules, r.Runs)
+	}
+	v.ByRequest = true
+	return v
+}
+
+// opens decides on a connection that only grants with rules match.
+func opens(grants []*Entry, runs func(binary string) bool) Verdict {
+	i := slices.IndexFunc(grants, func(e *Entry) bool { return e.Binary == "" })
+	if i < 0 && runs != nil {
+		i = slices.IndexFunc(grants, func(e *Entry) bool { return runs(e.Binary) })
+	}
+	if i < 0 {
+		return Verdict{Reason: BinaryNotGranted}
+	}
+	return allowedBy(grants[i])
 }
 
 func (n *Network) decideLookup(t target) Verdict {

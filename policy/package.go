@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/text/document"
@@ -30,6 +31,11 @@ func (d *draft) readPackage(manifest Source, additions *Source) {
 		if !strings.Contains(e.Name, ".") {
 			r.check(e.at.node, invalid(hint+", as an addition",
 				"a package can grant itself only public names, and not %s", e.host()))
+		}
+	}
+	for _, e := range slices.Concat(d.grants, d.deny) {
+		if e.hasRules() {
+			r.check(e.at.node, invalid("name the whole host", "a package cannot have request rules"))
 		}
 	}
 	r.finish()

@@ -34,7 +34,7 @@ func Presets() []Preset {
 
 // readItem adds one item of the grants or the deny entries: an entry, or a preset's entries.
 func (r *reader) readItem(n *document.Node, deny bool) {
-	name, isPreset := r.presetIn(n)
+	fields, isPreset := r.presetIn(n)
 	if !isPreset {
 		r.readEntry(n, deny)
 		return
@@ -43,20 +43,24 @@ func (r *reader) readItem(n *document.Node, deny bool) {
 	for _, preset := range Presets() {
 		names = append(names, preset.Name)
 	}
-	at := slices.Index(names, r.Choice(name, names...))
+	at := slices.Index(names, r.Choice(fields["preset"], names...))
+	shared := destination{Entry: Entry{deny: deny}}
+	r.readRules(fields, &shared)
 	if at < 0 {
 		return
 	}
-	for _, grant := range Presets()[at].Grants {
-		r.readEntry(withText(n, grant), deny)
+	for _, host := range Presets()[at].Grants {
+		d := shared
+		d.Name = host
+		r.add(d, n)
 	}
 }
 
-// presetIn returns the name in "preset:NAME" or {preset: NAME}.
-func (r *reader) presetIn(n *document.Node) (name *document.Node, found bool) {
+// presetIn returns the fields of "preset:NAME" or {preset: NAME, http: RULES}.
+func (r *reader) presetIn(n *document.Node) (fields map[string]*document.Node, found bool) {
 	isKey := func(key string) bool { return strings.EqualFold(strings.TrimSpace(key), "preset") }
 	if n.Kind == document.Map && slices.ContainsFunc(n.Children, func(field *document.Node) bool { return isKey(field.Key) }) {
-		return r.Fields(n, "preset")["preset"], true
+		return r.Fields(n, "preset", "http"), true
 	}
 	key, text, _ := strings.Cut(n.Text, ":")
 	text = strings.TrimSpace(text)
@@ -64,7 +68,7 @@ func (r *reader) presetIn(n *document.Node) (name *document.Node, found bool) {
 	if n.Kind != document.String || !isKey(key) || text == "" || strings.ContainsAny(text[:1], "0123456789*") {
 		return nil, false
 	}
-	return withText(n, text), true
+	return map[string]*document.Node{"preset": withText(n, text)}, true
 }
 
 // withText returns a string that has n's place in the file.

@@ -64,9 +64,14 @@ func (r *reader) readEntry(n *document.Node, deny bool) *placed {
 	if !ok {
 		return nil
 	}
+	return r.add(d, n)
+}
+
+// add adds a valid entry that was written at n.
+func (r *reader) add(d destination, n *document.Node) *placed {
 	d.fillDefaults()
 	list := &r.grants
-	if deny {
+	if d.deny {
 		list = &r.deny
 	}
 	*list = append(*list, placed{Entry: d.Entry, at: r.lazyPlace(n)})
@@ -93,9 +98,9 @@ func (r *reader) readLongForm(n *document.Node, d *destination) (host, ports *do
 			"YAML reads %s as the name of a field, because of the colon after it", document.Quote(c[0].Key)))
 		return n, n
 	}
-	known := []string{"id", "host", "preset", "ports", "protocol", "binary"} // readItem has taken a preset
-	if d.deny {
-		known = known[:len(known)-1]
+	known := []string{"id", "host", "preset", "ports", "protocol", "http"} // readItem has taken a preset
+	if !d.deny {
+		known = append(known, "git", "binary")
 	}
 	fields := r.Fields(n, known...)
 	host, ports = fields["host"], fields["ports"]
@@ -123,6 +128,7 @@ func (r *reader) readLongForm(n *document.Node, d *destination) (host, ports *do
 	}
 	d.ID = r.readID(fields["id"])
 	d.Binary = r.readBinary(fields["binary"], d.Protocol)
+	r.readRules(fields, d)
 	return host, ports
 }
 
@@ -153,9 +159,15 @@ func (r *reader) readBinary(n *document.Node, protocol Protocol) string {
 	case !ok:
 	case protocol != "" && protocol != TCP:
 		r.check(n, invalid("leave it out", "a binary can be enforced only for TCP, not for %s", protocol))
-	case !path.IsAbs(binary) || binary == "/" || strings.Contains(binary, "*"):
-		r.check(n, invalid("write it like /usr/bin/git",
-			"the binary %s is not the absolute path of one file", document.Quote(binary)))
+	case !path.IsAbs(binary) || binary == "/":
+		r.check(n, invalid("write it like /usr/bin/git or /opt/tool/**",
+			"the binary %s is not the absolute path of a file", document.Quote(binary)))
+	case strings.Trim(binary, "/*") == "":
+		r.check(n, invalid("leave it out to allow every program", "the pattern %s is too wide", document.Quote(binary)))
+	case strings.Contains(binary, "*") && len(binary) > maxPatternLength:
+		r.check(n, patternTooLong())
+	case hasPartialDoubleStar(binary):
+		r.check(n, partialDoubleStar(binary))
 	case path.Clean(binary) != binary:
 		r.check(n, invalid("write "+document.Quote(path.Clean(binary)),
 			"the binary's path %s is not normalised", document.Quote(binary)))

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 )
 
@@ -69,44 +68,6 @@ func (d *draft) variables() []string {
 	}
 	slices.Reverse(env)
 	return env
-}
-
-// readSecret reads NAME or {name, optional}. A secret is optional only if every mention says so.
-func (r *reader) readSecret(n *document.Node) {
-	optional := false
-	if n.Kind == document.Map {
-		fields := r.Fields(n, "name", "optional")
-		if fields["name"] == nil {
-			r.Missing(n, "name", "write it like {name: NPM_TOKEN, optional: true}")
-		}
-		n, optional = fields["name"], r.Choice(fields["optional"], "true", "false") == "true"
-	}
-	name, ok := r.Secret(n)
-	if ok && r.firstMention("secrets", name) {
-		r.policy.Secrets = append(r.policy.Secrets, name)
-	}
-	if !optional {
-		r.firstMention("required secrets", name)
-	}
-}
-
-func (d *draft) optionalSecrets() (names []string) {
-	for _, name := range d.policy.Secrets {
-		if !d.listed[listing{"required secrets", name}] {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
-// checkSecrets refuses a secret that env sets, as one of the two would be lost.
-func (d *draft) checkSecrets() {
-	for _, v := range d.env {
-		if v.text != v.name && d.listed[listing{"secrets", v.name}] {
-			d.refuse(v.at, code.InvalidValue, document.Quote(v.name)+" is a secret, so its value must come from postern's environment",
-				"remove it from env")
-		}
-	}
 }
 
 func (r *reader) readUser(n *document.Node) {

@@ -23,14 +23,71 @@ func invalid(hint, format string, args ...any) *Problem {
 	return &Problem{Code: code.InvalidValue, Message: fmt.Sprintf(format, args...), Hint: hint}
 }
 
-// parse reads [SCHEME://]HOST[:PORTS].
+// parse reads [SCHEME://]HOST[:PORTS] or [METHOD[,METHOD…] ]URL.
 func (d *destination) parse(text string) *Problem {
-	if scheme, rest, ok := strings.Cut(text, "://"); ok {
+	if start, rest, ok := strings.Cut(text, "://"); ok {
+		space := strings.LastIndexAny(start, " \t") + 1
+		methods, scheme := start[:space], strings.ToLower(start[space:])
 		if p := d.parseScheme(scheme); p != nil {
 			return p
 		}
+		if scheme == "http" || scheme == "https" {
+			return d.parseURL(methods, rest)
+		}
+		if methods != "" {
+			return ruleWithoutURL()
+		}
 		text = rest
 	}
+	p := d.parseAuthority(text)
+	first, _, spaced := strings.Cut(text, " ")
+	if p != nil && spaced && isUpper(rune(text[0])) && first == strings.ToUpper(first) && !strings.ContainsAny(first, ".:") {
+		return ruleWithoutURL()
+	}
+	return p
+}
+
+func ruleWithoutURL() *Problem {
+	return invalid(`write it like "GET https://api.example/repos/**"`, "a method or a path needs a URL with http:// or https://")
+}
+
+// parseURL reads what follows the scheme.
+func (d *destination) parseURL(methods, text string) *Problem {
+	bracket := 0
+	if strings.HasPrefix(text, "[") {
+		bracket = strings.Index(text, "]") + 1
+	}
+	host, path := text, ""
+	if i := strings.IndexAny(text[bracket:], "/?#"); i >= 0 {
+		host, path = text[:bracket+i], text[bracket+i:]
+	}
+	if methods == "" && (path == "" || path == "/" || isCIDR(host, path)) {
+		return d.parseAuthority(text)
+	}
+	if p := d.parseAuthority(host); p != nil {
+		return p
+	}
+	// Without a path it is unclear whether all of them are meant, so take the meaning that allows less.
+	switch {
+	case path == "" && d.deny:
+		path = "/**"
+	case path == "":
+		path = "/"
+	}
+	rule, p := parseHTTPRule(methods, path)
+	d.HTTP = []HTTPRule{rule}
+	return p
+}
+
+// isCIDR reports whether what looks like a path is the length of a CIDR range, perhaps with ports.
+func isCIDR(host, path string) bool {
+	length, _, _ := strings.Cut(strings.TrimSuffix(path[1:], "/"), ":")
+	_, err := netip.ParseAddr(host)
+	return err == nil && path[0] == '/' && isDigits(strings.TrimSpace(length))
+}
+
+// parseAuthority reads HOST[:PORTS].
+func (d *destination) parseAuthority(text string) *Problem {
 	text, p := authority(text)
 	if p != nil {
 		return p
@@ -47,7 +104,6 @@ func (d *destination) parse(text string) *Problem {
 
 func (d *destination) parseScheme(scheme string) *Problem {
 	var port uint16
-	scheme = strings.ToLower(scheme)
 	switch scheme {
 	case "tcp", "udp", "icmp":
 		d.Protocol = Protocol(scheme)
@@ -84,8 +140,10 @@ func authority(text string) (string, *Problem) {
 	if length := text[end+1:]; err == nil && text[end] == '/' && length != "" && isDigit(rune(length[0])) {
 		return text, nil
 	}
-	return "", invalid("name the whole host: "+document.Quote(text[:end]),
-		"a destination cannot have a path, because paths are not enforced")
+	if text[end] != '/' {
+		return "", queryInRule()
+	}
+	return "", ruleWithoutURL()
 }
 
 func cutPorts(text string) (host, ports string, found bool) {

@@ -21,9 +21,14 @@ type Span struct {
 // NAT64 and 6to4 forms of the IPv4 ones. A filter must try denied first.
 //
 // The granted list has the guard applied, given the host's own addresses. It
-// leaves out loopback and port 53, and ignores binaries.
+// leaves out loopback and port 53, and ignores binaries. A filter sees no
+// requests, so a grant with rules opens its ports and a deny entry with rules closes none.
 func (n *Network) Spans(own []netip.Addr) (denied, granted []Span) {
-	if entries := addresses(withLocalNAT64(n.deny.entries, n.grants.entries)); len(entries) > 0 {
+	closing := n.deny.entries
+	if n.hasRules {
+		closing = slices.DeleteFunc(slices.Clone(closing), Entry.hasRules)
+	}
+	if entries := addresses(withLocalNAT64(closing, n.grants.entries)); len(entries) > 0 {
 		denied = clip(boxes(entries), divide(nil, func(netip.Addr) guard { return guard{} }), public)
 	}
 	entries := addresses(n.filteredGrants())
@@ -48,7 +53,7 @@ func (n *Network) Spans(own []netip.Addr) (denied, granted []Span) {
 }
 
 // Learn returns the disjoint boxes that name grants open when name resolves to
-// addr. Deny entries and the guard are applied, and binaries are ignored.
+// addr. Deny entries and the guard are applied, and binaries and rules are ignored.
 // Despite its name, it has nothing to do with the learn flag.
 func (n *Network) Learn(name string, addr netip.Addr, own bool) []Span {
 	if !addr.IsValid() {
@@ -59,7 +64,7 @@ func (n *Network) Learn(name string, addr netip.Addr, own bool) []Span {
 		t = target{name: name}
 	}
 	grants := slices.DeleteFunc(n.reaching(t), func(e *Entry) bool { return e.Name == "" })
-	deny := n.denying(t)
+	deny := slices.DeleteFunc(n.denying(t), (*Entry).hasRules)
 	addr = addr.Unmap().WithZone("")
 
 	var spans []Span

@@ -7,7 +7,7 @@ import (
 )
 
 // ParseEntry reads one grant, or one deny entry, in the short form
-// [SCHEME://]HOST[:PORTS], by the same rules as [Admit]. hasPorts is false if
+// [SCHEME://]HOST[:PORTS] or [METHOD[,METHOD…] ]URL, as [Admit] does. hasPorts is false if
 // the text names no port, itself or by its scheme, so that e has the default
 // ones. An error is a [Problem] without a place.
 func ParseEntry(text string, deny bool) (e Entry, hasPorts bool, err error) {
@@ -30,7 +30,9 @@ func (e Entry) Normalize() (Entry, Report) {
 	report := Report{Errors: []Problem{}, Warnings: []Problem{}}
 	d := newDraft(&report)
 	d.readTyped(e, "")
-	d.warn()
+	if d.checkRuleCount() {
+		d.warn()
+	}
 	report.Valid = len(report.Errors) == 0
 	if !report.Valid {
 		return Entry{}, report

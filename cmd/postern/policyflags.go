@@ -70,8 +70,8 @@ func (p *policyFlags) addCeiling(set *pflag.FlagSet) {
 
 func (p *policyFlags) addNetwork(set *pflag.FlagSet) {
 	p.addFile(set)
-	p.add(set, "allow", "a", "DEST", "grant [SCHEME://]HOST[:PORTS]; without ports, TCP 80 and 443. Or preset:NAME")
-	p.add(set, "deny", "", "DEST", "refuse a destination, whatever is granted")
+	p.add(set, "allow", "a", "DEST", "grant [SCHEME://]HOST[:PORTS] (default TCP 80, 443), '[METHOD ]URL' or preset:NAME")
+	p.add(set, "deny", "", "DEST", "refuse a destination or a request, whatever is granted")
 	p.add(set, "unrestricted", "", "bool", "grant every public destination")
 	p.addCeiling(set)
 }
@@ -88,7 +88,7 @@ func (p *policyFlags) addFilesystem(set *pflag.FlagSet) {
 
 func (p *policyFlags) addProcess(set *pflag.FlagSet) {
 	p.add(set, "env", "e", "NAME[=VALUE]", "pass or set a variable; 'CI_*' passes all with that prefix")
-	p.add(set, "secret", "", "NAME", "pass a variable, and mask its value in the output")
+	p.add(set, "secret", "", "NAME[@HOST,...]", "pass a variable and mask it in the output; with hosts, pass a placeholder")
 	p.add(set, "user", "", "USER[:GROUP]", "who the command runs as; for a root caller")
 	p.add(set, "permit", "", "WHAT", "let the command use user-namespaces or perf")
 }
