@@ -58,6 +58,7 @@ func (r *run) readEnvironment() error {
 			refused = append(refused, invalid("", "the value of %s has a NUL byte in it", name))
 		}
 	}
+	refused = append(refused, r.withholdCredentials(secrets)...)
 	r.secrets = output.NewSecrets(secrets)
 	r.describeCommandLine()
 	return refused.orNil()
@@ -95,7 +96,7 @@ func (r *run) environment() []string {
 	r.configureGit(env)
 	var list []string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
-		list = append(list, name+"="+env[name])
+		list = append(list, name+"="+r.credentials.Scrub(env[name]))
 	}
 	return list
 }

@@ -14,6 +14,7 @@ import (
 
 // checkVisible warns of what the command would mistake, as it cannot see all of the host.
 func (r *run) checkVisible() error {
+	r.scrubSettings()
 	return r.who.invoker.Do(func() error {
 		if !strings.Contains(r.Args[0], "/") {
 			r.result.Warnings = append(r.result.Warnings, r.programs().Differs(r.Args[0])...)

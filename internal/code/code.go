@@ -62,5 +62,11 @@ const (
 // ServerNotVerified is the warning for a server of a decrypted connection whose certificate postern did not accept.
 const ServerNotVerified = "SERVER_NOT_VERIFIED"
 
+// Warnings about secrets that have hosts.
+const (
+	SecretNotSent  = "SECRET_NOT_SENT"
+	AnswerWithheld = "ANSWER_WITHHELD"
+)
+
 // Conflict is the error of `postern apply` for a file that has changed on the host.
 const Conflict = "CONFLICT"
