@@ -19,8 +19,9 @@ enforce is left out, with a warning that says how to grant it knowingly.`,
 	}
 	from := cmd.Flags().String("from", "", "the file's `FORMAT`: "+strings.Join(service.ImportFormats(), ", "))
 	workdir := cmd.Flags().String("workdir", "", "the `PATH` of the source's workspace, where its relative paths start")
+	job := cmd.Flags().String("job", "", "the `NAME` of the workflow's job whose endpoints to take")
 	return command(cmd, func(args []string, asJSON bool) error {
-		imported, err := svc.Import(service.ImportRequest{Format: *from, File: args[0], Workdir: *workdir})
+		imported, err := svc.Import(service.ImportRequest{Format: *from, File: args[0], Workdir: *workdir, Job: *job})
 		err = printAnswer(imported, err, asJSON, printImported)
 		if err == nil && !imported.Valid {
 			return exitNo

@@ -38,6 +38,44 @@ func TestImportedSettingsKeepTheirDenials(t *testing.T) {
 	h.Exec("cat", "work/copy").Prints("kept")
 }
 
+func TestImportedClaudeCodeSettingsStartAndWrite(t *testing.T) {
+	h := harness.New(t)
+	h.Write("work/deep/a.key", "private")
+	h.Write("work/notes", "public")
+	h.Write("work/.claude/settings.json", "{}")
+	flags := imported(h, "claude-code", `{
+		"permissions": {"allow": ["WebFetch(domain:a.cdn.example)"], "deny": ["Read(*.key)", "Edit(./.env)"]},
+		"sandbox": {"enabled": true, "filesystem": {"allowWrite": ["../tool.json"], "allowRead": ["../missing"]}}}`,
+		"--workdir", "work")
+	h.Curl(flags, "http://a.cdn.example").Prints("hello from a.cdn.example")
+	h.Sh(flags, "cp notes copy && cp notes .claude/notes").Exits(0)
+	h.Sh(flags, "grep private deep/a.key").Fails()
+	h.Sh(flags, "cp notes .claude/settings.json").Fails()
+	h.Exec("test", "-e", "tool.json").Fails()
+}
+
+func TestImportedRequestRulesApply(t *testing.T) {
+	h := harness.New(t)
+	flags := imported(h, "openshell", `network_policies: {cdn: {binaries: [{path: "/usr/**/cur*"}], endpoints: [
+  {host: a.cdn.example, port: 80, protocol: rest, enforcement: enforce, access: read-only,
+   deny_rules: [{method: GET, path: "/admin/*"}]}]}}`)
+	h.Curl(flags, "http://a.cdn.example").Prints("hello from a.cdn.example")
+	h.Sh(flags, "curl -f -d x http://a.cdn.example").Denied("a.cdn.example", "request-not-granted").Fails()
+	h.Sh(flags, "curl -f http://a.cdn.example/admin/a/b").Denied("a.cdn.example", "deny-rule").Fails()
+	h.Python(flags, "import socket; socket.create_connection(('a.cdn.example', 80))").Fails()
+}
+
+func TestImportedJobKeepsItsOwnEndpoints(t *testing.T) {
+	h := harness.New(t)
+	const workflow = `jobs:
+  a: {steps: [{uses: step-security/harden-runner@v2, with: {allowed-endpoints: "a.cdn.example:80"}}]}
+  b: {steps: [{uses: step-security/harden-runner@v2, with: {allowed-endpoints: "b.a.cdn.example:80"}}]}`
+	h.Postern("import", "--from", "harden-runner", h.Write("ci.yml", workflow)).Exits(1).Says("--job", "a, b")
+	h.Curl(imported(h, "harden-runner", workflow, "--job", "b"), "http://b.a.cdn.example").Prints("hello from b.a.cdn.example")
+	h.Curl(imported(h, "harden-runner", workflow, "--job", "a"), "http://b.a.cdn.example").Fails()
+	h.Postern("import", "--from", "e2b", "ci.yml", "--job", "a").Exits(2).Says("--job would do nothing")
+}
+
 func TestImportRefusesBadInput(t *testing.T) {
 	h := harness.New(t)
 	agent := h.Write("agent.md", "---\nsandbox:\n  exec_cwd: ['${workspace}']\n---\n")

@@ -15,6 +15,8 @@ type ImportRequest struct {
 	Format, File string
 	// Workdir is where the file's relative paths start. It may be empty.
 	Workdir string
+	// Job picks one job of a workflow. It may be empty.
+	Job string
 }
 
 // Imported has an empty Policy unless its report is valid.
@@ -42,6 +44,9 @@ func (s *Service) Import(request ImportRequest) (imported Imported, _ error) {
 	if request.Workdir != "" && !format.HasPaths {
 		return imported, Usagef("--workdir would do nothing: %s has no paths", format.Name)
 	}
+	if request.Job != "" && !format.HasJobs {
+		return imported, Usagef("--job would do nothing: %s has no jobs", format.Name)
+	}
 	source, err := s.readSource(request.File)
 	if err != nil {
 		return imported, err
@@ -53,7 +58,8 @@ func (s *Service) Import(request ImportRequest) (imported Imported, _ error) {
 		}
 	}
 	err = s.asCaller(func(caller account.Caller) error {
-		result := format.Import(source, importer.Options{Home: caller.Home, Dir: caller.Dir, Workdir: workdir})
+		options := importer.Options{Home: caller.Home, Dir: caller.Dir, Workdir: workdir, Job: request.Job}
+		result := format.Import(source, options)
 		imported = Imported{Report{result.Report, []policy.Source{source}}, result.Policy}
 		return nil
 	})

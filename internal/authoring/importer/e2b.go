@@ -23,7 +23,13 @@ func (c *converter) e2b(root *document.Node) {
 	top, others := c.fields(root, "allow_internet_access", "network", "timeout", "timeoutMs",
 		"template", "templateID", "metadata", "envs", "envVars", "secure", "autoPause", "autoResume", "lifecycle", "mcp",
 		"apiKey", "domain", "debug", "requestTimeoutMs", "volumeMounts", "autoPauseMemory", "iam")
-	f, more := c.fields(top["network"], "allowOut", "denyOut", "allowPublicTraffic", "maskRequestHost", "egressProxy", "rules")
+	network := top["network"]
+	// The network object is also kept by itself, as E2B's call to update a sandbox takes it.
+	if network == nil && (len(top) == 0 || len(top) == 1 && top["allow_internet_access"] != nil) && len(others) > 0 {
+		network, others = root, nil
+	}
+	f, more := c.fields(network, "allowOut", "denyOut", "allowPublicTraffic", "maskRequestHost", "egressProxy", "rules")
+	more = slices.DeleteFunc(more, func(n *document.Node) bool { return n == top["allow_internet_access"] })
 	c.e2bTimeout(top["timeout"], "s")
 	c.e2bTimeout(top["timeoutMs"], "ms")
 
@@ -61,11 +67,11 @@ func (c *converter) e2b(root *document.Node) {
 	if n := f["egressProxy"]; given(n) {
 		c.warn(n, "every destination is left out: a policy cannot send traffic through egressProxy",
 			"remove it, import again and run with --upstream-proxy")
-		c.closeNetwork()
+		c.closeNetwork(f["allowOut"])
 	}
 	// The default is open, so even at the top a misspelt field could widen.
 	if c.unknown(append(others, more...), "every destination is left out") {
-		c.closeNetwork()
+		c.closeNetwork(f["allowOut"])
 	}
 }
 

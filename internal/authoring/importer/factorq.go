@@ -62,7 +62,8 @@ func (c *converter) factorQ(root *document.Node) {
 		}
 	}
 	if c.unknown(others, "nothing is granted") {
-		c.closeNetwork()
+		c.closeNetwork(f["network"])
+		c.retract(f["fs_read"], f["fs_write"], f["exec_cwd"])
 		c.read, c.write, c.env, c.workdir = nil, nil, nil, ""
 	}
 }
@@ -84,7 +85,7 @@ func (c *converter) agentPaths(list *document.Node) []location {
 		case bound:
 			text = "." + rest
 		}
-		if l, ok := c.location(n, text); ok {
+		if l, ok := c.location(setting{n, text}); ok {
 			all = append(all, l)
 		}
 	}

@@ -1,6 +1,9 @@
 package importer
 
-import "testing"
+import (
+	"slices"
+	"testing"
+)
 
 // FuzzImport gives each input to every format. The answer is a policy that is
 // admitted, or errors and no policy.
@@ -16,6 +19,9 @@ func FuzzImport(f *testing.F) {
 		`{"filesystem": {"allowWrite": [".", "~/p"], "allowRead": ["~/p"], "denyRead": ["~"], "denyWrite": ["*.key"]}}`,
 	} {
 		f.Add(seed)
+	}
+	for _, c := range slices.Concat(ruleTranslations(), shapeTranslations()) {
+		f.Add(c.source)
 	}
 	f.Fuzz(func(t *testing.T, source string) {
 		for _, format := range Formats() {

@@ -18,8 +18,8 @@ import (
 // Format is one kind of source.
 type Format struct {
 	Name string
-	// HasPaths says whether [Options] matter.
-	HasPaths bool
+	// HasPaths says whether the paths of [Options] matter, and HasJobs whether its Job does.
+	HasPaths, HasJobs bool
 
 	read func(*converter, *document.Node)
 	// unwrap, if set, cuts the document out of the file and keeps its line numbers.
@@ -34,10 +34,12 @@ func Formats() []Format {
 		{Name: "factor-q", HasPaths: true, read: (*converter).factorQ, unwrap: frontMatter},
 		{Name: "e2b", read: (*converter).e2b},
 		{Name: "srt", HasPaths: true, read: (*converter).srt},
+		{Name: "claude-code", HasPaths: true, read: (*converter).claudeCode},
+		{Name: "harden-runner", HasJobs: true, read: (*converter).hardenRunner, unwrap: bareEndpoints},
 	}
 }
 
-// Options says what the source's paths refer to. Each is absolute or empty.
+// Options says what the source's paths refer to. Each path is absolute or empty.
 type Options struct {
 	// Workdir is the folder that the caller binds to the source's workspace.
 	Workdir string
@@ -45,6 +47,8 @@ type Options struct {
 	Dir string
 	// Home is used to compare paths that start with ~ to the others.
 	Home string
+	// Job picks one job of a workflow.
+	Job string
 }
 
 // Result has an empty Policy unless it is valid.
@@ -53,10 +57,10 @@ type Result struct {
 	Policy string `json:"policy"`
 }
 
-// Import translates source. It looks at the host's files only to see which
-// paths exist and where their links lead.
+// Import translates source. It looks at the host's files only to see that a
+// run could start with the paths, and where their links lead.
 func (f Format) Import(source policy.Source, options Options) Result {
-	c := converter{Options: options, seen: map[string]bool{}}
+	c := converter{Options: options, file: source.Name, seen: map[string]bool{}}
 	data := source.Data
 	if f.unwrap != nil && len(data) <= document.MaxSize {
 		data, c.Problems = f.unwrap(data)
@@ -84,16 +88,19 @@ func (f Format) Import(source policy.Source, options Options) Result {
 	return result
 }
 
-// finish returns the policy's text, and reports at root whatever keeps it from being admitted.
+// finish returns the policy's text, and reports at root whatever keeps it from being admitted or from starting.
 func (c *converter) finish(root *document.Node, format string) string {
 	text, err := c.render(format)
 	if err != nil {
 		c.Fail(root, code.InvalidValue, "the translated policy cannot be written: "+err.Error(), "use paths that are UTF-8 text")
 		return ""
 	}
-	_, report := policy.Admit(policy.Input{File: &policy.Source{Data: text}})
+	admitted, report := policy.Admit(policy.Input{File: &policy.Source{Data: text}})
 	for _, p := range report.Errors {
 		c.Fail(root, p.Code, "the translated policy is refused: "+p.Message, p.Hint)
+	}
+	if report.Valid {
+		c.checkStart(root, admitted.Filesystem)
 	}
 	return string(text)
 }
@@ -115,11 +122,12 @@ func locate(file string, problems []document.Problem) []policy.Problem {
 type converter struct {
 	document.Walker
 	Options
+	file     string
 	warnings document.Walker
 	seen     map[string]bool
-	// text and paths are counted against the limits, and tooLarge says that one was passed.
-	text, paths int
-	tooLarge    bool
+	// text, paths and pairs are counted against the limits, and tooLarge says that one was passed.
+	text, paths, pairs int
+	tooLarge           bool
 
 	unrestricted      bool
 	grants, deny      []policy.Entry
@@ -134,6 +142,39 @@ func (c *converter) warn(n *document.Node, message, hint string) {
 	}
 }
 
+// retract drops the warnings about parts of the source that turn out to be left out whole.
+func (c *converter) retract(parts ...*document.Node) {
+	for _, part := range parts {
+		if part != nil {
+			prefix := part.Pointer() + "/"
+			c.warnings.Problems = slices.DeleteFunc(c.warnings.Problems, func(w document.Problem) bool {
+				return strings.HasPrefix(w.Pointer+"/", prefix)
+			})
+		}
+	}
+}
+
+// setting is a value of the source, or a part of one, and the node that it came from.
+type setting struct {
+	node *document.Node
+	text string
+}
+
+func (c *converter) settings(list *document.Node) []setting {
+	var all []setting
+	for _, n := range document.Items(list) {
+		if text, ok := c.Text(n); ok {
+			all = append(all, setting{n, text})
+		}
+	}
+	return all
+}
+
+// isComment reports a key of the kind that people use for a comment in JSON.
+func isComment(key string) bool {
+	return strings.IndexAny(key, "_/#") == 0 || key == "$comment" || key == "comment"
+}
+
 // fields returns a map's known fields and its others. SDKs spell one field both
 // allowOut and allow_out, so neither case nor underscores count.
 func (c *converter) fields(n *document.Node, known ...string) (map[string]*document.Node, []*document.Node) {
@@ -143,6 +184,7 @@ func (c *converter) fields(n *document.Node, known ...string) (map[string]*docum
 	for _, child := range c.members(n) {
 		key := plain(child.Key)
 		switch i := slices.IndexFunc(known, func(name string) bool { return plain(name) == key }); {
+		case isComment(child.Key):
 		case i < 0:
 			others = append(others, child)
 		case found[known[i]] != nil:

@@ -2,7 +2,6 @@ package importer
 
 import (
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -10,9 +9,12 @@ import (
 	"github.com/postern/postern/policy"
 )
 
+func formatNamed(name string) Format {
+	return Formats()[slices.IndexFunc(Formats(), func(f Format) bool { return f.Name == name })]
+}
+
 func translate(format, text string, options Options) Result {
-	i := slices.IndexFunc(Formats(), func(f Format) bool { return f.Name == format })
-	return Formats()[i].Import(policy.Source{Name: "source", Data: []byte(text)}, options)
+	return formatNamed(format).Import(policy.Source{Name: "source", Data: []byte(text)}, options)
 }
 
 func admitted(t *testing.T, result Result) *policy.Policy {
@@ -24,6 +26,16 @@ func admitted(t *testing.T, result Result) *policy.Policy {
 	return p
 }
 
+func entryText(e policy.Entry) string {
+	rules := e.HTTP
+	e.HTTP = nil
+	text := e.String()
+	for _, rule := range rules {
+		text += " [" + strings.TrimSpace(strings.Join(rule.Methods, ",")+" "+rule.Path) + "]"
+	}
+	return text
+}
+
 // summary lists all that a policy says.
 func summary(p *policy.Policy) string {
 	var parts []string
@@ -31,10 +43,10 @@ func summary(p *policy.Policy) string {
 		parts = append(parts, "unrestricted")
 	}
 	for _, e := range p.Network.Grants() {
-		parts = append(parts, strings.TrimSpace(e.String()+" "+e.Binary))
+		parts = append(parts, strings.TrimSpace(entryText(e)+" "+e.Binary))
 	}
 	for _, e := range p.Network.Deny() {
-		parts = append(parts, "deny "+e.String())
+		parts = append(parts, "deny "+entryText(e))
 	}
 	for i, paths := range [][]policy.Path{p.Filesystem.Read, p.Filesystem.Write, p.Filesystem.Hide, {p.Filesystem.Workdir}} {
 		for _, path := range paths {
@@ -55,31 +67,35 @@ func addition(host, ports string) string {
 }
 
 func TestTranslations(t *testing.T) {
-	dir, err := filepath.EvalSymlinks(t.TempDir())
-	if err == nil {
-		err = os.MkdirAll(dir+"/.git/hooks", 0o755)
-	}
+	dir := realTempDir(t)
+	err := os.MkdirAll(dir+"/.git/hooks", 0o755)
 	if err == nil {
 		err = os.Symlink(".git", dir+"/link")
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
+	expectTranslations(t, dir, translations())
+}
+
+type translation struct{ format, source, want, warning string }
+
+func translations() []translation {
 	const rest, at = "{host: a.test, port: 443, protocol: rest, ", "/network_policies/p/endpoints/0"
-	for _, c := range []struct{ format, source, want, warning string }{
+	return []translation{
 		{"occ", "[" + addition("*.a.test", `{"from": 80, "to": 81}`) + "]", "*.a.test:80-81 /bin/x", ""},
 		{"occ", "[" + addition("2001:db8::1", `{"from": 80, "to": 80}`) + "]", "[2001:db8::1]:80 /bin/x", ""},
 		{"occ", "[" + addition("*.com", `{"from": 80, "to": 81}`) + "]", "", "/0/host"},
-		{"openshell", shell(rest+"access: read-only, enforcement: enforce}", "/bin/x"), "", at},
+		{"openshell", shell(rest+"access: read-only, enforcement: enforce}", "/bin/x"), "a.test:443 [GET,HEAD,OPTIONS /**] /bin/x", at},
 		{"openshell", shell(rest+"access: full, enforcement: enforce}", "/bin/x"), "a.test:443 /bin/x", ""},
 		{"openshell", shell(rest+"access: read-only}", "/**"), "a.test:443", at},
 		{"openshell", shell(rest+"access: full, enforcement: enforce, deny_rules: [{method: PUT}]}, "+
-			"{host: '*.b.test', port: 443}, {host: a.test, port: 443}", "/**"), "*.b.test:443", at},
+			"{host: '*.b.test', port: 443}, {host: a.test, port: 443}", "/**"), "a.test:443; *.b.test:443; deny a.test:443 [PUT /**]", at},
 		{"openshell", shell("{host: a.test, port: 22, allowed_ips: [10.0.0.0/8]}", "/**"), "", at + "/allowed_ips"},
 		{"openshell", shell("{port: 22, allowed_ips: [10.0.0.0/8]}", "/**"), "10.0.0.0/8:22", ""},
 		{"openshell", shell("{host: a.test, port: 22, quota: 1}", "/**"), "", at + "/quota"},
 		{"openshell", shell("{host: localhost, port: 22}", "/**"), "", at + "/host"},
-		{"openshell", shell("{host: a.test, port: 22}", "/bin/*"), "", "/network_policies/p/binaries/0/path"},
+		{"openshell", shell("{host: a.test, port: 22}", "/bin/*"), "a.test:22 /bin/*", ""},
 		{"openshell", "filesystem_policy: {read_only: [/usr, /proc, /var/log, /srv/o/x], read_write: [/sandbox, /tmp, " +
 			"/dev/null, /etc, /srv/o]}",
 			"write @; write /srv/o; workdir @", "/filesystem_policy/read_write/3"},
@@ -89,8 +105,10 @@ func TestTranslations(t *testing.T) {
 		{"openshell", shell("{host: a.test, ports: [443, 2379, 2380, 6443, 10250, 10255]}, {port: 6443, "+
 			"allowed_ips: [10.0.0.0/8]}, {host: '*.b.test', port: 6443}", "/**"),
 			"a.test:443; *.b.test:6443", at + "/host"},
-		{"openshell", shell(rest+"path: /admin/**, access: read-only, enforcement: enforce}, {host: a.test, port: 443}", "/**"), "", at},
-		{"openshell", shell(rest+"path: /v1/**, access: full}, {host: b.test, port: 443, mcp: {max_body_bytes: 9}}", "/**"), "", at},
+		{"openshell", shell(rest+"path: /admin/**, access: read-only, enforcement: enforce}, {host: a.test, port: 443}", "/**"),
+			"a.test:443 [GET,HEAD,OPTIONS /admin/*/**]", at},
+		{"openshell", shell(rest+"path: /v1/**, access: full}, {host: b.test, port: 443, mcp: {max_body_bytes: 9}}", "/**"),
+			"a.test:443 [/v1/*/**]", at},
 		{"openshell", shell(rest+"access: full, credential_binding: {provider: p}}", "/**"), "a.test:443", at + "/credential_binding"},
 		{"factor-q", "---\r\nsandbox:\r\n  fs_read: ['${workspace}/x']\r\n  exec_cwd: ['${workspace}']\r\n" +
 			"  env: [CI]\r\n  network: [a.test]\r\n---\r\n: {",
@@ -109,7 +127,10 @@ func TestTranslations(t *testing.T) {
 		{"e2b", `{"autoPauseMemory": false, "timeout": 0}`, "unrestricted", "/timeout"},
 		{"e2b", `{"timeout": "60"}`, "unrestricted", ""},
 		{"e2b", `{"iam": {"tokens": {}}}`, "unrestricted", "/iam"},
-		{"e2b", `{"denyOut": ["0.0.0.0/0"]}`, "", "/denyOut"},
+		{"e2b", `{"timeout": 9, "denyOut": ["0.0.0.0/0"]}`, "", "/denyOut"},
+		{"e2b", `{"allowOut": ["*.a.test"], "allow_internet_access": false}`, "**.a.test", ""},
+		{"e2b", `{"denyOut": ["0.0.0.0/0"]}`, "", ""},
+		{"e2b", `{"deny": ["0.0.0.0/0"]}`, "", "/deny"},
 		{"srt", `{"network": {"allowedDomains": ["*.a.test:443", "b.test", "*.com"], "deniedDomains": ["*.x.a.test"]}}`,
 			"**.a.test:443; b.test:*; deny **.x.a.test", "/network/allowedDomains/2"},
 		{"srt", `{"network": {"allowedDomains": ["a.test"], "deniedDomainReasons": {"b.test": "no"}}}`, "a.test:*", ""},
@@ -119,12 +140,27 @@ func TestTranslations(t *testing.T) {
 		{"srt", `{"filesystem": {"allowWrite": ["."], "denyRead": ["~/.aws"], "denyWrite": ["/srv"]}}`,
 			"read @/.git/hooks; write @; hide ~/.aws; workdir @", "/filesystem"},
 		{"srt", `{"filesystem": {"allowWrite": ["link/hooks"], "denyWrite": [".git"]}}`, "read @/link/hooks", "/filesystem/allowWrite/0"},
-		{"srt", `{"filesystem": {"allowWrite": ["."], "denyWrite": ["*.key"]}}`, "read @; workdir @", "/filesystem/denyWrite/0"},
-		{"srt", `{"filesystem": {"allowWrite": ["/home/u/p"], "denyRead": ["~"]}}`, "hide ~", "/filesystem/allowWrite/0"},
+		{"srt", `{"filesystem": {"allowWrite": ["."], "denyWrite": ["*.key"]}}`,
+			"read @/.git/hooks; read @/*.key; write @; workdir @", "/filesystem/denyWrite/0"},
+		{"srt", `{"filesystem": {"allowWrite": ["/home/u/p"], "denyRead": ["~"]}}`, "write /home/u/p; hide ~", "/filesystem"},
+		{"srt", `{"filesystem": {"allowWrite": ["~/p"], "denyRead": ["~/p"]}}`, "hide ~/p", "/filesystem/allowWrite/0"},
+		{"srt", `{"filesystem": {"allowWrite": ["~/.p/q"], "denyWrite": ["~/.*"]}}`, "read ~/.p/q", "/filesystem/allowWrite/0"},
+		{"srt", `{"filesystem": {"allowWrite": ["."], "denyRead": ["**/.env", "**.pem", "a**b/c"], "denyWrite": ["new"]}}`,
+			"read @/.git/hooks; read @/new; write @; hide @/**/.env; hide @/**/*.pem; hide @/a*; workdir @", "/filesystem/denyWrite/0"},
+		{"srt", `{"filesystem": {"denyRead": ["/etc/*.conf"]}}`, "read /etc; hide /etc/*.conf", "/filesystem/denyRead/0"},
+		{"srt", `{"filesystem": {"allowWrite": ["/srv/o"]}, "credentials": {"files": [{"path": "~/.aws", "mode": "deny"}]}}`,
+			"write /srv/o; hide ~/.aws", "/filesystem"},
+		{"srt", `{"network": {"//": "why", "allowedDomains": ["a.test"], "_allowedDomains": ["b.test"]}}`, "a.test:*", ""},
 		{"srt", `{"filesystem": {"allowWrite": ["~/p"], "allowRead": ["~/p"], "denyRead": ["~"]}}`, "write ~/p; hide ~", "/filesystem"},
 		{"srt", `{"filesystem": {"allowWrite": ["/srv"], "denyRead": ["/etc/x"], "denyExec": []}}`, "hide /etc/x", "/filesystem/denyExec"},
 		{"srt", `{"filesystem": {"allowWrite": ["/srv/a\nenv: b"]}}`, "write /srv/a\nenv: b", "/filesystem"},
-	} {
+	}
+}
+
+// expectTranslations writes dir as @. A case's warning is the pointer of one that it must have.
+func expectTranslations(t *testing.T, dir string, cases []translation) {
+	t.Helper()
+	for _, c := range cases {
 		options := Options{Workdir: dir, Home: "/home/u"}
 		if strings.HasPrefix(c.source, "network_policies") {
 			options.Workdir = "" // with no filesystem_policy, it would be shared

@@ -13,8 +13,8 @@ const (
 	mostEntries = 16384 // of grants or of deny entries, which is all that a policy holds
 	mostText    = 16 << 20
 	mostPaths   = 2048
-	mostDenying = 256 // OpenShell endpoints whose rules bind others
-	longestName = 256 // of an OpenShell entry, which each of its problems repeats
+	mostPairs   = 1 << 24 // of OpenShell endpoints or binaries that are compared
+	longestName = 256     // of an OpenShell entry, which each of its problems repeats
 )
 
 // exceeds reports whether count is over its limit, or an earlier one was. The
@@ -26,6 +26,12 @@ func (c *converter) exceeds(n *document.Node, count, limit int, what string) boo
 			"remove what the command does not need")
 	}
 	return c.tooLarge
+}
+
+// compare counts one comparison of two endpoints or binaries, and reports whether to go on.
+func (c *converter) compare(n *document.Node) bool {
+	c.pairs++
+	return !c.exceeds(n, c.pairs, mostPairs, "pairs of endpoints or binaries to compare")
 }
 
 // charge counts text that the translation makes, repeats included, and reports whether to go on.

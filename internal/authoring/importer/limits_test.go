@@ -30,8 +30,8 @@ func TestListsThatMultiplyAreRefusedAtALimit(t *testing.T) {
 		{"openshell", entry(numbered(200, "{host: a.test, port: 1}"), "/"+strings.Repeat("x", 100_000)), "bytes of entries"},
 		{"openshell", entry("{port: 1, allowed_ips: ["+numbered(999, "'2001:db8::#'")+"], "+numbered(999, "x#: 1")+"}",
 			"/x"), "bytes of entries"},
-		{"openshell", entry(numbered(mostDenying+1, "{host: h#.test, port: 1, enforcement: enforce, deny_rules: [x]}"),
-			"/x"), "deny_rules"},
+		{"openshell", entry(numbered(4100, "{host: h#.test, port: 1, enforcement: enforce, access: read-only}"),
+			"/x"), "pairs"},
 		{"openshell", "network_policies: {" + strings.Repeat("p", longestName+1) + ": {}}", "name"},
 	} {
 		e := translate(c.format, c.source, Options{}).Errors

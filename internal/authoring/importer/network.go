@@ -73,7 +73,11 @@ func (c *converter) isNew(n *document.Node, kind string, length int, item string
 	return true
 }
 
-func (c *converter) closeNetwork() { c.unrestricted, c.grants = false, nil }
+// closeNetwork takes back every grant, and the warnings about the list that they came from.
+func (c *converter) closeNetwork(list *document.Node) {
+	c.unrestricted, c.grants = false, nil
+	c.retract(list)
+}
 
 // checkField reports at n the problems of one field of a grant, whose other fields may be missing.
 func (c *converter) checkField(n *document.Node, field string, grant policy.Entry) bool {

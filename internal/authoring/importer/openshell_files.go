@@ -14,7 +14,7 @@ func (c *converter) openShellFiles(root, section *document.Node) {
 	if c.unknown(others, "every path is left out") {
 		return
 	}
-	writes, reads := c.locations(f["read_write"]), c.locations(f["read_only"])
+	writes, reads := c.locations(c.settings(f["read_write"])), c.locations(c.settings(f["read_only"]))
 	// The image's working folder is /sandbox, so naming it says the same.
 	included := c.Choice(f["include_workdir"], "true", "false") == "true" || section == nil ||
 		slices.ContainsFunc(writes, func(l location) bool { return l.name == "/sandbox" })

@@ -6,10 +6,13 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/internal/text/pathname"
+	"github.com/postern/postern/policy"
 )
 
 const globCharacters = "*?[{"
@@ -22,25 +25,33 @@ type location struct {
 	// real is where name leads on this host, for comparing.
 	real   string
 	exists bool
-	// glob says that the source gave a pattern, and name is the folder that holds its matches.
-	glob bool
+	// pattern is the rest of a path with wildcards. name is then the folder that holds its matches.
+	pattern string
+	// optional says that a run skips the path while it is missing.
+	optional bool
 }
 
-func (c *converter) location(n *document.Node, text string) (location, bool) {
-	l := location{node: n}
+func (c *converter) location(s setting) (location, bool) {
+	l := location{node: s.node}
 	c.paths++
-	if c.exceeds(n, c.paths, mostPaths, "paths") {
+	if c.exceeds(s.node, c.paths, mostPaths, "paths") {
 		return l, false
 	}
-	text = strings.TrimSuffix(text, "/**")
-	if text == "" {
-		text = "/"
-	}
+	text := cmp.Or(strings.TrimSuffix(s.text, "/**"), "/")
 	if i := strings.IndexAny(text, globCharacters); i >= 0 {
-		text, l.glob = path.Dir(text[:i]+"x"), true
+		start := strings.LastIndexByte(text[:i], '/') + 1
+		text, l.pattern = cmp.Or(text[:start], "."), text[start:]
 	}
 	// The folder is joined on later, as its own name is no pattern.
 	return c.anchor(l, text)
+}
+
+// String returns the path as the policy has it.
+func (l location) String() string {
+	if l.pattern == "" {
+		return l.name
+	}
+	return strings.TrimSuffix(l.name, "/") + "/" + l.pattern
 }
 
 func (c *converter) anchor(l location, text string) (location, bool) {
@@ -74,13 +85,11 @@ func follow(name string) string {
 	return path.Clean(name)
 }
 
-func (c *converter) locations(list *document.Node) []location {
+func (c *converter) locations(list []setting) []location {
 	var all []location
-	for _, n := range document.Items(list) {
-		if text, ok := c.Text(n); ok {
-			if l, ok := c.location(n, text); ok {
-				all = append(all, l)
-			}
+	for _, s := range list {
+		if l, ok := c.location(s); ok {
+			all = append(all, l)
 		}
 	}
 	return all
@@ -90,7 +99,7 @@ func (c *converter) locations(list *document.Node) []location {
 func (c *converter) grantable(all []location) []location {
 	return slices.DeleteFunc(all, func(l location) bool {
 		switch {
-		case l.glob:
+		case l.pattern != "":
 			c.warn(l.node, document.Quote(l.node.Text)+" is left out: only paths are imported as grants, not patterns",
 				"name the files or folders that it matches")
 		case fresh(l.real), pathname.Within(l.real, "/sys"):
@@ -119,10 +128,25 @@ func (c *converter) addReads(all []location) {
 }
 
 func (c *converter) addRead(l location) {
+	l.optional = !l.exists || l.pattern != ""
 	c.read = append(c.read, l)
-	if !l.exists {
-		c.warn(l.node, document.Quote(l.name)+" does not exist here, and a run is refused while a read-only path is missing",
-			"create it, or remove it from filesystem.read")
+}
+
+// checkStart plans a run's mounts, and reports what would make the run refuse to start.
+func (c *converter) checkStart(root *document.Node, files policy.Filesystem) {
+	_, problems := fs.Plan(os.DirFS("/"), fs.Request{Filesystem: files, Home: c.Home})
+	if len(problems) == 0 {
+		return
+	}
+	sources := map[string]*document.Node{}
+	for list, all := range map[string][]location{"read": c.read, "write": c.write, "hide": c.hide} {
+		for i, l := range distinct(all) {
+			sources["/filesystem/"+list+"/"+strconv.Itoa(i)] = l.node
+		}
+	}
+	for _, p := range problems {
+		at := cmp.Or(sources[strings.TrimSuffix(p.Path, "/path")], root)
+		c.Fail(at, p.Code, "the translated policy could not start: "+p.Message, p.Hint)
 	}
 }
 

@@ -27,9 +27,9 @@ func (c *converter) render(format string) ([]byte, error) {
 	set(access, "network", "access")
 	set(entries(c.grants), "network", "grants")
 	set(entries(c.deny), "network", "deny")
-	set(texts(names(c.read)), "filesystem", "read")
-	set(texts(names(c.write)), "filesystem", "write")
-	set(texts(names(c.hide)), "filesystem", "hide")
+	set(paths(c.read), "filesystem", "read")
+	set(paths(c.write), "filesystem", "write")
+	set(paths(c.hide), "filesystem", "hide")
 	set(policyfile.String(c.workdir), "filesystem", "workdir")
 	set(texts(c.env), "env")
 	set(policyfile.Plain(c.timeout), "limits", "timeout")
@@ -64,12 +64,25 @@ func texts(all []string) *yaml.Node {
 	return list
 }
 
-func names(locations []location) []string {
-	var all []string
+func paths(all []location) *yaml.Node {
+	list := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, l := range distinct(all) {
+		item := policyfile.String(l.String())
+		if l.optional {
+			fields := []*yaml.Node{policyfile.Plain("path"), item, policyfile.Plain("optional"), policyfile.Plain("true")}
+			item = &yaml.Node{Kind: yaml.MappingNode, Style: yaml.FlowStyle, Content: fields}
+		}
+		list.Content = append(list.Content, item)
+	}
+	return list
+}
+
+func distinct(locations []location) []location {
+	var all []location
 	seen := map[string]bool{}
 	for _, l := range locations {
-		if !seen[l.name] {
-			all, seen[l.name] = append(all, l.name), true
+		if !seen[l.String()] {
+			all, seen[l.String()] = append(all, l), true
 		}
 	}
 	return all

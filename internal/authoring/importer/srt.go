@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -8,39 +9,61 @@ import (
 	"github.com/postern/postern/internal/text/document"
 )
 
-// srt reads sandbox-runtime settings.
-func (c *converter) srt(root *document.Node) {
-	// All but the first three loosen srt, or tell it where its own programs are.
-	f, others := c.fields(root, "network", "filesystem", "credentials", "$schema", "ignoreViolations", "ripgrep", "seccomp", "allowPty",
-		"enableWeakerNestedSandbox", "enableWeakerNetworkIsolation", "mandatoryDenySearchDepth", "bwrapPath", "socatPath")
-	c.unknown(others, "it is not applied")
-	c.srtNetwork(f["network"])
-	c.srtFiles(f["filesystem"])
-	if n := f["credentials"]; given(n) {
-		c.warn(n, "every path is left out: postern cannot apply credentials", "list its files under denyRead, remove it and import again")
-		c.read, c.write, c.workdir = nil, nil, ""
-	}
+// srtLists holds entries that the source has outside the lists of its own sections.
+type srtLists struct {
+	allowedDomains, deniedDomains   []setting
+	allowWrite, denyRead, denyWrite []setting
+	// protected names more files to keep read-only at the top of a writable path.
+	protected string
+	// base, if set, is where the sections' relative paths start.
+	base string
 }
 
-func (c *converter) srtNetwork(section *document.Node) {
+// srt reads sandbox-runtime settings, by themselves or inside Claude Code's.
+func (c *converter) srt(root *document.Node) {
+	if slices.ContainsFunc(root.Children, func(n *document.Node) bool { return n.Key == "sandbox" || n.Key == "permissions" }) {
+		c.claudeCode(root)
+		return
+	}
+	c.srtSections(root, c.srtFields(root), srtLists{})
+}
+
+func (c *converter) srtFields(n *document.Node) map[string]*document.Node {
+	// All but the first three loosen the sandbox, turn it on, or say where its own programs are.
+	f, others := c.fields(n, "network", "filesystem", "credentials", "$schema", "ignoreViolations", "ripgrep", "seccomp",
+		"allowPty", "enableWeakerNestedSandbox", "enableWeakerNetworkIsolation", "mandatoryDenySearchDepth", "bwrapPath",
+		"socatPath", "allowAppleEvents", "enabled", "enabledPlatforms", "failIfUnavailable", "autoAllowBashIfSandboxed",
+		"allowUnsandboxedCommands", "excludedCommands")
+	c.unknown(others, "it is not applied")
+	if n := f["excludedCommands"]; given(n) {
+		c.warn(n, "excludedCommands is not applied: every command stays in the sandbox", "run those commands without postern")
+	}
+	return f
+}
+
+func (c *converter) srtSections(root *document.Node, f map[string]*document.Node, more srtLists) {
+	c.srtNetwork(f["network"], more)
+	c.srtFiles(root, f["filesystem"], f["credentials"], more)
+}
+
+func (c *converter) srtNetwork(section *document.Node, more srtLists) {
 	proxies := []string{"httpProxyPort", "socksProxyPort", "mitmProxy", "parentProxy"}
 	sockets := []string{"allowUnixSockets", "allowAllUnixSockets"}
 	f, others := c.fields(section, slices.Concat(proxies, sockets,
 		[]string{"allowedDomains", "deniedDomains", "deniedResolvedAddresses", "allowLocalBinding", "allowMachLookup",
-			"strictAllowlist", "deniedDomainReasons", "tlsTerminate"})...)
+			"strictAllowlist", "deniedDomainReasons", "tlsTerminate", "allowManagedDomainsOnly"})...)
 	if n := f["tlsTerminate"]; n != nil {
-		c.warn(n, "tlsTerminate is not applied: postern does not decrypt TLS", "")
+		c.warn(n, "tlsTerminate is not applied: postern decrypts only hosts that have a rule or a credential", "")
 	}
-	for _, n := range document.Items(f["allowedDomains"]) {
-		if host, port, ok := c.srtDestination(n); ok && port == "" {
-			c.allow(n, host+":*")
-		} else if ok {
-			c.allow(n, host+port)
+	for _, s := range append(c.settings(f["allowedDomains"]), more.allowedDomains...) {
+		if host, port, ok := c.srtDestination(s); ok {
+			c.allow(s.node, host+cmp.Or(port, ":*"))
 		}
 	}
 	closed := c.unknown(others, "every destination is left out")
-	for _, n := range document.Items(f["deniedDomains"]) {
-		switch host, port, ok := c.srtDestination(n); {
+	for _, s := range append(c.settings(f["deniedDomains"]), more.deniedDomains...) {
+		n := s.node
+		switch host, port, ok := c.srtDestination(s); {
 		case !ok:
 		case host != "*":
 			c.forbid(n, host+port)
@@ -72,14 +95,14 @@ func (c *converter) srtNetwork(section *document.Node) {
 		}
 	}
 	if closed {
-		c.closeNetwork()
+		c.closeNetwork(f["allowedDomains"])
 	}
 }
 
 // srtDestination splits HOST[:PORT]. The port keeps its colon.
-func (c *converter) srtDestination(n *document.Node) (host, port string, ok bool) {
-	host, ok = c.Text(n)
-	if !ok || c.foreignWildcard(n, host) {
+func (c *converter) srtDestination(s setting) (host, port string, ok bool) {
+	n, host := s.node, s.text
+	if c.foreignWildcard(n, host) {
 		return "", "", false
 	}
 	if strings.Contains(host, "/") {

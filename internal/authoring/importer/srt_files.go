@@ -1,111 +1,239 @@
 package importer
 
 import (
+	"cmp"
+	"path"
 	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/text/document"
+	"github.com/postern/postern/internal/text/glob"
 	"github.com/postern/postern/internal/text/pathname"
 )
 
-// srtFiles settles the overlaps itself, because there a denial covers all that
-// is under it, while here the most specific path wins.
-func (c *converter) srtFiles(section *document.Node) {
-	f, others := c.fields(section, "denyRead", "allowRead", "allowWrite", "denyWrite", "allowGitConfig", "disabled")
-	denyRead, denyWrite := c.srtDenials(f["denyRead"]), c.srtDenials(f["denyWrite"])
-	allowRead, allowWrite := c.grantable(c.locations(f["allowRead"])), c.grantable(c.locations(f["allowWrite"]))
-	if section == nil || c.tooLarge {
+// srtPaths are the source's four lists. There a denial covers all that is under
+// it, while here the most specific path wins, so the overlaps have to be settled.
+type srtPaths struct{ allowRead, allowWrite, denyRead, denyWrite []location }
+
+func (c *converter) srtFiles(root, section, credentials *document.Node, more srtLists) {
+	f, others := c.fields(section, "denyRead", "allowRead", "allowWrite", "denyWrite", "allowGitConfig", "disabled",
+		"allowManagedReadPathsOnly")
+	secretFiles, otherCredentials := c.srtCredentials(credentials)
+	list := func(own, extra []setting) []location {
+		for i, s := range own {
+			if more.base != "" && strings.IndexAny(s.text, "/~") != 0 {
+				own[i].text = more.base + "/" + s.text
+			}
+		}
+		return c.locations(append(own, extra...))
+	}
+	p := srtPaths{
+		allowRead:  list(c.settings(f["allowRead"]), nil),
+		allowWrite: list(c.settings(f["allowWrite"]), more.allowWrite),
+		denyRead:   list(append(c.settings(f["denyRead"]), secretFiles...), more.denyRead),
+		denyWrite:  list(c.settings(f["denyWrite"]), more.denyWrite),
+	}
+	if section == nil && len(p.allowWrite)+len(p.denyRead) == 0 || c.tooLarge {
 		return
 	}
 	if n := f["disabled"]; given(n) {
 		c.warn(n, "disabled is not applied: postern always limits files, here by the lists beside it", "")
 	}
-	if c.unknown(others, "every allowed path is left out") {
-		allowRead, allowWrite = nil, nil
+	at := cmp.Or(section, root)
+	if c.unknown(append(others, otherCredentials...), "every allowed path is left out") {
+		p.allowRead, p.allowWrite = nil, nil
+	} else {
+		c.warn(at, "reads are closed: only the system folders and the paths named are visible",
+			"add what else the command reads to filesystem.read")
 	}
-	c.warn(section, "reads are closed: only the system folders and the paths named are visible",
-		"add what else the command reads to filesystem.read")
-
-	// An allowRead reopens a denied folder, unless a pattern may match inside it.
-	unreadable := func(l location) bool {
-		innermost := ""
-		for _, open := range allowRead {
-			if len(open.real) > len(innermost) && pathname.Within(l.real, open.real) {
-				innermost = open.real
-			}
-		}
-		return slices.ContainsFunc(denyRead, func(denied location) bool {
-			return pathname.Within(l.real, denied.real) && (denied.glob || !pathname.Within(innermost, denied.real))
-		})
-	}
-	var readOnly []location
-	for _, l := range allowWrite {
-		switch {
-		case unreadable(l):
-			c.warn(l.node, document.Quote(l.name)+" is left out: denyRead covers it, and a writable path is readable",
-				"to allow both, add it to filesystem.write")
-		case l.inside(denyWrite):
-			c.warn(l.node, document.Quote(l.name)+" is read-only: denyWrite covers it", "to allow writing, move it to filesystem.write")
-			readOnly = append(readOnly, l)
-		case l.name != "/tmp": // the sandbox has a writable one of its own
-			c.write = append(c.write, l)
+	p.allowRead, p.allowWrite = c.grantable(p.allowRead), c.grantable(p.allowWrite)
+	for _, denials := range [][]location{p.denyRead, p.denyWrite} {
+		for i, l := range denials {
+			denials[i].pattern = filePattern(l.pattern)
 		}
 	}
-	for _, l := range allowRead {
-		switch {
-		case unreadable(l):
-			c.warn(l.node, document.Quote(l.name)+" is left out: a denyRead pattern may match inside it", "replace the pattern with paths")
-		case !l.inside(c.write) || l.inside(denyRead):
-			readOnly = append(readOnly, l)
-		}
-	}
-	for _, l := range append(denyWrite, c.srtProtected(f["allowWrite"], given(f["allowGitConfig"]))...) {
-		if l.inside(c.write) && !unreadable(l) {
-			readOnly = append(readOnly, l)
-		}
-	}
-	for _, l := range readOnly {
-		if !slices.ContainsFunc(c.write, func(w location) bool { return w.real == l.real }) {
-			c.addRead(l)
-		}
-	}
-	for _, l := range denyRead {
-		if fresh(l.real) {
-			c.warn(l.node, document.Quote(l.name)+" cannot be hidden: the system folders and a fresh /proc and /dev stay visible",
-				"add single paths to filesystem.hide")
-		} else if unreadable(l) {
-			c.hide = append(c.hide, l)
-		}
-	}
+	c.srtGrants(p)
+	c.srtReadOnly(p, c.srtProtected(cmp.Or(f["allowWrite"], at), more.protected, given(f["allowGitConfig"])))
+	c.srtHidden(p)
 	if c.Workdir == "" {
 		return
 	}
-	if l, ok := c.anchor(location{node: section}, "."); ok && (l.inside(c.write) || l.inside(c.read)) && !unreadable(l) {
+	l, ok := c.anchor(location{node: at}, ".")
+	if ok && l.exists && slices.ContainsFunc(slices.Concat(c.write, c.read), l.inFolder) && !p.unreadable(l) {
 		c.workdir = l.name
 	}
 }
 
-func (c *converter) srtDenials(list *document.Node) []location {
-	all := c.locations(list)
-	for _, l := range all {
-		if l.glob {
-			c.warn(l.node, "the pattern "+document.Quote(l.node.Text)+" is applied to all of "+document.Quote(l.name),
-				"to cover only the files that match at the start, put the pattern in that folder's place")
+// srtCredentials returns the files to hide, and the fields that it does not know.
+func (c *converter) srtCredentials(section *document.Node) (files []setting, unknown []*document.Node) {
+	f, unknown := c.fields(section, "files", "envVars", "allowPlaintextInject")
+	for _, n := range document.Items(f["files"]) {
+		file, _ := c.fields(n, "path", "mode")
+		if file["path"] == nil {
+			c.Missing(n, "path", "")
+		}
+		files = append(files, c.settings(file["path"])...)
+		if mode, _ := c.Text(file["mode"]); mode == "mask" {
+			c.warn(n, "the masked file is hidden: postern has placeholders only for variables", "use --secret NAME@HOST")
 		}
 	}
-	return all
+	for _, n := range document.Items(f["envVars"]) {
+		variable, _ := c.fields(n, "mode")
+		if mode, _ := c.Text(variable["mode"]); mode == "mask" {
+			c.warn(n, "the masked variable is not passed", "to give the command a placeholder: --secret NAME@HOST")
+		}
+	}
+	return files, unknown
+}
+
+// covers reports whether a denial may apply to name or to a folder above it.
+func (l location) covers(name string) bool {
+	if l.pattern == "" || !pathname.Within(name, l.real) {
+		return pathname.Within(name, l.real)
+	}
+	pattern := l.pattern
+	if i := strings.IndexAny(pattern, `?[{\`); i >= 0 {
+		pattern = pattern[:i] + "*"
+	}
+	rest := strings.TrimPrefix(name[len(l.real):], "/")
+	return rest != "" && glob.Match(pattern+"/**", rest)
+}
+
+func (l location) inFolder(folder location) bool {
+	return folder.pattern == "" && pathname.Within(l.real, folder.real)
+}
+
+// unreadable reports whether denyRead covers l. An allowRead at or inside a
+// denied folder opens that part again, and so does an allowWrite inside it.
+func (p srtPaths) unreadable(l location) bool {
+	var read, write string
+	for _, open := range p.allowRead {
+		if len(open.real) > len(read) && l.inFolder(open) {
+			read = open.real
+		}
+	}
+	for _, open := range p.allowWrite {
+		if len(open.real) > len(write) && l.inFolder(open) {
+			write = open.real
+		}
+	}
+	return slices.ContainsFunc(p.denyRead, func(denied location) bool {
+		above := func(open string) bool { return open != "" && denied.covers(path.Dir(open)) }
+		return denied.covers(l.real) && !above(read) && !above(write) && (denied.pattern != "" || read != denied.real)
+	})
+}
+
+func (c *converter) srtGrants(p srtPaths) {
+	for _, l := range p.allowWrite {
+		switch {
+		case p.unreadable(l):
+			c.warn(l.node, document.Quote(l.name)+" is left out: denyRead covers it, and a writable path is readable",
+				"to allow both, add it to filesystem.write")
+		case slices.ContainsFunc(p.denyWrite, func(denied location) bool { return denied.covers(l.real) }):
+			c.warn(l.node, document.Quote(l.name)+" is read-only: denyWrite covers it", "to allow writing, move it to filesystem.write")
+			c.addRead(l)
+		case l.name != "/tmp": // the sandbox has a writable one of its own
+			l.optional = !l.exists // It may be meant as a file, and a run would make a folder.
+			c.write = append(c.write, l)
+		}
+	}
+	for _, l := range p.allowRead {
+		switch {
+		case p.unreadable(l):
+			c.warn(l.node, document.Quote(l.name)+" is left out: a denyRead pattern matches it", "replace the pattern with paths")
+		case !l.inside(c.write):
+			c.addRead(l)
+		case slices.ContainsFunc(c.write, func(w location) bool { return w.real == l.real }):
+		case slices.ContainsFunc(p.denyRead, func(denied location) bool { return denied.covers(l.real) && denied.inside(c.write) }):
+			c.addRead(l) // or it would be hidden with the folder above it
+		}
+	}
+}
+
+// srtReadOnly applies denyWrite, and keeps the protected files read-only.
+func (c *converter) srtReadOnly(p srtPaths, protected []location) {
+	for _, l := range append(protected, p.denyWrite...) {
+		switch {
+		case l.pattern != "":
+			if l.overlaps(c.write) {
+				c.addRead(l)
+				c.warnOfPattern(l)
+			}
+		case l.inside(c.write) && !p.unreadable(l):
+			c.addRead(l)
+			if !l.exists {
+				c.warn(l.node, document.Quote(l.name)+" does not exist, so the command can create it: only later runs find it read-only",
+					"create it before the run")
+			}
+		}
+	}
+}
+
+func (c *converter) srtHidden(p srtPaths) {
+	for _, l := range p.denyRead {
+		switch {
+		case l.pattern != "":
+			c.hide = append(c.hide, l)
+			// A pattern is matched only inside named paths, and the system folders are visible without being named.
+			if l.exists && inSystemFolder(l.real) && !l.inside(c.write) && !p.unreadable(l) {
+				c.addRead(location{node: l.node, name: l.name, real: l.real, exists: true})
+			}
+			if l.real == "/" {
+				c.warn(l.node, "the pattern "+document.Quote(l.String())+" is not matched in the system folders",
+					"add single paths to filesystem.hide")
+			}
+			if l.overlaps(c.write) || l.overlaps(c.read) {
+				c.warnOfPattern(l)
+			}
+		case fresh(l.real):
+			c.warn(l.node, document.Quote(l.name)+" cannot be hidden: the system folders and a fresh /proc and /dev stay visible",
+				"add single paths to filesystem.hide")
+		case p.unreadable(l):
+			c.hide = append(c.hide, l)
+		}
+	}
+}
+
+func (c *converter) warnOfPattern(l location) {
+	c.warn(l.node, "the pattern "+document.Quote(l.String())+" covers only the files that exist when a run starts", "")
+}
+
+func (l location) overlaps(folders []location) bool {
+	return slices.ContainsFunc(folders, func(f location) bool { return l.inFolder(f) || pathname.Within(f.real, l.real) })
+}
+
+func inSystemFolder(name string) bool {
+	top, _, _ := strings.Cut(strings.TrimPrefix(name, "/"), "/")
+	return slices.Contains([]string{"usr", "etc", "opt", "bin", "sbin", "nix"}, top) || strings.HasPrefix(top, "lib")
+}
+
+// filePattern rewrites a denial's pattern so that it covers no less here, where
+// ** spans folders only if it is a whole segment.
+func filePattern(pattern string) string {
+	segments := strings.Split(pattern, "/")
+	for i, segment := range segments {
+		before, after, found := strings.Cut(segment, "**")
+		switch {
+		case !found, segment == "**":
+		case before == "" && !strings.Contains(after, "**"):
+			segments[i] = "**/*" + after
+		default: // A folder that matches is covered whole.
+			return strings.Join(append(segments[:i], before+"*"), "/")
+		}
+	}
+	return strings.Join(segments, "/")
 }
 
 // srtProtected returns the files that srt keeps read-only by default, because
 // programs outside the sandbox run what they say.
-func (c *converter) srtProtected(allowWrite *document.Node, gitConfig bool) []location {
+func (c *converter) srtProtected(at *document.Node, more string, gitConfig bool) []location {
 	if len(c.write) == 0 {
 		return nil
 	}
-	c.warn(allowWrite, "srt also protects shell, git and editor settings: only those now at the top of a writable path stay read-only",
+	c.warn(at, "the source also protects shell, git and editor settings: only those now at the top of a writable path stay read-only",
 		"add any others to filesystem.read")
 	protected := strings.Fields(".bashrc .bash_profile .zshrc .zprofile .profile .gitconfig .gitmodules .ripgreprc .mcp.json" +
-		" .vscode .idea .claude/commands .claude/agents .git/hooks")
+		" .vscode .idea .claude/commands .claude/agents .git/hooks " + more)
 	if !gitConfig {
 		protected = append(protected, ".git/config")
 	}
