@@ -13,11 +13,12 @@ import (
 // it is not lost when a script sets that count, or drops the variables that have KEY in their names.
 const gitParameters = "GIT_CONFIG_PARAMETERS"
 
-// gitHelper answers git with a variable. Some of GitHub's tokens go with this user name, and other servers take any.
-const gitHelper = `!f() { test "$1" != get || printf "username=x-access-token\\npassword=%%s\\n" "$%s"; }; f`
+// gitHelper answers git with a placeholder, which needs no quoting. Some of
+// GitHub's tokens go with this user name, and other servers take any.
+const gitHelper = `!f() { test "$1" != get || { echo username=x-access-token; echo password=%s; }; }; f`
 
 // configureGit has git log in with a credential's placeholder, on each host that has git rules too.
-// It keeps other helpers away from that host, as one that stored the placeholder would give it to a later run.
+// An empty helper first turns off the others for that host, as what they have would be a foreign credential.
 func (r *run) configureGit(env map[string]string) {
 	var configured, settings []string
 	for _, c := range r.Policy.Credentials {
@@ -29,7 +30,7 @@ func (r *run) configureGit(env map[string]string) {
 				if !slices.Contains(configured, url) {
 					configured = append(configured, url)
 					key := "credential." + url + ".helper"
-					settings = append(settings, "'"+key+"='", "'"+key+"="+fmt.Sprintf(gitHelper, c.Name)+"'")
+					settings = append(settings, "'"+key+"='", "'"+key+"="+fmt.Sprintf(gitHelper, env[c.Name])+"'")
 				}
 			}
 		}
