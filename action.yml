@@ -7,9 +7,9 @@ inputs:
     description: The step's script. bash runs it inside the sandbox, with -e and pipefail.
     required: true
   allow:
-    description: Destinations to grant, one a line.
+    description: Destinations or requests to grant, one a line, such as GET https://api.example/repos/**.
   deny:
-    description: Destinations to refuse whatever is granted, one a line.
+    description: Destinations or requests to refuse whatever is granted, one a line.
   policy:
     description: A policy file, which the other inputs add to.
   read:
@@ -25,7 +25,11 @@ inputs:
   env:
     description: Names of variables to pass, or prefixes such as CI_*, one a line.
   secrets:
-    description: Names of variables to pass and to mask in the output, one a line. An empty one is skipped with a notice.
+    description: >-
+      Names of variables to pass and to mask in the output, one a line. With NAME@HOST the script gets a placeholder,
+      and only requests to HOST get the value. An empty one is skipped with a notice.
+  upstream-ca:
+    description: A PEM file of authorities that decrypted hosts are verified against, besides the runner's own.
   outputs:
     description: Names that the script may set through $GITHUB_OUTPUT, one a line. They are in the output values.
   variables:
@@ -35,6 +39,8 @@ inputs:
   learn:
     description: Allow every public destination, and record what would be denied.
     default: "false"
+  learn-requests:
+    description: With learn, hosts whose requests are recorded too, one a line.
   fail-on-denial:
     description: Fail the step if anything was denied.
     default: "false"
@@ -77,10 +83,12 @@ runs:
         POSTERN_INPUT_WITH: ${{ inputs.with }}
         POSTERN_INPUT_ENV: ${{ inputs.env }}
         POSTERN_INPUT_SECRETS: ${{ inputs.secrets }}
+        POSTERN_INPUT_UPSTREAM_CA: ${{ inputs.upstream-ca }}
         POSTERN_INPUT_OUTPUTS: ${{ inputs.outputs }}
         POSTERN_INPUT_VARIABLES: ${{ inputs.variables }}
         POSTERN_INPUT_TIMEOUT: ${{ inputs.timeout }}
         POSTERN_INPUT_LEARN: ${{ inputs.learn }}
+        POSTERN_INPUT_LEARN_REQUESTS: ${{ inputs.learn-requests }}
         POSTERN_INPUT_FAIL_ON_DENIAL: ${{ inputs.fail-on-denial }}
         POSTERN_INPUT_SUDO: ${{ inputs.sudo }}
         POSTERN_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}

@@ -32,10 +32,10 @@ def paths(*input_names: str) -> list[Path]:
 
 def names(name: str) -> list[str]:
     """Reads variable names. NAME=VALUE would show a secret in ps, so it is refused without quoting it."""
-    pattern, also = (r"\*?", ", or a prefix such as CI_*,") if name == "env" else ("", "")
+    pattern, also = (r"\*?", ", or a prefix such as CI_*,") if name == "env" else (r"(@[^=]+)?", ", or NAME@HOST,")
     if not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*" + pattern, line) for line in lines(name)):
         raise Refusal(f"the input {name} takes one variable's name{also} a line: set the values in the step's env")
-    return lines(name)
+    return [line.partition("@")[0] for line in lines(name)]
 
 
 def declared_outputs() -> list[str]:
@@ -89,10 +89,10 @@ def writes_working_directory(workspace: Path) -> bool:
 
 def flags(workspace: Path) -> list[str]:
     """Each value is joined to its flag, so that none can be read as another flag."""
-    listed = ("allow", "deny", "policy", "read", "write", "overlay", "with", "timeout")
+    listed = ("allow", "deny", "policy", "read", "write", "overlay", "with", "timeout", "upstream-ca", "learn-requests")
     args = [f"--{flag}={value}" for flag in listed for value in lines(flag)]
     args += [f"--{flag}" for flag in ("learn", "fail-on-denial") if switch(flag)]
-    args += [f"--secret={name}" for name in names("secrets") if name not in empty_secrets()]
+    args += [f"--secret={line}" for name, line in zip(names("secrets"), lines("secrets")) if name not in empty_secrets()]
     for name in passed_variables():
         # launch.py removes LD_* from postern's own environment, so pass those values in the flag.
         for_loader = name.startswith("LD_") and name in os.environ

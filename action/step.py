@@ -101,7 +101,7 @@ def commands_stopped() -> Iterator[None]:
 
 def capture(binary: str, flags: list[str], command: list[str]) -> tuple[int, bytes]:
     """Runs a system program in a sandbox like the script's, and returns its status and its output."""
-    enforcing = [flag for flag in flags if flag != "--learn"]
+    enforcing = [flag for flag in flags if not flag.startswith("--learn")]
     with tempfile.TemporaryFile() as output:
         status = launch(binary, [*enforcing, "--quiet", "--max-output=64M", "--", *command], output)
         output.seek(0)

@@ -10,6 +10,8 @@ TABLE_SIZE = 300_000
 TEXT_SIZE = 300
 MOST_ERRORS = 50
 MOST_CHANGES = 50
+# A table has these only if postern read some of its requests.
+OPTIONAL_COLUMNS = ("method", "path", "ref", "requests")
 
 
 def literal(value: object) -> str:
@@ -27,6 +29,7 @@ def row(cells: list[str]) -> str:
 def table(title: str, entries: list[Json], columns: list[str]) -> str:
     if not entries:
         return f"{title}: nothing.\n\n"
+    columns = columns + [column for column in OPTIONAL_COLUMNS if any(column in entry for entry in entries)]
     out = f"{title}:\n\n" + row(["destination", *columns]) + row(["---"] * (len(columns) + 1))
     for shown, entry in enumerate(entries):
         if len(out) > TABLE_SIZE:

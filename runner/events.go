@@ -11,7 +11,7 @@ import (
 // `postern run --events`.
 type Event struct {
 	// Type is "started", "allowed", "denied", "updated" or "ended". Each
-	// distinct destination is reported once; the result has the counts.
+	// distinct destination, or refused request, is reported once; the result has the counts.
 	Type string    `json:"type"`
 	Time time.Time `json:"time"`
 	ID   string    `json:"id"`
@@ -24,6 +24,10 @@ type Event struct {
 	Grant    string `json:"grant,omitempty"`
 	Reason   string `json:"reason,omitempty"`
 	Binary   string `json:"binary,omitempty"`
+	// For "denied", if a request was refused. Path has no query.
+	Method string `json:"method,omitempty"`
+	Path   string `json:"path,omitempty"`
+	Ref    string `json:"ref,omitempty"`
 
 	// For "started".
 	Warnings []policy.Problem `json:"warnings,omitempty"`
@@ -37,7 +41,10 @@ func (f Flow) event() Event {
 }
 
 func (d Denial) event() Event {
-	return Event{Type: "denied", Host: d.Host, Address: d.Address, Port: d.Port, Protocol: d.Protocol, Reason: d.Reason, Binary: d.Binary}
+	return Event{
+		Type: "denied", Host: d.Host, Address: d.Address, Port: d.Port, Protocol: d.Protocol, Reason: d.Reason, Binary: d.Binary,
+		Method: d.Method, Path: d.Path, Ref: d.Ref,
+	}
 }
 
 // lastEventWait is how long the end of a run waits for a slow OnEvent.
