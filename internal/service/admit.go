@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -83,9 +84,9 @@ func (a Admission) Advise(event runner.Event) Advice {
 	denial := advice.Denial{
 		Host: event.Host, Address: event.Address, Port: event.Port,
 		Protocol: policy.Protocol(event.Protocol), Reason: policy.Reason(event.Reason), Binary: event.Binary,
+		Method: event.Method, Path: event.Path, Ref: event.Ref,
 	}
-	alwaysEnforced := []policy.Reason{policy.DenyRule, policy.GuardedAddress, policy.Limit}
-	return Advice{denial.Subject(), denial.Remedy(a.terms()), !a.Learning() || slices.Contains(alwaysEnforced, denial.Reason)}
+	return Advice{denial.Subject(), denial.Remedy(a.terms()), !a.Learning() || denial.EnforcedWhenLearning()}
 }
 
 func (a Admission) terms() advice.Terms {
@@ -93,5 +94,9 @@ func (a Admission) terms() advice.Terms {
 		own, _ := boundary.OwnAddresses() // this is for advice only
 		return slices.Contains(own, addr)
 	}
-	return advice.Terms{Ceilings: a.input.Ceilings, Own: isOwn, Proxied: a.proxied, Installation: a.installed, UnseenIndex: a.unseenIndex}
+	terms := advice.Terms{Ceilings: a.input.Ceilings, Own: isOwn, Proxied: a.proxied, Installation: a.installed, UnseenIndex: a.unseenIndex}
+	if a.Policy != nil {
+		terms.Network = cmp.Or(a.Policy.Network.Learning(), a.Policy.Network)
+	}
+	return terms
 }

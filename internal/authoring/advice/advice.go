@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/postern/postern/internal/network/remedy"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
@@ -21,11 +21,15 @@ type Denial struct {
 	Protocol      policy.Protocol
 	Reason        policy.Reason
 	Binary        string
+	// Method and Path are set for a request, and Ref for a git push.
+	Method, Path, Ref string
 }
 
 // Terms are what limits the remedies.
 type Terms struct {
 	Ceilings []policy.Source
+	// Network is the policy that denied it. It may be nil.
+	Network *policy.Network
 	// Own reports whether an address is the host's own. It may be nil.
 	Own func(netip.Addr) bool
 	// Proxied says that the run goes through an upstream proxy.
@@ -39,13 +43,16 @@ type Terms struct {
 
 // Subject says what was denied, and why, on one printable line.
 func (d Denial) Subject() string {
+	if remedy.Concerns(d.recorded()) {
+		return remedy.Subject(d.recorded())
+	}
 	what := d.Host + " (DNS look-up)"
 	if d.Protocol != policy.DNS {
 		detail := strings.ToUpper(string(d.Protocol))
 		if d.Host != "" && d.Address != "" {
 			detail += " to " + d.Address
 		}
-		what = fmt.Sprintf("%s (%s)", withPort(cmp.Or(d.Host, d.Address), d.Port), detail)
+		what = fmt.Sprintf("%s (%s)", remedy.HostPort(cmp.Or(d.Host, d.Address), d.Port), detail)
 	}
 	return printable.Line(what + ": " + d.why())
 }
@@ -76,7 +83,9 @@ func (d Denial) why() string {
 // Remedy says what would allow d, on one printable line. A flag that it names
 // has been tried: it is admitted, and it does allow d.
 func (d Denial) Remedy(terms Terms) string {
-	if terms.Installation && d.Reason != policy.Limit {
+	isCommandsFault := d.Reason == policy.Limit || d.Reason == policy.ForeignCredential ||
+		d.Reason == policy.NameMismatch && d.Method != ""
+	if terms.Installation && !isCommandsFault {
 		return "only the workspace's admin can change what this installation may reach"
 	}
 	switch d.Reason {
@@ -85,6 +94,12 @@ func (d Denial) Remedy(terms Terms) string {
 	case policy.Limit:
 		return "no flag raises that bound: open fewer at once"
 	default:
+	}
+	if remedy.Concerns(d.recorded()) {
+		return d.requestRemedy(terms)
+	}
+	if text := d.ruleRemedy(terms); text != "" {
+		return text
 	}
 	if terms.Proxied && (d.Protocol == policy.UDP || d.Protocol == policy.ICMP) {
 		return "no grant can allow it: an upstream proxy carries only TCP"
@@ -106,6 +121,9 @@ func (d Denial) Remedy(terms Terms) string {
 		flag := "--allow " + printable.Word(grant.String())
 		switch {
 		case !d.allowedBy(grant, terms):
+			if widest := d.ceilingsRule(terms); widest != "" {
+				return "a ceiling grants this host only with rules: add to network.grants what the command needs of " + widest
+			}
 			return "a ceiling forbids the grant that would allow it, " + printable.Word(grant.String())
 		case d.Reason == policy.GuardedAddress:
 			return "to allow it, if the command should reach an internal address: " + flag
@@ -165,24 +183,33 @@ func (d Denial) withinCeilings(grant policy.Entry, terms Terms) policy.Entry {
 	return grant
 }
 
-func withPort(host string, port int) string {
-	if port == 0 {
-		return host
-	}
-	if strings.Contains(host, ":") {
-		host = "[" + host + "]"
-	}
-	return host + ":" + strconv.Itoa(port)
-}
-
 func (d Denial) allowedBy(grant policy.Entry, terms Terms) bool {
 	trial, report := policy.Admit(policy.Input{Entries: []policy.Entry{grant}, Ceilings: terms.Ceilings})
-	if !report.Valid {
-		return false
-	}
+	return report.Valid && trial.Network.Decide(d.request(terms)).Allowed
+}
+
+func (d Denial) request(terms Terms) policy.Request {
 	request := policy.Request{Name: d.Host, Protocol: d.Protocol, Port: uint16(d.Port)}
 	if addr, err := netip.ParseAddr(d.Address); err == nil {
 		request.Addr, request.Own = addr, terms.Own != nil && terms.Own(addr)
 	}
-	return trial.Network.Decide(request).Allowed
+	if d.Method != "" {
+		request.HTTP = remedy.Request(d.recorded())
+	}
+	return request
+}
+
+// EnforcedWhenLearning reports whether d is refused even under --learn.
+func (d Denial) EnforcedWhenLearning() bool {
+	switch d.Reason {
+	case policy.DenyRule, policy.GuardedAddress, policy.Limit,
+		policy.ForeignCredential, policy.CertificateRejected, policy.ServerNotVerified:
+		return true
+	case policy.NameMismatch:
+		return d.Method != ""
+	case policy.RequestNotGranted:
+		return d.Method == ""
+	default:
+		return false
+	}
 }

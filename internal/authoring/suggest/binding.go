@@ -3,6 +3,7 @@ package suggest
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/postern/postern/policy"
@@ -14,18 +15,23 @@ type binding struct {
 	base *policy.Network
 	// open and bound have the ends of each granted range, for grants without and with a binary.
 	open, bound probes
+	// ruled has those of the grants with rules.
+	ruled probes
 	// seen is used when no policy was given: it says of each host that
 	// a run reached whether every flow to it had a binary.
 	seen map[string]bool
 }
 
 func newBinding(base *policy.Network, allowed []attempt, hasPolicy bool) binding {
-	b := binding{base: base, open: probes{}, bound: probes{}, seen: map[string]bool{}}
+	b := binding{base: base, open: probes{}, bound: probes{}, ruled: probes{}, seen: map[string]bool{}}
 	for _, e := range base.Grants() {
 		if e.Binary == "" {
 			b.open.add(e)
 		} else {
 			b.bound.add(e)
+		}
+		if len(e.HTTP)+len(e.Git) > 0 {
+			b.ruled.add(e)
 		}
 	}
 	for _, a := range allowed {
@@ -55,6 +61,11 @@ func (b binding) holds(request policy.Request) bool {
 	bound := b.seen[cmp.Or(request.Name, request.Addr.String())] ||
 		finds(b.bound, func(v policy.Verdict) bool { return v.Reason == policy.BinaryNotGranted })
 	return bound && !finds(b.open, func(v policy.Verdict) bool { return v.Allowed })
+}
+
+// hasRules reports whether a grant with rules matches the request's host.
+func (b binding) hasRules(request policy.Request) bool {
+	return slices.ContainsFunc(b.ruled.near(request), func(list []target) bool { return len(list) > 0 })
 }
 
 // hostKey is a grant's host: a name or a wildcard, or else a range.

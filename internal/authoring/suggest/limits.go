@@ -9,7 +9,11 @@ import (
 )
 
 const (
+	fewerResults = "give fewer results at a time, and extend the policy with --policy"
+
 	mostAttempts = 1 << 17
+	// Each proposed rule is admitted and tried.
+	mostRequests = 1 << 13
 	// A verdict reads every entry for its host, so this bounds attempts times entries for one host.
 	mostComparisons = 1 << 25
 )
@@ -32,7 +36,19 @@ func withoutRepeats(list []attempt) []attempt {
 }
 
 // checkSize refuses input that would take minutes. Its error is a [policy.Problem].
-func checkSize(attempts int, base *policy.Network, ceilings []policy.Source) error {
+func checkSize(denied, allowed []attempt, base *policy.Network, ceilings []policy.Source) error {
+	attempts, requests := len(denied)+len(allowed), 0
+	for _, a := range denied {
+		if a.Method != "" {
+			requests++
+		}
+	}
+	if requests > mostRequests {
+		return policy.Problem{
+			Code: code.TooLarge, Hint: fewerResults,
+			Message: fmt.Sprintf("the results have %d different requests, and the limit is %d", requests, mostRequests),
+		}
+	}
 	all := slices.Concat(base.Grants(), base.Deny())
 	for _, ceiling := range ceilings {
 		// A ceiling is also a valid policy, unless it has a range of localhost's ports.
@@ -43,7 +59,7 @@ func checkSize(attempts int, base *policy.Network, ceilings []policy.Source) err
 	entries, most := map[hostKey]int{}, 1
 	for _, e := range all {
 		key := hostKey{e.Name, e.Prefix}
-		entries[key]++
+		entries[key] += max(1, len(e.HTTP)+len(e.Git))
 		most = max(most, entries[key])
 	}
 	limit := min(mostAttempts, mostComparisons/most)
@@ -53,7 +69,7 @@ func checkSize(attempts int, base *policy.Network, ceilings []policy.Source) err
 	problem := policy.Problem{
 		Code:    code.TooLarge,
 		Message: fmt.Sprintf("the results have %d different entries, and the limit is %d", attempts, limit),
-		Hint:    "give fewer results at a time, and extend the policy with --policy",
+		Hint:    fewerResults,
 	}
 	if limit < mostAttempts {
 		problem.Message += fmt.Sprintf(", as the policy and its ceilings have %d entries for one host", most)

@@ -53,6 +53,10 @@ type attempt struct {
 	Reason   policy.Reason   `json:"reason"` // empty if it was allowed
 	Binary   string          `json:"binary"`
 	Grant    string          `json:"grant"`
+	Method   string          `json:"method"`
+	Path     string          `json:"path"`
+	Ref      string          `json:"ref"`
+	Requests int             `json:"requests"`
 }
 
 // Read returns the results in a file, which may hold several in a row. Its

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/postern/postern/internal/network/remedy"
 	"github.com/postern/postern/policy"
 )
 
@@ -16,6 +17,7 @@ const (
 	whyGuarded   = "the address is guarded, not public; grant it yourself if the job should reach it"
 	whyDenied    = "a deny entry covers it"
 	whyCeiling   = "it is outside a ceiling"
+	whyNoBinary  = "it is granted to certain programs only, and the result does not give a usable path for this one"
 )
 
 type target struct {
@@ -52,6 +54,10 @@ type review struct {
 	// shown the port, or the name is left out.
 	settled map[string]bool
 	binding binding
+	// denied holds each host and port with a denial, read those where requests were read, and
+	// judged those where one lacked a rule. ruled holds the hosts of judged.
+	denied, read, judged map[target]bool
+	ruled                map[string]bool
 }
 
 func newReview(in Input, base *policy.Network) *review {
@@ -59,11 +65,18 @@ func newReview(in Input, base *policy.Network) *review {
 	return &review{
 		Input: in, base: base, public: open.Network,
 		leftOut: []LeftOut{}, noted: map[string]bool{}, settled: map[string]bool{},
+		denied: map[target]bool{}, read: map[target]bool{}, judged: map[target]bool{}, ruled: map[string]bool{},
 	}
 }
 
-func (r *review) needs(denied, allowed []attempt) []need {
+// grants returns all that the policy lacks.
+func (r *review) grants(denied, allowed []attempt) []Grant {
 	r.binding = newBinding(r.base, allowed, r.Policy != nil)
+	withRules, denied := r.rules(denied)
+	return merge(r.needs(denied, allowed), withRules)
+}
+
+func (r *review) needs(denied, allowed []attempt) []need {
 	var needs []need
 	var lookups []attempt
 	unresolved := map[string]bool{}
@@ -85,7 +98,10 @@ func (r *review) needs(denied, allowed []attempt) []need {
 		}
 	}
 	needs = slices.DeleteFunc(needs, func(n need) bool {
-		fits := r.fits(n)
+		if !r.keepsRules(n) {
+			return true
+		}
+		fits := r.admits(n.grant())
 		if !fits {
 			r.leave(n.from, whyCeiling)
 		}
@@ -109,6 +125,9 @@ func (r *review) leave(a attempt, why string) {
 		what += " port " + strconv.Itoa(int(a.Port))
 	}
 	what += " (" + string(a.Protocol) + ")"
+	if a.Method != "" {
+		what = remedy.What(a.recorded())
+	}
 	if !r.noted[what+why] {
 		r.noted[what+why] = true
 		r.leftOut = append(r.leftOut, LeftOut{what, why})
@@ -120,6 +139,9 @@ func (r *review) screen(a *attempt) bool {
 	name, isName := policy.NormalizeName(a.Host)
 	if isName {
 		a.Host = name
+	}
+	if a.Reason != "" {
+		r.denied[a.endpoint()] = true
 	}
 	why := r.objection(*a, isName)
 	if why != "" {
@@ -137,8 +159,10 @@ func (r *review) objection(a attempt, isName bool) string {
 		return whyDenied
 	case a.Reason == policy.Limit:
 		return "the run hit a limit on connections or look-ups, which no grant raises"
-	case strings.Contains(a.Host+a.Binary, "[masked:"):
+	case strings.Contains(a.Host+a.Binary+a.Method+a.Path+a.Ref, "[masked:"):
 		return "a secret was masked in its name; find out why the job put it there"
+	case remedy.Concerns(a.recorded()) && !a.lacksRule():
+		return remedy.Why(a.recorded())
 	case a.Reason == policy.NameMismatch && !isName:
 		return "its TLS or HTTP greeting named no host; only a grant of the address, which skips the name check, would allow it"
 	case !isName && (a.Host != "" || a.Protocol == policy.DNS):
@@ -155,7 +179,7 @@ func (r *review) objection(a attempt, isName bool) string {
 		return "only TCP, UDP and ICMP echo can be granted"
 	case (a.Protocol == policy.TCP || a.Protocol == policy.UDP) && (a.Port == 0 || a.Port == 53):
 		return "no grant opens that port"
-	case !slices.Contains(grantable, a.Reason):
+	case !slices.Contains(grantable, a.Reason) && !a.lacksRule():
 		return "it was denied for a reason that this postern does not know"
 	}
 	return ""
@@ -189,7 +213,7 @@ func (r *review) connection(a attempt) []need {
 	if a.Reason == policy.BinaryNotGranted || verdict.Reason == policy.BinaryNotGranted || a.Reason == "" && a.Binary != "" ||
 		a.Reason != "" && r.binding.holds(request) {
 		if !nameable(a.Binary) || a.Protocol != policy.TCP {
-			r.leave(a, "it is granted to certain programs only, and the result does not give a usable path for this one")
+			r.leave(a, whyNoBinary)
 			return nil
 		}
 		n.binary, n.comment = a.Binary, "for this program only"
@@ -222,7 +246,7 @@ func (r *review) guesses(lookups []attempt) []need {
 			}
 		}
 		for _, n := range tried {
-			if r.fits(n) {
+			if r.admits(n.grant()) {
 				needs, r.settled[n.host] = append(needs, n), true
 			}
 		}
@@ -235,9 +259,9 @@ func (r *review) guesses(lookups []attempt) []need {
 	return needs
 }
 
-// fits reports whether a need makes a valid grant inside the ceilings.
-func (r *review) fits(n need) bool {
-	e, valid := n.grant().entry()
+// admits reports whether g is valid and inside the ceilings.
+func (r *review) admits(g Grant) bool {
+	e, valid := g.entry()
 	return valid && r.base.Fits(e)
 }
 

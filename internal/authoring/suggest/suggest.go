@@ -47,11 +47,11 @@ func Make(in Input) (Suggestion, error) {
 		return Suggestion{}, report.Errors[0]
 	}
 	denied, allowed := distinct(in.Runs)
-	if err := checkSize(len(denied)+len(allowed), base.Network, in.Ceilings); err != nil {
+	if err := checkSize(denied, allowed, base.Network, in.Ceilings); err != nil {
 		return Suggestion{}, err
 	}
 	r := newReview(in, base.Network)
-	s := Suggestion{Added: merge(r.needs(denied, allowed)), Warnings: []string{}}
+	s := Suggestion{Added: r.grants(denied, allowed), Warnings: []string{}}
 	files := reviewFiles(in, base)
 	s.AddedFiles, s.LeftOut = files.added, r.leftOut
 	s.LeftOut = append(s.LeftOut, files.leftOut...)

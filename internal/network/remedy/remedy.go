@@ -44,7 +44,7 @@ func Concerns(d ledger.Denial) bool {
 }
 
 // Subject says what was refused, and why, on one printable line.
-func Subject(d ledger.Denial) string { return printable.Line(What(d) + ": " + why(d)) }
+func Subject(d ledger.Denial) string { return printable.Line(What(d) + ": " + Why(d)) }
 
 // What names the request, or the destination if none was read. It may hold any character.
 func What(d ledger.Denial) string {
@@ -81,7 +81,8 @@ func HostPort(host string, port int) string {
 	return host + ":" + strconv.Itoa(port)
 }
 
-func why(d ledger.Denial) string {
+// Why gives the cause of d.
+func Why(d ledger.Denial) string {
 	switch policy.Reason(d.Reason) {
 	case policy.RequestNotGranted:
 		if d.Method == "" {

@@ -38,14 +38,15 @@ func Grant(d ledger.Denial) (policy.Entry, Unfit) {
 		grant.HTTP = []policy.HTTPRule{{Methods: []string{d.Method}, Path: d.Path}}
 	}
 	switch {
-	case Ambiguous(d):
-		return policy.Entry{}, ambiguous
 	case strings.Contains(d.Path, "*") || strings.Contains(strings.ToUpper(d.Path), "%2A"):
 		return policy.Entry{}, starred
-	case strings.ContainsAny(d.Method, "*, ") || strings.Contains(grant.Name, "*") || !allows(grant, d):
-		return policy.Entry{}, unnamed
+	case strings.ContainsAny(d.Method, "*, ") || strings.Contains(grant.Name, "*"):
+	case allows(grant, d):
+		return grant, ""
+	case isAmbiguous(d.Path):
+		return policy.Entry{}, ambiguous
 	}
-	return grant, ""
+	return policy.Entry{}, unnamed
 }
 
 // SomeBranch stands for the ref of a push that was refused before git named one.
@@ -87,11 +88,11 @@ func Request(d ledger.Denial) *policy.HTTPRequest {
 	return request
 }
 
-// Ambiguous reports whether the path of d is one that even the widest rule refuses.
-func Ambiguous(d ledger.Denial) bool {
+// isAmbiguous reports whether even the widest rule refuses path.
+func isAmbiguous(path string) bool {
 	const host = "any.example"
 	widest := policy.Entry{Name: host, HTTP: []policy.HTTPRule{{Methods: []string{"PUT"}, Path: "/**"}}}
-	return !allows(widest, ledger.Denial{Host: host, Port: 443, Method: "PUT", Path: d.Path})
+	return !allows(widest, ledger.Denial{Host: host, Port: 443, Method: "PUT", Path: path})
 }
 
 // allows tries grant alone on the request of d. It leaves out the address of a name, which has been let through.

@@ -1,0 +1,97 @@
+package advice
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/postern/postern/internal/network/ledger"
+	"github.com/postern/postern/internal/network/remedy"
+	"github.com/postern/postern/internal/text/printable"
+	"github.com/postern/postern/policy"
+)
+
+func (d Denial) recorded() ledger.Denial {
+	return ledger.Denial{
+		Host: d.Host, Address: d.Address, Port: d.Port, Reason: string(d.Reason), Method: d.Method, Path: d.Path, Ref: d.Ref,
+	}
+}
+
+// requestRemedy is [Denial.Remedy] inside a connection whose requests are read.
+func (d Denial) requestRemedy(terms Terms) string {
+	refused := d.recorded()
+	if fixed := remedy.Fixed(refused); fixed != "" {
+		return fixed
+	}
+	grant, unfit := remedy.Grant(refused)
+	if unfit != "" {
+		return unfit.Advice()
+	}
+	request := d.request(terms)
+	request.Runs = func(string) bool { return true }
+	if terms.Network != nil && d.Reason != policy.BinaryNotGranted && terms.Network.Decide(request).Allowed {
+		// The request was refused for something that a denial does not record.
+		switch _, endpoint := remedy.GitEndpoint(refused); {
+		case d.Ref != "":
+			grant.Git[0].Delete = true
+		case endpoint == remedy.Discovery && grant.Git != nil:
+			grant.Git[0].Push = []string{remedy.SomeBranch}
+		default:
+			return "its method and path are granted, but not its form: look for a header such as X-HTTP-Method-Override"
+		}
+	}
+	if !d.allowedBy(grant, terms) {
+		return "a ceiling forbids the grant that would allow it, " + remedy.Spell(refused, grant)
+	}
+	request.Runs, request.HTTP = nil, nil
+	if terms.Network != nil && terms.Network.Decide(request).Reason == policy.BinaryNotGranted {
+		return remedy.Allow(refused, grant) + " (for every program, unless you add it to the grant that has a binary)"
+	}
+	return remedy.Allow(refused, grant)
+}
+
+// ruleRemedy returns the remedy for a look-up or a connection if its host is granted
+// with rules, which a grant of a whole port would make pointless. Otherwise it returns "".
+func (d Denial) ruleRemedy(terms Terms) string {
+	addr, _ := netip.ParseAddr(d.Address)
+	if terms.Network == nil || len(WithRules(terms.Network.Grants(), d.Host, addr)) == 0 {
+		return ""
+	}
+	switch {
+	case d.Reason == policy.BinaryNotGranted:
+		return printable.Line("to allow it: a grant with the host's rules and binary: " + cmp.Or(d.Binary, "PATH"))
+	case d.Reason != policy.PortNotGranted, d.Protocol == policy.ICMP:
+		return ""
+	case d.Protocol != policy.TCP:
+		return "this host has rules, which cannot be checked over UDP: use TCP, as a QUIC client does next"
+	}
+	example := d.recorded()
+	example.Method, example.Path = "METHOD", "/PATH"
+	return "this host has rules, and a grant of the whole port would bypass them: for HTTP, --allow " +
+		remedy.Spell(example, policy.Entry{})
+}
+
+// ceilingsRule returns a grant with rules that a ceiling has for the host and that all ceilings admit, or "".
+func (d Denial) ceilingsRule(terms Terms) string {
+	addr, _ := netip.ParseAddr(d.Address)
+	for _, source := range terms.Ceilings {
+		ceiling, _ := policy.Admit(policy.Input{File: &source})
+		if ceiling == nil {
+			continue
+		}
+		for _, grant := range WithRules(ceiling.Network.Grants(), d.Host, addr) {
+			if d.allowedBy(grant, terms) {
+				return printable.Line(string(grant.JSON()))
+			}
+		}
+	}
+	return ""
+}
+
+// WithRules returns the entries that have rules and that match a name or an address. Either may be missing.
+func WithRules(entries []policy.Entry, name string, addr netip.Addr) []policy.Entry {
+	return slices.DeleteFunc(slices.Clone(entries), func(e policy.Entry) bool {
+		matchesName := name != "" && policy.Credential{Hosts: []string{e.Name}}.Covers(name)
+		return len(e.HTTP)+len(e.Git) == 0 || !matchesName && !e.Prefix.Contains(policy.NormalizeAddr(addr))
+	})
+}
