@@ -54,8 +54,9 @@ def refuse_changed(what: str, file: Path, history: History) -> None:
 def check_inputs(history: History) -> None:
     for path in inputs.paths("read", "write", "overlay"):
         refuse_planted_link(path, history)
-    for name in inputs.lines("policy"):
-        refuse_changed("policy", Path(name), history)
+    for what in ("policy", "upstream-ca"):
+        for name in inputs.lines(what):
+            refuse_changed(what, Path(name), history)
 
 
 def checkout_files() -> Iterator[Path]:

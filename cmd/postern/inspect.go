@@ -51,6 +51,9 @@ func printRun(run service.RunInfo) error {
 	if err := printFields(fields...); err != nil {
 		return err
 	}
+	if err := printDecrypted(run.Decrypted()); err != nil {
+		return err
+	}
 	if err := printTraffic(result.Network); err != nil || run.Snapshot == nil {
 		return err
 	}
@@ -75,23 +78,47 @@ func printTraffic(network runner.Network) error {
 		}
 		return strconv.Itoa(number)
 	}
-	var allowed, denied [][]any
+	var allowed, denied, sent, refused [][]any
 	for _, f := range network.Allowed {
 		allowed = append(allowed, []any{
 			f.Host, f.Address, port(f.Port), f.Protocol, f.Grant, f.Connections, f.BytesSent, f.BytesReceived, f.Binary,
 		})
+		if f.Requests > 0 {
+			sent = append(sent, []any{cmp.Or(f.Host, f.Address), f.Port, f.Requests})
+		}
 	}
 	for _, d := range network.Denied {
-		denied = append(denied, []any{d.Host, d.Address, port(d.Port), d.Protocol, d.Reason, d.Count, d.Binary})
+		if d.Method != "" {
+			refused = append(refused, []any{cmp.Or(d.Host, d.Address), d.Port, d.Reason, d.Count, d.Method, d.Path, d.Ref, d.Binary})
+		} else {
+			denied = append(denied, []any{d.Host, d.Address, port(d.Port), d.Protocol, d.Reason, d.Count, d.Binary})
+		}
 	}
 	err := errors.Join(
 		section("Allowed", "HOST ADDRESS PORT PROTOCOL GRANT CONNECTIONS SENT RECEIVED BINARY", allowed),
+		sectionIfAny("Allowed requests", "HOST PORT REQUESTS", sent),
 		section("Denied", "HOST ADDRESS PORT PROTOCOL REASON COUNT BINARY", denied),
+		sectionIfAny("Denied requests", "HOST PORT REASON COUNT METHOD PATH REF BINARY", refused),
 	)
 	if network.Omitted > 0 {
 		fmt.Printf("\n%d more are not listed.\n", network.Omitted)
 	}
 	return err
+}
+
+func printDecrypted(causes []service.DecryptionCause) error {
+	var rows [][]any
+	for _, cause := range causes {
+		rows = append(rows, []any{cause.Host, cause.Kind, cause.Text})
+	}
+	return sectionIfAny("Decrypted hosts", "HOST KIND WHAT", rows)
+}
+
+func sectionIfAny(title, header string, rows [][]any) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	return section(title, header, rows)
 }
 
 func section(title, header string, rows [][]any) error {

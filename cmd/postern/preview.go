@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -33,7 +34,7 @@ func validateCommand(svc *service.Service) *cobra.Command {
 			return err
 		}
 		_, err = fmt.Printf("%s is valid\n", printable.Line(flags.File))
-		return err
+		return errors.Join(err, printDecrypted(admitted.Decrypted()))
 	})
 }
 

@@ -35,6 +35,9 @@ func (d Denial) requestRemedy(terms Terms) string {
 		case d.Ref != "":
 			grant.Git[0].Delete = true
 		case endpoint == remedy.Discovery && grant.Git != nil:
+			if len(terms.Ceilings) > 0 {
+				return "to allow a push: add push to the repository's git rule, with refs that the ceilings grant"
+			}
 			grant.Git[0].Push = []string{remedy.SomeBranch}
 		default:
 			return "its method and path are granted, but not its form: look for a header such as X-HTTP-Method-Override"

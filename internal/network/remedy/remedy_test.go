@@ -1,0 +1,75 @@
+package remedy
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/postern/postern/internal/network/ledger"
+	"github.com/postern/postern/policy"
+)
+
+func refused(method, path string) ledger.Denial {
+	return ledger.Denial{Host: "api.example", Port: 443, Reason: string(policy.RequestNotGranted), Method: method, Path: path}
+}
+
+func TestText(t *testing.T) {
+	because := func(reason policy.Reason) ledger.Denial {
+		d := refused("GET", "/x")
+		d.Reason = string(reason)
+		return d
+	}
+	push := refused("POST", "/acme/app.git/git-receive-pack")
+	push.Reason, push.Ref = string(policy.RefNotGranted), "refs/heads/main"
+	byAddress := refused("GET", "/")
+	byAddress.Host, byAddress.Address, byAddress.Port = "", "2001:db8::1", 8443
+	for want, d := range map[string]ledger.Denial{
+		"--allow 'POST https://api.example/x'\n":             refused("POST", "/x"),
+		"--allow 'WEBSOCKET https://api.example/x'\n":        refused("WEBSOCKET", "/x"),
+		"--allow 'GET https://api.example/@a%2Fb'\n":         refused("GET", "/@a%2Fb"),
+		`--allow 'GET https://api.example/'\''$(id)'\'''`:    refused("GET", "/'$(id)'"),
+		"--allow 'GET https://[2001:db8::1]:8443/'\n":        byAddress,
+		`git: [{repo: "acme/app"}]}`:                         refused("GET", "/acme/app.git/info/refs"),
+		`git: [{repo: "acme/app", push: ["refs/heads/main"]`: push,
+		"no rule can allow it: servers read":                 refused("GET", "/a/%2e%2e/b"),
+		"would read as a pattern":                            refused("GET", "/a/**"),
+		"could not be read as HTTP":                          refused("", ""),
+		`/\x1b[2J`:                                           refused("GET", "/\x1b[2J"),
+		"placeholder":                                        because(policy.ForeignCredential),
+		"Host header":                                        because(policy.NameMismatch),
+		"pins certificates":                                  because(policy.CertificateRejected),
+		"--upstream-ca":                                      because(policy.ServerNotVerified),
+	} {
+		if text := Text(d); !strings.Contains(text, want) {
+			t.Errorf("want %q in %q", want, text)
+		}
+	}
+	if text := Text(because(policy.DenyRule)); strings.Contains(text, "allow") {
+		t.Errorf("a deny entry has no remedy, got %q", text)
+	}
+}
+
+// The flag that is printed allows the request, and neither another path nor another method.
+func FuzzAProposedRuleAllowsOnlyItsRequest(f *testing.F) {
+	for _, path := range []string{"/", "/a", "/a/", "/*", "/**", "/a%2A", "/a%2a/b", "/a%2Fb", "/a b", "/a;b", "/a,b", "/a#b", "/a?b", "/%41"} {
+		f.Add("POST", path)
+	}
+	f.Add("*", "/a")
+	f.Add("POST,PUT", "/a")
+	f.Add("post", "/a")
+	f.Fuzz(func(t *testing.T, method, path string) {
+		d := refused(method, path)
+		grant, unfit := Grant(d)
+		if unfit != "" || grant.Git != nil {
+			return
+		}
+		parsed, _, err := policy.ParseEntry(What(d), false)
+		if err != nil || !allows(parsed, d) {
+			t.Fatalf("%q does not allow its request: %v", What(d), err)
+		}
+		for _, other := range []ledger.Denial{refused(method, path+"x"), refused(method, path+"/x"), refused("X"+method, path)} {
+			if allows(parsed, other) {
+				t.Errorf("%q allows %q", What(d), What(other))
+			}
+		}
+	})
+}
