@@ -51,7 +51,7 @@ func printRun(run service.RunInfo) error {
 	if err := printFields(fields...); err != nil {
 		return err
 	}
-	if err := printDecrypted(run.Decrypted()); err != nil {
+	if err := printDecrypted(service.DecryptedIn(run)); err != nil {
 		return err
 	}
 	if err := printTraffic(result.Network); err != nil || run.Snapshot == nil {

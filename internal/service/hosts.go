@@ -11,8 +11,8 @@ type DecryptionCause = explain.Cause
 // Decrypted lists the rules and credentials of a valid policy.
 func (a Admission) Decrypted() []DecryptionCause { return explain.Decrypted(a.Policy) }
 
-// Decrypted lists the rules and credentials of a live run's policy. Other runs do not give their policy.
-func (r RunInfo) Decrypted() []DecryptionCause {
+// DecryptedIn lists the rules and credentials of a live run's policy. Other runs do not give their policy.
+func DecryptedIn(r RunInfo) []DecryptionCause {
 	if r.Snapshot == nil || r.Policy == nil {
 		return nil
 	}
