@@ -40,7 +40,7 @@ func (d Denial) requestRemedy(terms Terms) string {
 			}
 			grant.Git[0].Push = []string{remedy.SomeBranch}
 		default:
-			return "its method and path are granted, but not its form: look for a header such as X-HTTP-Method-Override"
+			return "its method and path are granted, so a header or the body is the cause: the answer to the client says which"
 		}
 	}
 	if !d.allowedBy(grant, terms) {

@@ -28,7 +28,7 @@ func TestRemedyWhereThereAreRules(t *testing.T) {
 		{request("POST", "/b", ""), "", "to allow it: --allow 'POST https://api.example/b'"},
 		{request("POST", "/b", ""), "POST https://api.example/*", "to allow it: --allow 'POST https://api.example/b'"},
 		{request("POST", "/b", ""), "GET https://api.example/**", "a ceiling forbids"},
-		{request("GET", "/a/b", ""), "", "X-HTTP-Method-Override"},
+		{request("GET", "/a/b", ""), "", "a header or the body"},
 		{request("GET", "/lib/info/refs", ""), "", `{repo: "lib", push: ["refs/heads/BRANCH"]}`},
 		{request("POST", "/app/git-receive-pack", "refs/heads/y"), "", `push: ["refs/heads/y"]}`},
 		{request("POST", "/app/git-receive-pack", "refs/heads/x"), "", `push: ["refs/heads/x"], delete: true}`},
