@@ -14,8 +14,9 @@ func explainCommand(svc *service.Service) *cobra.Command {
 		Use: "explain [flags] DEST", Short: "Say whether a policy allows a destination, and why", Args: takes("DEST"),
 		Long: `Say whether a policy allows a destination, and which entry decides. No packet is
 sent and no name is resolved. DEST is written as for --allow, with one host; it
-is allowed if all its ports are.`,
+is allowed if all its ports are. With a method before a URL, it is one request.`,
 		Example: `  postern explain --policy ci.yaml registry.npmjs.org:443
+  postern explain --policy ci.yaml 'POST https://api.example/repos/acme/app/issues'
   postern explain --allow '*.corp.example' db.corp.example --resolves-to 10.0.0.5`,
 	}
 	(*policyFlags)(&request.Policy).addNetwork(cmd.Flags())

@@ -43,7 +43,7 @@ func (s *Service) Explain(request ExplainRequest) (Explanation, error) {
 	if err != nil {
 		return Explanation{}, err
 	}
-	return Explanation{question.Ask(admitted.Policy.Network), admitted}, nil
+	return Explanation{question.Ask(admitted.Policy.Network, admitted.Policy.Credentials...), admitted}, nil
 }
 
 func (s *Service) policyToExplain(r ExplainRequest) (Admission, error) {

@@ -92,7 +92,9 @@ func (d Denial) Remedy(terms Terms) string {
 	case policy.DenyRule:
 		return "to allow it: remove the deny entry, which wins over every grant"
 	case policy.Limit:
-		return "no flag raises that bound: open fewer at once"
+		if d.Method == "" {
+			return "no flag raises that bound: open fewer at once"
+		}
 	default:
 	}
 	if remedy.Concerns(d.recorded()) {

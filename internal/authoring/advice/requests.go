@@ -13,7 +13,8 @@ import (
 
 func (d Denial) recorded() ledger.Denial {
 	return ledger.Denial{
-		Host: d.Host, Address: d.Address, Port: d.Port, Reason: string(d.Reason), Method: d.Method, Path: d.Path, Ref: d.Ref,
+		Host: d.Host, Address: d.Address, Port: d.Port, Protocol: string(d.Protocol), Binary: d.Binary,
+		Reason: string(d.Reason), Method: d.Method, Path: d.Path, Ref: d.Ref,
 	}
 }
 
@@ -43,11 +44,14 @@ func (d Denial) requestRemedy(terms Terms) string {
 			return "its method and path are granted, so a header or the body is the cause: the answer to the client says which"
 		}
 	}
+	if !d.allowedBy(grant, Terms{Own: terms.Own}) {
+		return "no name reaches such an address: grant the address itself"
+	}
 	if !d.allowedBy(grant, terms) {
 		return "a ceiling forbids the grant that would allow it, " + remedy.Spell(refused, grant)
 	}
 	request.Runs, request.HTTP = nil, nil
-	if terms.Network != nil && terms.Network.Decide(request).Reason == policy.BinaryNotGranted {
+	if d.Reason == policy.BinaryNotGranted || terms.Network != nil && terms.Network.Decide(request).Reason == policy.BinaryNotGranted {
 		return remedy.Allow(refused, grant) + " (for every program, unless you add it to the grant that has a binary)"
 	}
 	return remedy.Allow(refused, grant)

@@ -1,14 +1,16 @@
 // Package explain says what a run would do with a destination: whether the name may
-// be looked up, its address stay in the answer, and the connection be made.
+// be looked up, its address stay in the answer, the connection be made, and a request be sent on.
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/authoring/advice"
+	"github.com/postern/postern/internal/network/remedy"
 	"github.com/postern/postern/internal/network/verdict"
 	"github.com/postern/postern/internal/network/wire"
 	"github.com/postern/postern/internal/text/printable"
@@ -21,6 +23,8 @@ type Question struct {
 	Addr     netip.Addr
 	Protocol policy.Protocol
 	Ports    []policy.PortRange
+	// Requests is nil if the question is about the connection.
+	Requests []policy.HTTPRequest
 	// Own lists the host's addresses.
 	Own []netip.Addr
 	// Binary is the program, if known. SameProgram compares it with a grant's.
@@ -30,15 +34,21 @@ type Question struct {
 
 // Parse reads a destination in the short form, with one host.
 func Parse(destination string) (Question, error) {
-	// It is parsed as a deny entry, which can also be an address that no grant can.
-	entry, hasPorts, err := policy.ParseEntry(destination, true)
+	origin, requests, err := cutRequests(destination)
 	if err != nil {
 		return Question{}, fmt.Errorf("DEST: %w", err)
 	}
-	q := Question{Name: entry.Name, Addr: entry.Prefix.Addr(), Protocol: entry.Protocol, Ports: entry.Ports}
+	// It is parsed as a deny entry, which can also be an address that no grant can.
+	entry, hasPorts, err := policy.ParseEntry(origin, true)
+	if err != nil {
+		return Question{}, fmt.Errorf("DEST: %w", err)
+	}
+	q := Question{Name: entry.Name, Addr: entry.Prefix.Addr(), Protocol: entry.Protocol, Ports: entry.Ports, Requests: requests}
 	switch {
 	case strings.HasPrefix(q.Name, "*"), entry.Prefix.IsValid() && !entry.Prefix.IsSingleIP():
 		return q, fmt.Errorf("%s is many hosts: ask about one of them", destination)
+	case entry.HTTP != nil:
+		return q, fmt.Errorf("%s is not a URL: write it like 'GET https://api.example/path'", destination)
 	case q.Protocol == policy.ICMP:
 		q.Ports = []policy.PortRange{{}}
 	case !hasPorts && q.Protocol == policy.UDP:
@@ -58,38 +68,61 @@ type Answer struct {
 	Deny     string          `json:"deny,omitempty"`
 	Protocol policy.Protocol `json:"protocol"`
 	Port     int             `json:"port,omitempty"`
+	Method   string          `json:"method,omitempty"`
+	Path     string          `json:"path,omitempty"`
+	// Decrypted says that postern reads the requests. Rules and Credentials, which are names, say why.
+	Decrypted   bool     `json:"decrypted,omitempty"`
+	Rules       []string `json:"rules,omitempty"`
+	Credentials []string `json:"credentials,omitempty"`
 
 	question Question
 	grants   []string // all that were needed
+	byRef    bool
 }
 
 // Ask returns network's answer.
-func (q Question) Ask(network *policy.Network) Answer {
-	answer, rules := Answer{Protocol: q.Protocol, question: q}, verdict.NewRules(network)
+func (q Question) Ask(network *policy.Network, credentials ...policy.Credential) Answer {
+	answer, rules := Answer{Protocol: q.Protocol, question: q}, verdict.NewRules(network, credentials...)
 	for _, ports := range q.Ports {
 		for port := int(ports.From); port <= int(ports.To); port++ {
-			v := q.decide(rules, uint16(port))
-			answer.Allowed, answer.Reason, answer.Port = v.Allowed, v.Reason, port
-			if !v.Allowed {
-				answer.Grant, answer.Deny = "", v.Entry
-				return answer
+			answer.Port = port
+			v, facts := q.decide(rules, uint16(port))
+			if !v.Allowed || v.Decrypt == verdict.Never || q.Requests == nil {
+				answer.record(v.Verdict)
 			}
-			answer.Grant = v.Entry
-			if !slices.Contains(answer.grants, v.Entry) {
-				answer.grants = append(answer.grants, v.Entry)
+			if v.Allowed && v.Decrypt != verdict.Never {
+				answer.askRequests(rules, facts, credentials)
+			}
+			if !answer.Allowed {
+				if answer.Reason == policy.PortNotGranted {
+					answer.addOtherPortsRules(network)
+				}
+				return answer
 			}
 		}
 	}
 	return answer
 }
 
+func (a *Answer) record(v policy.Verdict) {
+	a.Allowed, a.Reason = v.Allowed, v.Reason
+	if !v.Allowed {
+		a.Grant, a.Deny = "", v.Entry
+		return
+	}
+	a.Grant = v.Entry
+	if !slices.Contains(a.grants, v.Entry) {
+		a.grants = append(a.grants, v.Entry)
+	}
+}
+
 // decide returns the verdict for a client that looks the name up, connects, and gives that name in TLS or HTTP.
-func (q Question) decide(rules *verdict.Rules, port uint16) policy.Verdict {
+func (q Question) decide(rules *verdict.Rules, port uint16) (verdict.Verdict, verdict.Facts) {
 	facts := verdict.Facts{Addr: q.Addr, Port: port, Protocol: q.Protocol, Own: q.Own}
 	if q.Name != "" {
 		own := slices.Contains(q.Own, policy.NormalizeAddr(q.Addr))
 		if lookup := verdict.Answer(rules.Network, q.Name, q.Addr, own); !lookup.Allowed {
-			return lookup
+			return verdict.Verdict{Decision: verdict.Decision{Verdict: lookup}}, facts
 		}
 		facts.Names = []verdict.Name{{Asked: q.Name}}
 		if q.Protocol == policy.TCP {
@@ -99,7 +132,7 @@ func (q Question) decide(rules *verdict.Rules, port uint16) policy.Verdict {
 	if q.Binary != "" {
 		facts.Runs = func(binary string) bool { return q.SameProgram(q.Binary, binary) }
 	}
-	return verdict.Connection(rules, &facts).Verdict
+	return verdict.Connection(rules, &facts), facts
 }
 
 // Text is the answer for a person.
@@ -110,20 +143,26 @@ func (a Answer) Text(terms advice.Terms) string {
 		if !q.Addr.IsValid() {
 			text += "if the name leads to a public address that is not denied; --resolves-to checks one\n"
 		}
-		return text
+		return text + a.decryptionText()
 	}
 	denial := advice.Denial{Host: q.Name, Port: a.Port, Protocol: a.Protocol, Reason: a.Reason, Binary: q.Binary}
 	if q.Addr.IsValid() {
 		denial.Address = q.Addr.String()
 	}
-	subject, remedy := denial.Subject(), denial.Remedy(terms)
+	if q.Requests != nil && a.Protocol == policy.TCP {
+		denial.Method, denial.Path = cmp.Or(a.Method, q.Requests[0].Method), q.Requests[0].Path
+	}
+	subject, hint := denial.Subject(), denial.Remedy(terms)
 	switch {
+	case a.Reason == policy.RequestNotGranted && a.Method == "" && a.Protocol == policy.TCP:
+		subject = printable.Line(remedy.HostPort(q.host(), a.Port)) + " as a whole: only rules grant it"
+		hint = "to ask about one request, put its method before its URL"
 	case a.Deny != "":
 		subject += ": " + printable.Line(a.Deny)
 	case a.Port == wire.DNSPort:
-		remedy = "postern's own resolver answers on port 53, whatever the address"
+		hint = "postern's own resolver answers on port 53, whatever the address"
 	case a.Reason == policy.BinaryNotGranted && q.Binary == "":
-		remedy = "it is granted to certain programs: ask about one with --binary"
+		hint = "it is granted to certain programs: ask about one with --binary"
 	}
-	return fmt.Sprintf("denied %s\n%s\n", subject, remedy)
+	return fmt.Sprintf("denied %s\n%s\n", subject, hint) + a.decryptionText()
 }

@@ -50,9 +50,51 @@ func TestAnswers(t *testing.T) {
 }
 
 func TestOnlyOneHostCanBeAskedAbout(t *testing.T) {
-	for _, destination := range []string{"*.d.example", "10.0.0.0/8", "udp://a.example", "a.example:0", ""} {
+	for _, destination := range []string{"*.d.example", "10.0.0.0/8", "udp://a.example", "a.example:0", "", "GET https://*.d.example/", "G/T https://a.example/"} {
 		if _, err := Parse(destination); err == nil {
 			t.Errorf("%q was accepted", destination)
+		}
+	}
+}
+
+func TestAnswersWhereThereAreRules(t *testing.T) {
+	admitted, report := policy.Admit(policy.Input{File: &policy.Source{Data: []byte(`network:
+  grants: ["GET https://api.example/a/*", "GET http://localhost:8080/a", "GET https://[2001:db8::1]/a", web.example, key.example,
+           {host: git.example, git: [{repo: app, push: [refs/heads/x]}]}]
+  deny: ["DELETE https://web.example/**"]
+secrets: [{name: KEY, hosts: [key.example]}]`)}})
+	if !report.Valid {
+		t.Fatal(report.Errors)
+	}
+	for _, c := range []struct {
+		destination string
+		allowed     bool
+		want        string
+	}{
+		{"GET,HEAD https://API.example/a/b?c=d", true, "postern decrypts this host"},
+		{"GET,POST https://api.example/a/b", false, "--allow 'POST https://api.example/a/b'"},
+		{"GET https://api.example/a/../a/b", false, "no rule can allow it"},
+		{"GET http://api.example/a/b", false, "--allow 'GET http://api.example/a/b'"},
+		{"POST https://new.example/x", false, "--allow 'POST https://new.example/x'"},
+		{"GET http://localhost:8080/a", true, "allowed by localhost"},
+		{"GET https://[2001:db8::1]/a", true, "allowed by 2001:db8::1"},
+		{"https://api.example/a/b", false, "only rules grant it"},
+		{"api.example:443", false, "allow GET /a/*"},
+		{"api.example", false, "allow GET /a/* at api.example:443"},
+		{"web.example", true, "deny DELETE /**"},
+		{"DELETE https://web.example/x", false, "a deny entry covers it"},
+		{"DELETE http://web.example/x", true, "allowed by web.example"},
+		{"key.example", true, "gives it KEY"},
+		{"GET https://git.example/app.git/info/refs?service=git-upload-pack", true, "git fetch of app, and push to refs/heads/x"},
+		{"POST https://git.example/app/git-receive-pack", true, "each ref"},
+	} {
+		q, err := Parse(c.destination)
+		if err != nil {
+			t.Fatal(err)
+		}
+		answer := q.Ask(admitted.Network, admitted.Credentials...)
+		if text := answer.Text(advice.Terms{Network: admitted.Network}); answer.Allowed != c.allowed || !strings.Contains(text, c.want) {
+			t.Errorf("%s: want %q in %q", c.destination, c.want, text)
 		}
 	}
 }

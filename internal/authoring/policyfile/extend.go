@@ -27,7 +27,7 @@ type Addition struct {
 func Grant(e policy.Entry, comment string) Addition {
 	a := Addition{field: []string{"network", "grants"}, yaml: Entry(e)}
 	a.json, _ = document.Parse(e.JSON())
-	if a.json.Kind == document.String && e.HTTP == nil {
+	if a.json.Kind == document.String {
 		a.json.Text, a.yaml.Value = e.StringWithPorts(), e.StringWithPorts()
 	}
 	a.yaml.LineComment = comment

@@ -14,13 +14,15 @@ import (
 const (
 	whyWholePort = "the host has rules, which a grant of the whole port would bypass; add that yourself if the job needs it"
 	whyNoRules   = "its requests were read, and a result does not have the rules that allowed them; give --policy"
+	whyGranted   = "the policy grants the whole port; remove that grant to get rules in its place"
 	whyNoRef     = "a push was refused before it named a ref; add push to the git rule, or record the refs with --learn"
 	whyDeletion  = "pushing to the ref is granted; if the job should delete it, add delete: true to the git rule"
 )
 
 func (a attempt) recorded() ledger.Denial {
 	return ledger.Denial{
-		Host: a.Host, Address: a.Address, Port: int(a.Port), Reason: string(a.Reason), Method: a.Method, Path: a.Path, Ref: a.Ref,
+		Host: a.Host, Address: a.Address, Port: int(a.Port), Protocol: string(a.Protocol),
+		Reason: string(a.Reason), Method: a.Method, Path: a.Path, Ref: a.Ref,
 	}
 }
 
@@ -89,6 +91,8 @@ func (r *review) rule(a attempt) (_ *Grant, why string) {
 	switch {
 	case verdict.Reason == policy.DenyRule:
 		return nil, whyDenied
+	case verdict.Allowed && !verdict.ByRequest:
+		return nil, whyGranted
 	case verdict.Allowed && a.Ref != "":
 		return nil, whyDeletion
 	case verdict.Allowed:

@@ -85,6 +85,9 @@ func HostPort(host string, port int) string {
 func Why(d ledger.Denial) string {
 	switch policy.Reason(d.Reason) {
 	case policy.RequestNotGranted:
+		if d.Protocol == string(policy.UDP) {
+			return "this port has rules, which cannot be checked over UDP"
+		}
 		if d.Method == "" {
 			return "what it sent could not be read as HTTP, and this host's requests are checked"
 		}
@@ -99,10 +102,16 @@ func Why(d ledger.Denial) string {
 		return "the name that was looked up, the TLS name and the request's host do not agree"
 	case policy.CertificateRejected:
 		return "the client rejected the run's certificate: it pins certificates, or has roots of its own"
+	case policy.BinaryNotGranted:
+		return "not granted to " + cmp.Or(d.Binary, "this program")
+	case policy.PortNotGranted:
+		return "granted, but not for this port"
+	case policy.GuardedAddress:
+		return cmp.Or(d.Address, "its address") + " is guarded, not public"
 	case policy.ServerNotVerified:
 		return "the server's certificate could not be verified"
 	case policy.Limit:
-		return "the run has too many requests at once"
+		return "it passes a bound on the number or the size of requests"
 	default:
 		return strings.ReplaceAll(d.Reason, "-", " ")
 	}
@@ -121,10 +130,10 @@ func Fixed(d ledger.Denial) string {
 	case policy.ServerNotVerified:
 		return "to allow it, if a private authority signed that certificate: --upstream-ca FILE"
 	case policy.Limit:
-		return "no flag raises that bound: open fewer at once"
+		return "no flag raises that bound"
 	default:
 	}
-	if d.Method == "" {
+	if d.Method == "" || d.Method == "CONNECT" {
 		return "no rule can allow it: for another protocol, " + undecrypted
 	}
 	return ""
