@@ -45,11 +45,11 @@ func TestAHintKeepsTheCommandsPathAsText(t *testing.T) {
 	get := func(path string) harness.Outcome {
 		return h.Postern("run", "--allow", "GET https://web.example/", "--", "curl", "-gfsS", "https://web.example"+path).Fails()
 	}
-	starred := get("/**").Says("would read as a pattern")
-	starred.Expect(!strings.Contains(starred.Err, "--allow"), "no flag")
-	const odd = "/'$(id)'&x"
-	script := `"$0" run --allow ` + printedHint(get(odd), "--allow ") + ` -- curl -gs -o /dev/null -w '%{http_code}' "$1"`
-	h.Exec("sh", "-c", script, harness.Lab.Postern, "https://web.example"+odd).Prints("404")
+	for _, odd := range []string{"/**", "/'$(id)'&x"} {
+		script := `"$0" run --allow ` + printedHint(get(odd), "--allow ") +
+			` -- curl -gs -o /dev/null -o /dev/null -w '%{http_code} ' "$1" https://web.example/bytes/1`
+		h.Exec("sh", "-c", script, harness.Lab.Postern, "https://web.example"+odd).Prints("404 403")
+	}
 }
 
 func TestAPinningClientsDenialSaysSo(t *testing.T) {

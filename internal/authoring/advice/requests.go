@@ -72,10 +72,9 @@ func (d Denial) ruleRemedy(terms Terms) string {
 	case d.Protocol != policy.TCP:
 		return "this host has rules, which cannot be checked over UDP: use TCP, as a QUIC client does next"
 	}
-	example := d.recorded()
-	example.Method, example.Path = "METHOD", "/PATH"
+	example := policy.Entry{HTTP: []policy.HTTPRule{{Methods: []string{"METHOD"}, Path: "/PATH"}}}
 	return "this host has rules, and a grant of the whole port would bypass them: for HTTP, --allow " +
-		remedy.Spell(example, policy.Entry{})
+		remedy.Spell(d.recorded(), example)
 }
 
 // ceilingsRule returns a grant with rules that a ceiling has for the host and that all ceilings admit, or "".

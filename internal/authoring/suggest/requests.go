@@ -108,7 +108,7 @@ func (r *review) rule(a attempt) (_ *Grant, why string) {
 	if e.Git != nil {
 		g.Repo, g.Push = e.Git[0].Repo, e.Git[0].Push
 	} else {
-		g.Method, g.Path = a.Method, a.Path
+		g.Method, g.Path = e.HTTP[0].Methods[0], e.HTTP[0].Path
 	}
 	request.HTTP = nil
 	if a.Reason == policy.BinaryNotGranted || r.binding.holds(request) {

@@ -165,7 +165,7 @@ func Allow(d ledger.Denial, grant policy.Entry) string {
 // Spell writes the grant for d as one word of a shell command, or in YAML if it has a git rule.
 func Spell(d ledger.Denial, grant policy.Entry) string {
 	if grant.Git == nil {
-		return printable.Word(d.Method + " " + origin(d) + d.Path)
+		return printable.Word(grant.HTTP[0].Methods[0] + " " + origin(d) + grant.HTTP[0].Path)
 	}
 	rule := "repo: " + quote(grant.Git[0].Repo)
 	if push := grant.Git[0].Push; push != nil {

@@ -31,7 +31,8 @@ func TestText(t *testing.T) {
 		`git: [{repo: "acme/app"}]}`:                         refused("GET", "/acme/app.git/info/refs"),
 		`git: [{repo: "acme/app", push: ["refs/heads/main"]`: push,
 		"no rule can allow it: servers read":                 refused("GET", "/a/%2e%2e/b"),
-		"would read as a pattern":                            refused("GET", "/a/**"),
+		"too long":                                           refused("GET", "/a…"),
+		"GET https://api.example/a/%2A%2A'":                  refused("GET", "/a/**"),
 		"could not be read as HTTP":                          refused("", ""),
 		`/\x1b[2J`:                                           refused("GET", "/\x1b[2J"),
 		"placeholder":                                        because(policy.ForeignCredential),
@@ -62,12 +63,16 @@ func FuzzAProposedRuleAllowsOnlyItsRequest(f *testing.F) {
 		if unfit != "" || grant.Git != nil {
 			return
 		}
-		parsed, _, err := policy.ParseEntry(What(d), false)
+		word := Spell(d, grant)
+		parsed, _, err := policy.ParseEntry(strings.ReplaceAll(word[1:len(word)-1], `'\''`, "'"), false)
 		if err != nil || !allows(parsed, d) {
 			t.Fatalf("%q does not allow its request: %v", What(d), err)
 		}
-		for _, other := range []ledger.Denial{refused(method, path+"x"), refused(method, path+"/x"), refused("X"+method, path)} {
-			if allows(parsed, other) {
+		for _, other := range []ledger.Denial{
+			refused(method, "/x"+path), refused(method, path+"/x"), refused("X"+method, path),
+			refused(method, strings.ReplaceAll(path, "*", "x")),
+		} {
+			if other != d && allows(parsed, other) {
 				t.Errorf("%q allows %q", What(d), What(other))
 			}
 		}

@@ -14,12 +14,13 @@ type Unfit string
 
 const (
 	ambiguous Unfit = "servers read such a path in different ways, as it has a dot segment, a backslash or the like"
-	starred   Unfit = "its path has a *, which a rule would read as a pattern"
+	shortened Unfit = "its path or ref is too long to be recorded whole"
 	unnamed   Unfit = "its method, path or ref cannot be written in a rule"
 )
 
 // Grant returns the narrowest entry that allows the request of d: a git rule for git's
-// endpoints, and otherwise one method on one path. The entry has been tried, and it has no wildcard.
+// endpoints, and otherwise one method on one path. The entry has been tried, and it has no wildcard:
+// a * in the path is percent-encoded.
 func Grant(d ledger.Denial) (policy.Entry, Unfit) {
 	port := uint16(d.Port)
 	grant := policy.Entry{
@@ -35,13 +36,15 @@ func Grant(d ledger.Denial) (policy.Entry, Unfit) {
 	} else if d.Ref != "" {
 		return policy.Entry{}, unnamed
 	} else {
-		grant.HTTP = []policy.HTTPRule{{Methods: []string{d.Method}, Path: d.Path}}
+		grant.HTTP = []policy.HTTPRule{{Methods: []string{d.Method}, Path: strings.ReplaceAll(d.Path, "*", "%2A")}}
 	}
 	switch {
-	case strings.Contains(d.Path, "*") || strings.Contains(strings.ToUpper(d.Path), "%2A"):
-		return policy.Entry{}, starred
+	case strings.HasSuffix(d.Path, "…") || strings.HasSuffix(d.Ref, "…"):
+		return policy.Entry{}, shortened
 	case strings.ContainsAny(d.Method, "*, ") || strings.Contains(grant.Name, "*"):
 	case allows(grant, d):
+		normalized, _ := grant.Normalize()
+		grant.HTTP = normalized.HTTP
 		return grant, ""
 	case isAmbiguous(d.Path):
 		return policy.Entry{}, ambiguous
