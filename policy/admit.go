@@ -100,6 +100,8 @@ type draft struct {
 	policy Policy
 	// isCeiling allows a range of localhost's ports, as a ceiling opens no listener for them.
 	isCeiling bool
+	// inPackage is set while reading a package and its additions, which cannot have rules.
+	inPackage bool
 	// onlyGrants is set while reading additions to a package.
 	onlyGrants bool
 

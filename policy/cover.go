@@ -117,13 +117,12 @@ func (e *Entry) covers(n need) bool {
 	return false
 }
 
-// fitsIn is for the rule of a need.
 func (h *HTTPRule) fitsIn(outer HTTPRule) bool {
-	methodFits := len(outer.Methods) == 0
-	if len(h.Methods) > 0 {
-		methodFits = outer.grantsMethod(h.Methods[0])
+	lacks := func(method string) bool { return !outer.grantsMethod(method) }
+	if len(h.Methods) == 0 && len(outer.Methods) > 0 || slices.ContainsFunc(h.Methods, lacks) {
+		return false
 	}
-	return methodFits && pathCovers(outer.pattern(), h.pattern())
+	return pathCovers(outer.pattern(), h.pattern())
 }
 
 // fitsIn is for the rule of a need.

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/text/document"
@@ -9,6 +8,8 @@ import (
 
 // readPackage reads the policy in a manifest, and then the additions to it.
 func (d *draft) readPackage(manifest Source, additions *Source) {
+	d.inPackage = true
+	defer func() { d.inPackage = false }()
 	r := reader{draft: d, origin: origin{file: manifest.Name}}
 	var root *document.Node
 	root, r.Problems = document.Parse(manifest.Data)
@@ -31,11 +32,6 @@ func (d *draft) readPackage(manifest Source, additions *Source) {
 		if !strings.Contains(e.Name, ".") {
 			r.check(e.at.node, invalid(hint+", as an addition",
 				"a package can grant itself only public names, and not %s", e.host()))
-		}
-	}
-	for _, e := range slices.Concat(d.grants, d.deny) {
-		if e.hasRules() {
-			r.check(e.at.node, invalid("name the whole host", "a package cannot have request rules"))
 		}
 	}
 	r.finish()

@@ -44,9 +44,9 @@ func (r *reader) readItem(n *document.Node, deny bool) {
 		names = append(names, preset.Name)
 	}
 	at := slices.Index(names, r.Choice(fields["preset"], names...))
-	shared := destination{Entry: Entry{deny: deny}}
+	shared, before := destination{Entry: Entry{deny: deny}}, len(r.Problems)
 	r.readRules(fields, &shared)
-	if at < 0 {
+	if at < 0 || len(r.Problems) > before {
 		return
 	}
 	for _, host := range Presets()[at].Grants {

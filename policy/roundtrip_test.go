@@ -37,7 +37,7 @@ func TestEveryFieldCountsInTheDigestAndInACeiling(t *testing.T) {
 	for _, grant := range granttest.Full(t) {
 		for field, other := range granttest.Changed(grant) {
 			if field == "Protocol" {
-				other.Binary = "" // It is valid only for TCP.
+				other.Binary, other.HTTP, other.Git = "", nil, nil // They are valid only for TCP.
 			}
 			same, report := policy.Admit(policy.Input{Entries: []policy.Entry{grant}, Ceilings: ceiling(grant)})
 			changed, _ := policy.Admit(policy.Input{Entries: []policy.Entry{other}})

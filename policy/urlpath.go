@@ -206,6 +206,9 @@ func pathMatches(pattern, path string) bool { return comparePaths(glob.Match, pa
 
 // pathCovers reports whether, in every reading, the decoded pattern outer matches all that inner does.
 func pathCovers(outer, inner string) bool {
+	if isPlain(outer) && isPlain(inner) {
+		return comparePaths(glob.Covers, outer, inner)
+	}
 	for _, r := range readingsOf(outer + inner) {
 		if !comparePaths(glob.Covers, r.apply(outer), r.apply(inner)) {
 			return false

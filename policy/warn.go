@@ -12,16 +12,19 @@ import (
 func (d *draft) warn() {
 	for _, e := range d.grants {
 		if message, hint := d.unenforced(e.Entry); message != "" {
-			d.report.Warnings = append(d.report.Warnings, Problem{e.at.place(), code.NotEnforced, message, hint})
+			d.addWarning(e.at, code.NotEnforced, message, hint)
 		}
 		if suffix, found := publicSuffixIn(e.Name); found {
-			d.report.Warnings = append(d.report.Warnings, Problem{
-				e.at.place(), code.PublicSuffix,
+			d.addWarning(e.at, code.PublicSuffix,
 				fmt.Sprintf("%s grants other people's sites: anyone can get a name under %s", e.Name, suffix),
-				"grant the names that the command needs, or a wildcard under a domain that you trust",
-			})
+				"grant the names that the command needs, or a wildcard under a domain that you trust")
 		}
 	}
+	d.warnRules()
+}
+
+func (d *draft) addWarning(at lazyPlace, code, message, hint string) {
+	d.report.Warnings = append(d.report.Warnings, Problem{at.place(), code, message, hint})
 }
 
 func (d *draft) unenforced(e Entry) (message, hint string) {

@@ -58,7 +58,7 @@ func TestBadInputStartsNothing(t *testing.T) {
 		{flags: "--allow *.com", code: "INVALID_VALUE", mentions: "*.com"},
 		{flags: "--allow web.example:90-80", code: "INVALID_RANGE", mentions: "90"},
 		{flags: "--allow web.example:65536", mentions: "65536"},
-		{flags: "--allow https://web.example/path", code: "INVALID_VALUE", mentions: "path"},
+		{flags: "--allow https://web.example/path?q", code: "INVALID_VALUE", mentions: "query"},
 		{flags: "--allow 203.0.113.0/33", mentions: "33"},
 		{flags: "--read missing", code: "PATH_NOT_FOUND", mentions: "missing"},
 		{flags: "--timeout soon", code: "INVALID_VALUE", mentions: "soon"},

@@ -80,7 +80,7 @@ func (t tx) saveAdditions(installation string, grants Additions) error {
 			return Refusal{{
 				Place: policy.Place{Path: "/network/grants/" + strconv.Itoa(n)}, Code: code.InvalidValue,
 				Message: "the store cannot hold all of the grant " + grant.Label(),
-				Hint:    "an addition can have only id, host, protocol, ports and binary",
+				Hint:    "an addition can have only id, host, protocol, ports and binary, and no http or git rules",
 			}}
 		}
 		for _, r := range rows {

@@ -9,8 +9,11 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-func TestEveryFieldOfAGrantIsStored(t *testing.T) {
+func TestEveryFieldOfAGrantButItsRulesIsStored(t *testing.T) {
 	f, grants := newFixture(t), granttest.Full(t)
+	for i := range grants {
+		grants[i].HTTP, grants[i].Git = nil, nil
+	}
 	f.install("name: tool\ncommand: [/bin/true]", Change{Additions: granttest.File(grants...)})
 	granttest.Expect(t, must(must(f.Installation(id)).Policy.MarshalJSON()), grants...)
 }
@@ -30,17 +33,18 @@ func TestAdditionsKeepTheirJSON(t *testing.T) {
 	}
 }
 
-// That an entry denies is the one thing about it that the rows have no column for.
+// The rows have no column for rules, or for the fact that an entry denies.
 func TestAnEntryThatTheRowsCannotHoldIsRefused(t *testing.T) {
 	f := newFixture(t)
 	f.install(eligible, Change{})
-	save := func(deny bool) error {
-		e, _, err := policy.ParseEntry("a.db.example:22", deny)
+	save := func(text string, deny bool) error {
+		e, _, err := policy.ParseEntry(text, deny)
 		must(0, err)
 		return f.transact(context.Background(), writing, func(t tx) error { return t.saveAdditions(id, Additions{e}) })
 	}
-	must(0, save(false))
-	f.refused(save(true), "INVALID_VALUE /network/grants/0")
+	must(0, save("a.db.example:22", false))
+	f.refused(save("a.db.example:22", true), "INVALID_VALUE /network/grants/0")
+	f.refused(save("GET https://a.db.example/x", false), "INVALID_VALUE /network/grants/0")
 	if got := must(f.Installation(id)).Additions; len(got) != 1 {
 		t.Errorf("after the refusal, the additions are %v", got)
 	}

@@ -21,6 +21,14 @@ func samples() map[string][2]any {
 		"Protocol": {policy.TCP, policy.UDP},
 		"Ports":    {[]policy.PortRange{{From: 22, To: 22}, {From: 8000, To: 8100}}, []policy.PortRange{{From: 7, To: 7}}},
 		"Binary":   {"/opt/a & b/#1: é", "/bin/other"},
+		"HTTP": {
+			[]policy.HTTPRule{{Methods: []string{"GET", "PUT"}, Path: "/a&b/%C3%A9/**"}, {Path: "/"}},
+			[]policy.HTTPRule{{Methods: []string{"POST"}, Path: "/other"}},
+		},
+		"Git": {
+			[]policy.GitRule{{Repo: "acme/app", Push: []string{"refs/heads/a/**", "refs/tags/*"}, Delete: true}, {Repo: "*/docs"}},
+			[]policy.GitRule{{Repo: "other"}},
+		},
 	}
 }
 
