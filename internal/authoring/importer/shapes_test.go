@@ -33,7 +33,7 @@ func shapeTranslations() []translation {
 			"**.a.test:*; deny x.a.test; write @; workdir @", "/permissions/deny"},
 		{"claude-code", `{"permissions": {"allow": ["Edit(//srv/a/**)", "Edit(/b)"], "additionalDirectories": ["~/c"],
 			"deny": ["Read(.env)", "Read(./d/**)", "Read(~/.ssh/**)", "Edit(/e/*.lock)"]}}`,
-			"read @/e/*.lock; write @; write ~/c; write /srv/a; write @/b; hide @/**/.env; hide @/d; hide ~/.ssh; workdir @",
+			"read @/e/*.lock; write @; write ~/c; write /srv/a; hide @/**/.env; hide @/d; hide ~/.ssh; workdir @",
 			"/permissions/deny/0"},
 		{"harden-runner", "*.a.test:443 # builds\r\n\r\n# old.test:443\r\nb.test c.test:22\r\n", "**.a.test:443; b.test:443; c.test:22", ""},
 		{"harden-runner", "- a.test:80\n- '*.b.test:443'\n", "a.test:80; **.b.test:443", ""},

@@ -46,7 +46,11 @@ func (c *converter) srtFiles(root, section, credentials *document.Node, more srt
 		c.warn(at, "reads are closed: only the system folders and the paths named are visible",
 			"add what else the command reads to filesystem.read")
 	}
-	p.allowRead, p.allowWrite = c.grantable(p.allowRead), c.grantable(p.allowWrite)
+	// A pattern inside a writable folder adds nothing, so nothing is lost with it.
+	writable := slices.Clone(p.allowWrite)
+	covered := func(l location) bool { return l.pattern != "" && slices.ContainsFunc(writable, l.inFolder) }
+	p.allowRead = c.grantable(slices.DeleteFunc(p.allowRead, covered))
+	p.allowWrite = c.grantable(slices.DeleteFunc(p.allowWrite, covered))
 	for _, denials := range [][]location{p.denyRead, p.denyWrite} {
 		for i, l := range denials {
 			denials[i].pattern = filePattern(l.pattern)
@@ -55,6 +59,7 @@ func (c *converter) srtFiles(root, section, credentials *document.Node, more srt
 	c.srtGrants(p)
 	c.srtReadOnly(p, c.srtProtected(cmp.Or(f["allowWrite"], at), more.protected, given(f["allowGitConfig"])))
 	c.srtHidden(p)
+	c.dropNestedWrites(p)
 	if c.Workdir == "" {
 		return
 	}
@@ -141,6 +146,7 @@ func (c *converter) srtGrants(p srtPaths) {
 		switch {
 		case p.unreadable(l):
 			c.warn(l.node, document.Quote(l.name)+" is left out: a denyRead pattern matches it", "replace the pattern with paths")
+		case l.name == "/tmp" && l.inside(p.allowWrite): // It would replace the sandbox's writable one.
 		case !l.inside(c.write):
 			c.addRead(l)
 		case slices.ContainsFunc(c.write, func(w location) bool { return w.real == l.real }):
@@ -148,6 +154,18 @@ func (c *converter) srtGrants(p srtPaths) {
 			c.addRead(l) // or it would be hidden with the folder above it
 		}
 	}
+}
+
+// dropNestedWrites removes each writable path that one above it already covers. As a mount of its
+// own it could not be removed or renamed, and inside a protected folder it would stay writable.
+func (c *converter) dropNestedWrites(p srtPaths) {
+	all := slices.Clone(c.write)
+	c.write = slices.DeleteFunc(c.write, func(l location) bool {
+		outer := slices.DeleteFunc(slices.Clone(all), func(w location) bool { return w.real == l.real || !l.inFolder(w) })
+		return len(outer) > 0 && !slices.ContainsFunc(p.denyRead, func(denied location) bool {
+			return denied.covers(l.real) && denied.overlaps(outer) && (denied.pattern != "" || denied.inside(outer))
+		})
+	})
 }
 
 // srtReadOnly applies denyWrite, and keeps the protected files read-only.
@@ -159,10 +177,12 @@ func (c *converter) srtReadOnly(p srtPaths, protected []location) {
 				c.addRead(l)
 				c.warnOfPattern(l)
 			}
-		case l.inside(c.write) && !p.unreadable(l):
-			c.addRead(l)
+		case l.inside(c.write):
+			if !p.unreadable(l) {
+				c.addRead(l)
+			}
 			if !l.exists {
-				c.warn(l.node, document.Quote(l.name)+" does not exist, so the command can create it: only later runs find it read-only",
+				c.warn(l.node, document.Quote(l.name)+" does not exist, so the command can create it: only later runs protect it",
 					"create it before the run")
 			}
 		}
