@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/text/document"
-	"github.com/postern/postern/internal/text/glob"
-	"github.com/postern/postern/internal/text/pathname"
 )
 
 // srtPaths are the source's four lists. There a denial covers all that is under
@@ -46,9 +44,11 @@ func (c *converter) srtFiles(root, section, credentials *document.Node, more srt
 		c.warn(at, "reads are closed: only the system folders and the paths named are visible",
 			"add what else the command reads to filesystem.read")
 	}
-	// A pattern inside a writable folder adds nothing, so nothing is lost with it.
+	// A pattern inside a writable folder adds nothing, and neither does a device that every sandbox has.
 	writable := slices.Clone(p.allowWrite)
-	covered := func(l location) bool { return l.pattern != "" && slices.ContainsFunc(writable, l.inFolder) }
+	covered := func(l location) bool {
+		return l.pattern != "" && slices.ContainsFunc(writable, l.inFolder) || isOwnDevice(l.name)
+	}
 	p.allowRead = c.grantable(slices.DeleteFunc(p.allowRead, covered))
 	p.allowWrite = c.grantable(slices.DeleteFunc(p.allowWrite, covered))
 	for _, denials := range [][]location{p.denyRead, p.denyWrite} {
@@ -89,23 +89,6 @@ func (c *converter) srtCredentials(section *document.Node) (files []setting, unk
 		}
 	}
 	return files, unknown
-}
-
-// covers reports whether a denial may apply to name or to a folder above it.
-func (l location) covers(name string) bool {
-	if l.pattern == "" || !pathname.Within(name, l.real) {
-		return pathname.Within(name, l.real)
-	}
-	pattern := l.pattern
-	if i := strings.IndexAny(pattern, `?[{\`); i >= 0 {
-		pattern = pattern[:i] + "*"
-	}
-	rest := strings.TrimPrefix(name[len(l.real):], "/")
-	return rest != "" && glob.Match(pattern+"/**", rest)
-}
-
-func (l location) inFolder(folder location) bool {
-	return folder.pattern == "" && pathname.Within(l.real, folder.real)
 }
 
 // unreadable reports whether denyRead covers l. An allowRead at or inside a
@@ -218,30 +201,14 @@ func (c *converter) warnOfPattern(l location) {
 	c.warn(l.node, "the pattern "+document.Quote(l.String())+" covers only the files that exist when a run starts", "")
 }
 
-func (l location) overlaps(folders []location) bool {
-	return slices.ContainsFunc(folders, func(f location) bool { return l.inFolder(f) || pathname.Within(f.real, l.real) })
+func isOwnDevice(name string) bool {
+	device, found := strings.CutPrefix(name, "/dev/")
+	return found && slices.Contains(strings.Fields("null zero full random urandom tty stdin stdout stderr shm"), device)
 }
 
 func inSystemFolder(name string) bool {
 	top, _, _ := strings.Cut(strings.TrimPrefix(name, "/"), "/")
 	return slices.Contains([]string{"usr", "etc", "opt", "bin", "sbin", "nix"}, top) || strings.HasPrefix(top, "lib")
-}
-
-// filePattern rewrites a denial's pattern so that it covers no less here, where
-// ** spans folders only if it is a whole segment.
-func filePattern(pattern string) string {
-	segments := strings.Split(pattern, "/")
-	for i, segment := range segments {
-		before, after, found := strings.Cut(segment, "**")
-		switch {
-		case !found, segment == "**":
-		case before == "" && !strings.Contains(after, "**"):
-			segments[i] = "**/*" + after
-		default: // A folder that matches is covered whole.
-			return strings.Join(append(segments[:i], before+"*"), "/")
-		}
-	}
-	return strings.Join(segments, "/")
 }
 
 // srtProtected returns the files that srt keeps read-only by default, because
