@@ -59,6 +59,9 @@ func shortForms() map[Flag]string {
 	} {
 		forms[Flag{"allow", text}] = want
 	}
+	for text, want := range ruleForms() {
+		forms[Flag{"allow", text}] = want
+	}
 	for text, want := range map[string]string{
 		"a.test":        "a.test",
 		"a.test:80,443": "a.test:80,443",
