@@ -56,12 +56,19 @@ func TestImportedClaudeCodeSettingsStartAndWrite(t *testing.T) {
 
 func TestImportedRequestRulesApply(t *testing.T) {
 	h := harness.New(t)
-	flags := imported(h, "openshell", `network_policies: {cdn: {binaries: [{path: "/usr/**/cur*"}], endpoints: [
+	flags := imported(h, "openshell", `network_policies: {cdn: {binaries: [{path: /usr/bin/curl}], endpoints: [
   {host: a.cdn.example, port: 80, protocol: rest, enforcement: enforce, access: read-only,
    deny_rules: [{method: GET, path: "/admin/*"}]}]}}`)
 	h.Curl(flags, "http://a.cdn.example").Prints("hello from a.cdn.example")
 	h.Sh(flags, "curl -f -d x http://a.cdn.example").Denied("a.cdn.example", "request-not-granted").Fails()
 	h.Sh(flags, "curl -f http://a.cdn.example/admin/a/b").Denied("a.cdn.example", "deny-rule").Fails()
+}
+
+func TestImportedBinaryPatternApplies(t *testing.T) {
+	h := harness.New(t)
+	flags := imported(h, "openshell",
+		`network_policies: {cdn: {binaries: [{path: "/usr/**/cur*"}], endpoints: [{host: a.cdn.example, port: 80}]}}`)
+	h.Curl(flags, "http://a.cdn.example").Prints("hello from a.cdn.example")
 	h.Python(flags, "import socket; socket.create_connection(('a.cdn.example', 80))").Fails()
 }
 
