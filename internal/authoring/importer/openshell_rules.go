@@ -144,7 +144,7 @@ func (r *requests) addAllow(rules []openShellRule, isWebSocket bool) {
 		switch {
 		case rule.partial:
 			flaw = "postern matches only the method and the path"
-		case isWebSocket && !(upgrades[rule.path] && messages[rule.path]):
+		case isWebSocket && (!upgrades[rule.path] || !messages[rule.path]):
 			flaw = "postern allows a WebSocket only together with its messages"
 		case !isWebSocket && (rule.method == "" || strings.HasPrefix(rule.method, webSocket)):
 			flaw = "it names no HTTP method"

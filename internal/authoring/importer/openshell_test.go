@@ -2,6 +2,7 @@ package importer
 
 import (
 	"encoding/json"
+	"net/http"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -93,7 +94,7 @@ func (m modelGlobs) match(pattern, star, text string) bool {
 func (m modelGlobs) allows(entries map[string]modelEntry, binary, host, method, path string) bool {
 	method = strings.Replace(method, "WEBSOCKET", "GET", 1)
 	picks := func(rule modelRule, star string) bool {
-		return (rule.Method == "*" || rule.Method == method || rule.Method == "GET" && method == "HEAD") &&
+		return (rule.Method == "*" || rule.Method == method || rule.Method == http.MethodGet && method == http.MethodHead) &&
 			m.match(rule.Path, star, path) && rule.Query == nil
 	}
 	var connects, enforced, allowed, denied bool
