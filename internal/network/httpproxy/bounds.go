@@ -10,6 +10,7 @@ const (
 	maxWaiting     = 768  // requests that wait for one of those to end
 	maxStreams     = 100  // HTTP/2 streams of one connection
 	maxIdleServers = 6    // idle connections that one session keeps to its server
+	maxPushes      = 16   // git pushes under way whose refs are checked, for the run
 
 	maxRequestHeader  = 32 << 10
 	maxRequestFields  = 256

@@ -34,7 +34,7 @@ func (s *Session) handle(w http.ResponseWriter, r *http.Request) {
 	e := &exchange{session: s, w: w, r: r.WithContext(ctx), cancel: cancel}
 	e.request = verdict.Request{HTTPRequest: describe(r), Host: r.Host, TLS: s.encrypted, ServerName: s.serverName}
 
-	if len(r.Header)+len(r.Trailer) > maxRequestFields {
+	if countFields(r) > maxRequestFields {
 		e.refuseAtLimit(http.StatusRequestHeaderFieldsTooLarge, "a request can have %d headers", maxRequestFields)
 		return
 	}

@@ -23,7 +23,7 @@ func (e *exchange) forward(original *http.Request) {
 	}
 	_ = http.NewResponseController(e.w).EnableFullDuplex() // HTTP/2 always is
 	proxy := &httputil.ReverseProxy{
-		Transport:    e.session.upstream,
+		Transport:    e,
 		BufferPool:   buffers{},
 		ErrorLog:     silent(),
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { e.fail(err) },
@@ -48,8 +48,16 @@ func (e *exchange) forward(original *http.Request) {
 		}
 		return e.scrubResponse(response)
 	}
-	e.session.flow.Allowed(e.request)
 	proxy.ServeHTTP(answerWriter{e.w, e}, e.r)
+}
+
+// RoundTrip sends the request, and records it unless the server could not be verified.
+func (e *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
+	response, err := e.session.upstream.RoundTrip(r)
+	if _, refused := errors.AsType[notVerified](err); !refused {
+		e.session.flow.Allowed(e.request)
+	}
+	return response, err
 }
 
 // fail answers a request that the server did not.
@@ -89,6 +97,15 @@ func (u *upload) Read(p []byte) (int, error) {
 		}
 	}
 	return n, err
+}
+
+// Close interrupts a Read. The HTTP/2 transport waits for that before it ends an answer, and a gRPC client may
+// wait for the answer's end before it ends its request. Closing an HTTP/1 body would block, and is not needed.
+func (u *upload) Close() error {
+	if u.from.ProtoMajor == 2 {
+		_ = u.from.Body.Close()
+	}
+	return u.ReadCloser.Close()
 }
 
 // answerWriter takes the server's answer to the client.

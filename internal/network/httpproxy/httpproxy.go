@@ -47,7 +47,7 @@ type Flow interface {
 type Proxy struct {
 	config Config
 	// These count what the run holds of each bound.
-	sessions, servers, admitted, forwarded *semaphore.Weighted
+	sessions, servers, admitted, forwarded, pushes *semaphore.Weighted
 }
 
 // New returns a proxy. It starts nothing.
@@ -58,5 +58,6 @@ func New(config Config) *Proxy {
 		servers:   semaphore.NewWeighted(maxServerConns),
 		admitted:  semaphore.NewWeighted(maxForwarded + maxWaiting),
 		forwarded: semaphore.NewWeighted(maxForwarded),
+		pushes:    semaphore.NewWeighted(maxPushes),
 	}
 }

@@ -34,6 +34,14 @@ func isWebSocket(r *http.Request) bool {
 		httpguts.HeaderValuesContainsToken(r.Header["Connection"], "upgrade")
 }
 
+func countFields(r *http.Request) int {
+	count := len(r.Trailer)
+	for _, values := range r.Header {
+		count += len(values)
+	}
+	return count
+}
+
 // objection says why no rule can allow r: the server might take it for another request than the rules did.
 // It returns "" if there is no such reason.
 func objection(r *http.Request) string {

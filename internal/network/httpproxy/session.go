@@ -4,15 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"io"
-	"log"
 	"maps"
 	"net"
-	"net/http"
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/internal/network/verdict"
@@ -29,11 +25,6 @@ type Session struct {
 	encrypted  bool
 	serverName string
 	upstream   *upstream
-
-	// spoke says that the client has sent something, the TLS handshake aside.
-	spoke atomic.Bool
-	// unparsed says that it has sent something which has not become a request.
-	unparsed atomic.Bool
 
 	tasks     tasks
 	mu        sync.Mutex
@@ -100,8 +91,8 @@ func (s *Session) serveTLS(ctx context.Context, client net.Conn) {
 	switch {
 	case err == nil:
 		began := time.Now()
-		s.serveHTTP(ctx, conn)
-		if !s.spoke.Load() && time.Since(began) < pinTime && ctx.Err() == nil {
+		spoke := s.serveHTTP(ctx, conn)
+		if !spoke && time.Since(began) < pinTime && ctx.Err() == nil {
 			s.denyCertificate()
 		}
 	case ctx.Err() != nil:
@@ -126,65 +117,6 @@ func (s *Session) deny(reason policy.Reason) {
 	s.flow.Denied(verdict.Request{}, verdict.Deny(reason, s.flow.Host()))
 }
 
-// serveHTTP returns when net/http has finished with conn.
-func (s *Session) serveHTTP(ctx context.Context, conn net.Conn) {
-	_ = conn.SetDeadline(time.Time{})
-	listener := newListener(conn)
-	var hijacked atomic.Bool
-	server := &http.Server{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			s.unparsed.Store(false)
-			if !s.tasks.add() {
-				panic(http.ErrAbortHandler)
-			}
-			defer s.tasks.done()
-			defer func() {
-				if hijacked.Load() { // net/http reports no further state after a WebSocket
-					_ = listener.Close()
-				}
-			}()
-			s.handle(w, r)
-		}),
-		ConnState: func(_ net.Conn, state http.ConnState) {
-			switch state {
-			case http.StateActive:
-				s.spoke.Store(true)
-				s.unparsed.Store(true)
-			case http.StateIdle:
-				s.unparsed.Store(false)
-			case http.StateClosed:
-				if s.unparsed.Load() {
-					s.deny(policy.RequestNotGranted)
-				}
-				_ = listener.Close()
-			case http.StateHijacked:
-				hijacked.Store(true)
-			case http.StateNew:
-			}
-		},
-		BaseContext:                  func(net.Listener) context.Context { return ctx },
-		ErrorLog:                     silent(),
-		DisableGeneralOptionsHandler: true,
-		MaxHeaderBytes:               maxRequestHeader,
-		ReadHeaderTimeout:            headerTimeout,
-		IdleTimeout:                  idleTimeout,
-		Protocols:                    new(http.Protocols),
-		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams:          maxStreams,
-			MaxReadFrameSize:              maxFrame,
-			MaxReceiveBufferPerStream:     uploadWindow,
-			MaxReceiveBufferPerConnection: 8 * uploadWindow,
-		},
-	}
-	server.Protocols.SetHTTP1(true)
-	server.Protocols.SetHTTP2(s.encrypted)
-	server.Protocols.SetUnencryptedHTTP2(!s.encrypted)
-	_ = server.Serve(listener) // it fails once the listener is closed
-}
-
-// silent keeps net/http's messages from stderr, which is the command's.
-func silent() *log.Logger { return log.New(io.Discard, "", 0) }
-
 // Review ends the requests under way that the rules now in force do not allow. It may block on [Flow.Decide].
 func (s *Session) Review() {
 	s.mu.Lock()
@@ -196,9 +128,13 @@ func (s *Session) Review() {
 		if decision.Allowed && decision.ByRef && e.unreadPush.Load() {
 			decision = verdict.Deny(policy.RefNotGranted, decision.Host)
 		}
-		if !decision.Allowed {
-			s.flow.Denied(request, decision)
-			e.cancel()
+		if decision.Allowed {
+			continue
+		}
+		s.flow.Denied(request, decision)
+		e.cancel()
+		if request.Method == webSocket { // which net/http might only close in one direction
+			_ = s.client.Close()
 		}
 	}
 }
