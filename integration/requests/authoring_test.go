@@ -80,15 +80,15 @@ func TestSuggestedRulesAllowWhatWasLearned(t *testing.T) {
 	const job = `for n in 1 2 3 4 5 6 7 8; do curl -fsS -o /dev/null https://web.example/bytes/$n; done
 		curl -fsS -d x https://web.example/ https://other.example/
 		git clone -q https://git.example/repo.git /tmp/repo`
-	learned := h.Sh("--learn --learn-requests web.example --learn-requests git.example", job).Exits(0)
-	suggested := h.Postern("suggest", h.Write("run.json", learned.Out)).Exits(0).Says("/bytes/*", "repo: repo", "other.example:443")
+	h.Sh("--result run.json --learn --learn-requests web.example --learn-requests git.example", job).Exits(0)
+	suggested := h.Postern("suggest", "run.json").Exits(0).Says("/bytes/*", "repo: repo", "other.example:443")
 	suggested.Expect(suggested.Err == "", "nothing to be left out")
 	h.Write("policy.yaml", suggested.Out)
 	h.Sh("-p policy.yaml --fail-on-denial", job).Exits(0)
 
 	const more = "curl -fsS -X DELETE https://web.example/bytes/1"
-	refused := h.Sh("-p policy.yaml", more).Denied("web.example", "request-not-granted")
-	h.Write("more.yaml", h.Postern("suggest", "-p", "policy.yaml", h.Write("run.json", refused.Out)).Exits(0).Out)
+	h.Sh("-p policy.yaml --result run.json", more).Denied("web.example", "request-not-granted")
+	h.Write("more.yaml", h.Postern("suggest", "-p", "policy.yaml", "run.json").Exits(0).Out)
 	h.Sh("-p more.yaml --fail-on-denial", job+"\n"+more).Exits(0)
 	h.Postern("explain", "-p", "more.yaml", "web.example:443").Exits(1)
 }
@@ -98,9 +98,9 @@ func TestSuggestedRulesAllowALearnedPush(t *testing.T) {
 	f := newForge(h, "")
 	f.checkOut("")
 	push := "git push -q https://" + f.host + "/other/app.git HEAD:refs/heads/topic"
-	learned := h.Sh(f.flags()+" --learn", push).Exits(0)
+	h.Sh(f.flags()+" --learn --result run.json", push).Exits(0)
 	f.sh("git -C other/app.git branch -D topic")
-	h.Write("agent.yaml", h.Postern("suggest", "-p", "agent.yaml", h.Write("run.json", learned.Out)).Exits(0).Out)
+	h.Write("agent.yaml", h.Postern("suggest", "-p", "agent.yaml", "run.json").Exits(0).Out)
 	h.Sh(f.flags()+" --fail-on-denial", push).Exits(0)
 	f.refuses(push+"2", "ref-not-granted")
 }
