@@ -21,6 +21,7 @@ func ruleForms() map[string]string {
 		"GET https://[2001:db8::/48]/a":              "[2001:db8::/48]:443",
 		"GET http://localhost:81/a":                  "GET https://localhost:81/a",
 		"GET a.test/x":                               "!needs a URL",
+		"a.test:1 b.test:2":                          "!has a space",
 		"a.test/x":                                   "!needs a URL",
 		"GET ssh://a.test":                           "!needs a URL",
 		"GET POST https://a.test/":                   "!not a method",
@@ -140,6 +141,12 @@ func TestARuleThatRestrictsNothingGetsAWarning(t *testing.T) {
 		if _, report := Admit(Input{File: file(grant(others))}); !report.Valid || summary(report.Warnings) != want {
 			t.Errorf("%s: got %#v", others, report)
 		}
+	}
+}
+
+func TestAnEcosystemsNameAsAHostGetsAWarning(t *testing.T) {
+	if _, report := Admit(Input{File: file(grant("python, python:8000"))}); summary(report.Warnings) != "NOT_ENFORCED /network/grants/0" {
+		t.Errorf("got %v", report.Warnings)
 	}
 }
 

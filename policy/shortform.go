@@ -197,6 +197,8 @@ func (d *destination) parseAddress(host string) *Problem {
 		prefix, err = single(addr), nil
 	}
 	switch {
+	case strings.ContainsAny(host, " \t\n"):
+		return invalid("make it a list, with one destination in each item", "%s has a space in it", document.Quote(host))
 	case err != nil:
 		return invalid("write it like 203.0.113.7, 203.0.113.0/24:443 or [2001:db8::1]:443, with no zone and no leading zeros",
 			"%s is not an address or a CIDR range", document.Quote(host))

@@ -35,11 +35,20 @@ func (d *draft) unenforced(e Entry) (message, hint string) {
 	case g.class == sensitive && !e.Prefix.IsSingleIP():
 		return fmt.Sprintf("%s opens nothing: a range never reaches %s addresses", e.host(), g.kind),
 			"grant each address by itself"
+	case isEcosystem(e.Name) && slices.Equal(e.Ports, webPorts()):
+		return e.Name + " is taken as the name of a host, and grants no package registry",
+			"name the hosts, or a preset such as preset:pypi"
 	case e.Binary != "" && d.unrestricted != nil && g.class == public:
 		return "access is unrestricted, so any binary can reach the public addresses of " + e.host(),
 			"use restricted access"
 	}
 	return "", ""
+}
+
+// isEcosystem reports whether name is a word that other tools take for a set of package registries.
+func isEcosystem(name string) bool {
+	words := []string{"defaults", "python", "node", "go", "rust", "java", "ruby", "npm", "pypi", "crates", "maven", "github"}
+	return slices.Contains(words, name)
 }
 
 // publicSuffixIn returns a public suffix whose names a wildcard matches.

@@ -19,4 +19,8 @@ var policyMutants = []mutant{
 		"if g.prefix.Addr().Is4() {", "if false {"},
 	{"the public suffix warning", "TestWildcardOverAPublicSuffixGetsAWarning", "policy/warn.go",
 		"publicSuffixIn(e.Name); found {", "publicSuffixIn(e.Name); found && false {"},
+	{"dot segments in a path", "TestNoSpellingOfAPathWidensAGrant", "policy/urlpath.go", `name == "." || name == ".." {`, `name == "." {`},
+	{"deny rules on ambiguous paths", "TestNoSpellingOfARequestAvoidsADenyRule", "policy/request.go", "(q.ambiguous || ", "(false || "},
+	{"deleting a ref", "TestAPushNeedsEachOfItsRefsGranted", "policy/git.go", "(rule.Delete || !c.Delete) && ", ""},
+	{"rules in ceilings", "TestACeilingCoversOnlyRulesThatFitInside", "policy/cover.go", " && b.covers(n) {", " {"},
 }
