@@ -17,7 +17,7 @@ func (r *run) reportDiscarded() {
 	sandbox, files := r.sandbox(), r.container.Files
 	end := warning.End{
 		Failed:  r.result.Status == Exited && r.result.ExitCode != 0,
-		Scratch: files.OwnFolders(), Created: slices.Collect(maps.Keys(r.toolchains.files)),
+		Scratch: files.OwnFolders(), Created: slices.AppendSeq(slices.Collect(maps.Keys(r.toolchains.files)), maps.Keys(r.trust.New)),
 	}
 	for _, step := range r.layout.Steps {
 		if step.Kind == fs.Home && !slices.Contains(r.extraSteps, step) {

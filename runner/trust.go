@@ -5,9 +5,13 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"path/filepath"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/network/httpproxy"
 	certificates "github.com/postern/postern/internal/network/trust"
@@ -19,6 +23,8 @@ type trust struct {
 	certificates.Setup
 	authority *certificates.Authority
 	proxy     *httpproxy.Proxy
+	// nssDatabase waits for it.
+	nssDatabase func() ([]byte, error)
 }
 
 // decrypts reports whether any host has a rule or a credential.
@@ -42,6 +48,8 @@ func (r *run) makeAuthority() (err error) {
 	if r.trust.authority, err = certificates.NewAuthority(); err != nil {
 		return fmt.Errorf("make a certificate authority: %w", err)
 	}
+	r.trust.nssDatabase = sync.OnceValues(func() ([]byte, error) { return certificates.NSSDatabase(r.trust.authority.Root()) })
+	go r.trust.nssDatabase() //nolint:errcheck // the later call gets the same error
 	roots := sync.OnceValues(func() (*x509.CertPool, error) { return certificates.Roots(extra) })
 	go roots() //nolint:errcheck // the later calls get the same error
 	r.trust.proxy = httpproxy.New(httpproxy.Config{
@@ -56,13 +64,16 @@ func (r *run) planTrust() error {
 	if t.authority == nil {
 		return nil
 	}
-	env := map[string]string{}
+	env := map[string]string{"PATH": r.searchPath(), "HOME": r.layout.Home}
 	maps.Copy(env, r.toolchains.Env)
 	maps.Copy(env, r.env)
 	err := r.who.invoker.Do(func() error {
 		t.Setup = certificates.Plan(t.authority.Root(), visibleFiles{r}, env)
 		return nil
 	})
+	if err != nil {
+		return err
+	}
 	maps.Copy(r.env, t.Env)
 	for _, name := range t.Unreadable {
 		r.warn(code.PathNotFound, "show the file with --read, or do not pass the variable",
@@ -71,6 +82,11 @@ func (r *run) planTrust() error {
 	if t.NoRoots {
 		r.warn(code.HostUnsupported, "install ca-certificates, and do not hide it",
 			"the command sees no bundle of root certificates, so most clients will trust only the hosts that are decrypted")
+	}
+	// Chromium's database is never put in a folder of the host.
+	database := r.withoutLinks(filepath.Join("/", env["HOME"], certificates.NSSPath))
+	if kind := r.stepOver(database).Kind; kind == fs.Home || kind == fs.Scratch {
+		t.New[database], err = t.nssDatabase()
 	}
 	return err
 }
@@ -88,28 +104,40 @@ func (t *trust) addFiles(root *rootfs.Spec) {
 // visibleFiles reads the host's files that the command can read too.
 type visibleFiles struct{ *run }
 
-func (v visibleFiles) Read(name string) (real string, data []byte, ok bool) {
+func (v visibleFiles) Resolve(name string) (string, bool) {
 	if !filepath.IsAbs(name) {
 		name = v.layout.Workdir + "/" + name
 	}
+	if _, err := os.Stat(name); err != nil { // Most names do not exist, and this tells soonest.
+		return "", false
+	}
 	real, err := filepath.EvalSymlinks(name)
-	if err != nil || !v.layout.Shows(name) {
-		return "", nil, false
-	}
-	file, err := untrustedHost{}.Open(real)
+	return real, err == nil && v.layout.Shows(name)
+}
+
+func (visibleFiles) Glob(pattern string) []string {
+	names, _ := filepath.Glob(pattern) // The patterns are valid.
+	return names
+}
+
+func (v visibleFiles) Read(real string) ([]byte, bool) {
+	// Another run may have put a link or a FIFO in the path since it was resolved.
+	how := unix.OpenHow{Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	fd, err := unix.Openat2(unix.AT_FDCWD, real, &how)
 	if err != nil {
-		return "", nil, false
+		return nil, false
 	}
+	file := os.NewFile(uintptr(fd), real)
 	defer file.Close()
 	info, err := file.Stat()
 	if err != nil || !info.Mode().IsRegular() || info.Size() > certificates.MaxFileSize {
-		return "", nil, false
+		return nil, false
 	}
 	// The file was opened with the invoker's access, and the command may have less.
 	if info.Mode()&0o004 == 0 && (v.who.UID != v.who.invoker.UID || v.who.UID == 0) {
-		return "", nil, false
+		return nil, false
 	}
-	data = make([]byte, info.Size())
+	data := make([]byte, info.Size())
 	_, err = io.ReadFull(file, data)
-	return real, data, err == nil
+	return data, err == nil
 }

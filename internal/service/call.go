@@ -180,7 +180,7 @@ func (r *Run) resolveCommand(_ context.Context, call *runner.Call) (Admission, [
 	if err != nil {
 		return admitted, []policy.Problem{ProblemOf(err)}
 	}
-	call.Protect = append(r.service.policyFiles(r.call.Policy), r.service.regularFiles(r.call.UpstreamCA...)...)
+	call.Protect = r.service.inputFiles(r.call)
 	admitted.proxied = call.UpstreamProxy != nil
 	return admitted, nil
 }

@@ -40,7 +40,7 @@ type outputs struct {
 func (o *outputs) open(admitted Admission) (problems []policy.Problem) {
 	o.opening.Do(func() {
 		o.admitted.Store(&admitted)
-		inUse := o.service.policyFiles(o.call.Policy)
+		inUse := o.service.inputFiles(o.call)
 		open := func(flag, name string) *os.File {
 			if name == "" {
 				return nil

@@ -27,3 +27,8 @@ func (s *Service) readUpstreamCA(names []string) (all []byte, _ error) {
 	}
 	return all, nil
 }
+
+// inputFiles returns the files that decide what a call may do, and that it must not change.
+func (s *Service) inputFiles(call Call) []string {
+	return append(s.policyFiles(call.Policy), s.regularFiles(call.UpstreamCA...)...)
+}

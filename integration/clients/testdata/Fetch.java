@@ -1,8 +1,9 @@
 import java.net.URI;
 
-/** Prints the body of http://HOST/. */
+/** Prints the body of http://HOST/, or of a URL. */
 public class Fetch {
     public static void main(String[] args) throws Exception {
-        URI.create("http://" + args[0] + "/").toURL().openStream().transferTo(System.out);
+        String url = args[0].contains("://") ? args[0] : "http://" + args[0] + "/";
+        URI.create(url).toURL().openStream().transferTo(System.out);
     }
 }

@@ -1,7 +1,6 @@
 package trust
 
 import (
-	"cmp"
 	"crypto/x509"
 	"slices"
 )
@@ -11,9 +10,12 @@ const Folder = "/.postern"
 
 // Files is the file system that the command will see.
 type Files interface {
-	// Read returns a regular file that the command can read, with its path once links are followed.
-	// A relative name is in the command's working folder.
-	Read(name string) (real string, data []byte, ok bool)
+	// Resolve follows links, to a file that the command can see. A relative name is in its working folder.
+	Resolve(name string) (real string, ok bool)
+	// Read returns a regular file that the command can read, by a path from Resolve.
+	Read(real string) (data []byte, ok bool)
+	// Glob is as [path/filepath.Glob]. It may list what the command cannot see.
+	Glob(pattern string) []string
 }
 
 // Setup makes clients trust an authority, besides the roots that they would trust without it.
@@ -74,29 +76,24 @@ func Plan(authority *x509.Certificate, files Files, env map[string]string) Setup
 	own := Encode(authority)
 	s := Setup{Covers: map[string][]byte{}, New: map[string][]byte{alone: own}, Env: map[string]string{}}
 	// A file may lack its last line end.
-	extend := func(roots []byte) []byte { return slices.Concat(roots, []byte("\n"), own) }
+	addToPEM := func(roots []byte) []byte { return slices.Concat(roots, []byte("\n"), own) }
 
+	for _, name := range javaStores(files, env) {
+		s.cover(files, name, func(store []byte) []byte { return addToJavaStore(store, authority) })
+	}
 	bundle := alone
 	for _, name := range slices.Backward(systemBundles()) {
-		if real, roots, ok := files.Read(name); ok {
-			bundle, s.Covers[real] = name, extend(roots)
+		if covered := s.cover(files, name, addToPEM); covered {
+			bundle = name
 		}
 	}
 	s.NoRoots = bundle == alone
 
-	copies := map[string]string{} // the paths in Folder, by those of the user's files
 	isSet := func(name string) bool { return env[name] != "" }
 	for _, v := range variables() {
 		switch {
 		case isSet(v.name):
-			real, roots, ok := files.Read(env[v.name])
-			if !ok {
-				s.Unreadable = append(s.Unreadable, v.name)
-			} else if s.Covers[real] == nil {
-				// The user's file is not covered, as it may be one that the command edits or commits.
-				copies[real] = cmp.Or(copies[real], Folder+"/"+v.name+".pem")
-				s.Env[v.name], s.New[copies[real]] = copies[real], extend(roots)
-			}
+			s.redirect(files, v.name, env[v.name], addToPEM)
 		case v.optional || slices.ContainsFunc(v.overrides, isSet):
 		case v.adds:
 			s.Env[v.name] = alone
@@ -105,4 +102,37 @@ func Plan(authority *x509.Certificate, files Files, env map[string]string) Setup
 		}
 	}
 	return s
+}
+
+// cover replaces a file with what edit makes of it, unless that is nil. It reports whether the file is covered.
+func (s *Setup) cover(files Files, name string, edit func([]byte) []byte) bool {
+	real, ok := files.Resolve(name)
+	if !ok || s.Covers[real] != nil {
+		return ok
+	}
+	if data, ok := files.Read(real); ok {
+		if data = edit(data); data != nil {
+			s.Covers[real] = data
+		}
+	}
+	return s.Covers[real] != nil
+}
+
+// redirect points a variable at an edited copy of the file that it names. The
+// file itself is not covered, as it may be one that the command edits or commits.
+func (s *Setup) redirect(files Files, variable, name string, edit func([]byte) []byte) {
+	real, ok := files.Resolve(name)
+	if ok && s.Covers[real] != nil {
+		return
+	}
+	var data []byte
+	if ok {
+		data, ok = files.Read(real)
+	}
+	if !ok {
+		s.Unreadable = append(s.Unreadable, variable)
+		return
+	}
+	s.Env[variable] = Folder + "/" + variable + ".pem"
+	s.New[s.Env[variable]] = edit(data)
 }

@@ -5,6 +5,7 @@ package container
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"sync"
@@ -58,7 +59,7 @@ type Container struct {
 // New starts nothing yet. The caller must call Close, even if Start fails.
 func New() (c *Container, err error) {
 	c = &Container{}
-	if c.log, err = memoryFile(nil); err != nil {
+	if c.log, err = memoryFile(); err != nil {
 		return nil, err
 	}
 	if c.Init, c.initEnd, err = pid1.NewChannel(); err != nil {
@@ -132,7 +133,7 @@ func (c *Container) describeProcess(spec Spec) (process *libcontainer.Process, w
 	}
 	data, err := json.Marshal(stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil})
 	if err == nil {
-		work, err = memoryFile(data)
+		work, err = memoryFile(append([][]byte{data}, spec.Root.Contents()...)...)
 	}
 	if err == nil && spec.Terminal {
 		c.console, process.ConsoleSocket, err = fdpass.Pair()
@@ -145,15 +146,18 @@ func (c *Container) describeProcess(spec Spec) (process *libcontainer.Process, w
 	return process, work, nil
 }
 
-func memoryFile(data []byte) (*os.File, error) {
+func memoryFile(parts ...[]byte) (*os.File, error) {
 	fd, err := unix.MemfdCreate("postern", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
 	file := os.NewFile(uintptr(fd), "memory")
-	if _, err := file.WriteAt(data, 0); err != nil {
-		file.Close()
-		return nil, err
+	writer := io.NewOffsetWriter(file, 0)
+	for _, part := range parts {
+		if _, err := writer.Write(part); err != nil {
+			file.Close()
+			return nil, err
+		}
 	}
 	return file, nil
 }

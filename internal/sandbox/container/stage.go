@@ -7,6 +7,7 @@ import "C"
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/opencontainers/runc/libcontainer"
@@ -18,7 +19,8 @@ import (
 )
 
 // stageWork is the job of the stage, the process that libcontainer starts in the
-// new namespaces. It arrives as the stage's stdin; failures go to its stderr.
+// new namespaces. It arrives as the stage's stdin, followed by the contents of
+// the root's files. Failures go to its stderr.
 type stageWork struct {
 	Root rootfs.Spec
 	// WaitForMapping has the stage wait while the runner idmaps the trees.
@@ -43,8 +45,15 @@ func Init() {
 
 func buildRoot() error {
 	var work stageWork
-	if err := json.NewDecoder(os.Stdin).Decode(&work); err != nil {
+	decoder := json.NewDecoder(os.Stdin)
+	if err := decoder.Decode(&work); err != nil {
 		return fmt.Errorf("read the layout: %w", err)
+	}
+	rest := io.MultiReader(decoder.Buffered(), os.Stdin)
+	for _, data := range work.Root.Contents() {
+		if _, err := io.ReadFull(rest, data); err != nil {
+			return fmt.Errorf("read the layout's files: %w", err)
+		}
 	}
 	if work.WaitForMapping {
 		if err := pid1.SendUserNamespace(); err != nil {

@@ -3,6 +3,7 @@ package rootfs
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -34,19 +35,42 @@ type Spec struct {
 // plainSpec has the default JSON form.
 type plainSpec Spec
 
-// MarshalJSON quotes each path, as a JSON string cannot hold bytes that are not UTF-8.
-func (s Spec) MarshalJSON() ([]byte, error) {
-	return json.Marshal(plainSpec(s.mapPaths(strconv.Quote)))
+// wireSpec has the files' sizes in place of their contents, for which JSON is too slow.
+type wireSpec struct {
+	plainSpec
+	Files, NewFiles map[string]int
 }
 
+// MarshalJSON quotes each path, as a JSON string cannot hold bytes that are not UTF-8. It leaves out [Spec.Contents].
+func (s Spec) MarshalJSON() ([]byte, error) {
+	s = s.mapPaths(strconv.Quote)
+	size := func(data []byte) int { return len(data) }
+	return json.Marshal(wireSpec{plainSpec(s), mapValues(s.Files, size), mapValues(s.NewFiles, size)})
+}
+
+// UnmarshalJSON makes room for [Spec.Contents], which the caller fills.
 func (s *Spec) UnmarshalJSON(data []byte) error {
-	err := json.Unmarshal(data, (*plainSpec)(s))
+	var wire wireSpec
+	err := json.Unmarshal(data, &wire)
+	room := func(size int) []byte { return make([]byte, size) }
+	*s = Spec(wire.plainSpec)
+	s.Files, s.NewFiles = mapValues(wire.Files, room), mapValues(wire.NewFiles, room)
 	*s = s.mapPaths(func(quoted string) string {
 		name, quoteErr := strconv.Unquote(quoted)
 		err = cmp.Or(err, quoteErr)
 		return name
 	})
 	return err
+}
+
+// Contents returns the data of Files and NewFiles, in the order of their names.
+func (s Spec) Contents() (all [][]byte) {
+	for _, files := range []map[string][]byte{s.Files, s.NewFiles} {
+		for _, name := range slices.Sorted(maps.Keys(files)) {
+			all = append(all, files[name])
+		}
+	}
+	return all
 }
 
 func (s Spec) mapPaths(change func(string) string) Spec {
@@ -66,6 +90,14 @@ func mapKeys[V any](m map[string]V, change func(string) string) map[string]V {
 	changed := make(map[string]V, len(m))
 	for key, value := range m {
 		changed[change(key)] = value
+	}
+	return changed
+}
+
+func mapValues[From, To any](m map[string]From, change func(From) To) map[string]To {
+	changed := make(map[string]To, len(m))
+	for key, value := range m {
+		changed[key] = change(value)
 	}
 	return changed
 }
