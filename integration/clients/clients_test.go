@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/postern/postern/integration/internal/harness"
@@ -24,7 +25,11 @@ func init() {
 	}
 	net.DefaultResolver.PreferGo = true
 	client := http.Client{Transport: &http.Transport{}}
-	response, err := client.Get("http://" + os.Args[2])
+	url := os.Args[2]
+	if !strings.Contains(url, "://") {
+		url = "http://" + url
+	}
+	response, err := client.Get(url)
 	if err == nil {
 		_, err = io.Copy(os.Stdout, response.Body)
 		response.Body.Close()
@@ -37,7 +42,7 @@ func init() {
 }
 
 // fetcher builds a client in the current folder. Given one more argument, HOST,
-// it prints the body of http://HOST/.
+// it prints the body of http://HOST/. Those of Go and Java also take a URL.
 func fetcher(h *harness.Host, kind string) []string {
 	h.Helper()
 	source := func(name string) string {
