@@ -28,6 +28,7 @@ func (f *runFlags) groups() []flagGroup {
 		{"Network", func(set *pflag.FlagSet) {
 			p.addNetwork(set)
 			p.add(set, "learn", "", "bool", "do not enforce: allow every public destination, and record what would be denied")
+			p.add(set, "learn-requests", "", "HOST", "with --learn, decrypt a host's traffic and record its requests; repeatable")
 			set.Var(once{&f.UpstreamProxy, "URL"}, "upstream-proxy", "dial through this HTTP CONNECT proxy")
 			set.StringArrayVar(&f.UpstreamCA, "upstream-ca", nil, "also verify decrypted hosts against the PEM certificates in this `FILE`")
 		}},
