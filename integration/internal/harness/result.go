@@ -80,6 +80,7 @@ type Stream struct {
 }
 
 type Flow struct {
+	Requests                                    int
 	Host, Address, Protocol, Grant, Binary      string
 	Port, Connections, BytesSent, BytesReceived int
 }
