@@ -1,0 +1,12 @@
+package mutants
+
+var gitMutants = []mutant{
+	{"git: a push's refs get a verdict", "TestGitPushIsDecidedByEveryRef", "internal/network/httpproxy/git.go",
+		"e.request.Refs = push.Refs", "e.request.Refs = push.Refs[:min(1, len(push.Refs))]"},
+	{"git: deletes are told apart", "TestPushIsReadAndHandedBack", "internal/network/githttp/push.go",
+		`strings.Trim(fields[1], "0") == ""`, "false"},
+	{"git: ref names are valid", "TestAmbiguousPushIsRefused", "internal/network/githttp/push.go",
+		"if !isRef(fields[2]) {", "if false {"},
+	{"git: a refused pack is read to its end", "TestGitPushesALargePack", "internal/network/httpproxy/git.go",
+		"_, _ = io.Copy(io.Discard, e.r.Body)", ""},
+}
