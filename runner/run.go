@@ -221,7 +221,7 @@ func (r *run) awaitNetwork() error {
 		return err
 	}
 	r.result.Warnings = append(r.result.Warnings, warnings...)
-	network.Attach(r.container.PID)
+	network.Attach(r.container.PID, r.Policy.Network)
 	return r.entry.LinkNamespace(network.GatewayNamespace())
 }
 

@@ -3,6 +3,7 @@
 package network
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -57,4 +58,37 @@ func TestBinaryGrantCoversChildrenOnly(t *testing.T) {
 	h.Run(h.OnlyFor("/usr/bin/timeout"), "timeout", "20", "sh", "-c", "curl -fsS web.example; exit").Exits(0)
 	expectDeniedTo(h.Sh(h.OnlyFor("/usr/bin/sleep"), "sleep 20 & curl -fsS web.example"), "/usr/bin/curl")
 	expectDeniedTo(h.Curl(h.OnlyFor(harness.Lab.Postern), "web.example"), "/usr/bin/curl")
+}
+
+func TestBinaryPattern(t *testing.T) {
+	h := harness.New(t)
+	h.Exec("sh", "-c", "mkdir -p tools/v1/bin && cp /usr/bin/curl tools/v1/bin && ln -s tools current").Exits(0)
+	fetch := func(pattern, program string) harness.Result {
+		return h.Run(h.OnlyFor(pattern), program, "-fsS", "web.example")
+	}
+	fetch("/usr/bin/cu*", "curl").Exits(0)
+	fetch(h.Path("current")+"/**", "tools/v1/bin/curl").Exits(0)
+	fetch(h.Path("tools")+"/*/bin/curl", "tools/v1/bin/curl").Exits(0)
+	expectDeniedTo(fetch(h.Path("tools")+"/*/curl", "tools/v1/bin/curl"), h.Path("tools/v1/bin/curl"))
+	expectDeniedTo(fetch(h.Path("tools")+"/**", "curl"), "/usr/bin/curl")
+}
+
+func TestBinaryGrantSurvivesTheRenamingOfAScratchFolder(t *testing.T) {
+	harness.EachCaller(t, func(h *harness.Host) {
+		h.Exec("sh", "-c", "mkdir tool && cp /usr/bin/curl tool/fetch").Exits(0)
+		const forge = `mv /tmp/a /tmp/moved; mkdir -p /tmp/a/tool; %s /usr/bin/curl /tmp/a/tool/%s; /tmp/a/tool/%[2]s -fsS web.example`
+		for _, binary := range []string{"/tmp/a/tool/fetch", "/tmp/a/tool/*"} {
+			flags := h.OnlyFor(binary) + " --mount tool:/tmp/a/tool"
+			h.Sh(flags, "/tmp/a/tool/fetch -fsS web.example").Exits(0)
+			h.Sh(flags, fmt.Sprintf(forge, "cp", "fetch")).Denied("web.example", "binary-not-granted").Fails()
+			h.Sh(flags, fmt.Sprintf(forge, "ln -s", "fetch")).Denied("web.example", "binary-not-granted").Fails()
+		}
+		h.Sh(h.OnlyFor("/tmp/a/tool/absent")+" --mount tool:/tmp/a/tool", fmt.Sprintf(forge, "cp", "absent")).
+			Denied("web.example", "binary-not-granted").Fails()
+	})
+}
+
+func TestBinaryThatTheCommandInstallsIsGranted(t *testing.T) {
+	h := harness.New(t)
+	h.Sh(h.OnlyFor("/tmp/new/bin/fetch"), "mkdir -p /tmp/new/bin; ln -s /usr/bin/curl /tmp/new/bin/fetch; curl -fsS web.example").Exits(0)
 }

@@ -162,13 +162,15 @@ func (b *Boundary) Ready() ([]policy.Problem, error) {
 	return b.warnings, b.err
 }
 
-// Attach names the sandbox's PID 1 by its pid on the host. Until then no
+// Attach names the sandbox's PID 1 by its pid on the host, once its root is built. Until then no
 // connection has a known owner, and grants with a binary deny.
-func (b *Boundary) Attach(pid int) {
+func (b *Boundary) Attach(pid int, network *policy.Network) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.err == nil && b.sockets.diag != nil {
-		b.finder.Store(owner.New(b.sockets.diag, pid))
+		finder := owner.New(b.sockets.diag, pid)
+		finder.Bind(network)
+		b.finder.Store(finder)
 		b.sockets.diag = nil // The finder closes it.
 	}
 }
@@ -192,6 +194,9 @@ func (b *Boundary) Update(network *policy.Network) error {
 	// never answered before its addresses can be added. In between, both policies apply.
 	if err := b.firewall.Update(ruleset); err != nil {
 		return err
+	}
+	if finder := b.finder.Load(); finder != nil {
+		finder.Bind(network)
 	}
 	b.gateway.Update(network)
 	return nil
