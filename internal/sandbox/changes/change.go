@@ -7,7 +7,6 @@ package changes
 
 import (
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -98,5 +97,3 @@ const modeBits = 0o777 | unix.S_ISVTX
 
 // maxPath leaves room below PATH_MAX for a temporary name.
 const maxPath = 4000
-
-func within(name, folder string) bool { return name == folder || strings.HasPrefix(name, folder+"/") }

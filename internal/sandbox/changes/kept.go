@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/text/pathname"
 )
 
 // The files in a kept folder, and the version of their format.
@@ -140,7 +142,7 @@ func (x index) check(contentSize int64) error {
 // covers reports whether name is a plain absolute path in one of the overlays.
 func (x index) covers(name string) bool {
 	return path.IsAbs(name) && path.Clean(name) == name && len(name) <= maxPath && !strings.Contains(name, "\x00") &&
-		slices.ContainsFunc(x.Overlays, func(r root) bool { return r.Path != "" && within(name, string(r.Path)) })
+		slices.ContainsFunc(x.Overlays, func(r root) bool { return r.Path != "" && pathname.Within(name, string(r.Path)) })
 }
 
 func (c Change) wellFormed(contentSize int64) bool {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/internal/text/pathname"
 )
 
 func must(t *testing.T, err error) {
@@ -85,7 +87,7 @@ func (s scene) apply(t *testing.T) error {
 		return nil // the input names another folder, which a test must not write in
 	}
 	for _, c := range kept.Changes {
-		if !within(filepath.Clean(c.path()), s.overlay) {
+		if !pathname.Within(filepath.Clean(c.path()), s.overlay) {
 			t.Fatalf("%s was accepted", c.Path)
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/rogpeppe/go-internal/diff"
+
+	"github.com/postern/postern/internal/text/pathname"
 )
 
 // maxText is the size above which a file is shown like a binary one.
@@ -29,7 +31,7 @@ func (k *Kept) Base() string {
 		return ""
 	}
 	base := path.Join("/", string(k.Overlays[0].Path))
-	for base != "/" && slices.ContainsFunc(k.Overlays, func(r root) bool { return !within(string(r.Path), base) }) {
+	for base != "/" && slices.ContainsFunc(k.Overlays, func(r root) bool { return !pathname.Within(string(r.Path), base) }) {
 		base = path.Dir(base)
 	}
 	return base

@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/text/pathname"
 )
 
 const (
@@ -106,7 +108,5 @@ func (h host) list(dir, pattern string) (names []string) {
 
 // within reports whether name is one of dirs or lies below one. All are clean.
 func within(name string, dirs ...string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool {
-		return dir != "" && (name == dir || dir == "/" || strings.HasPrefix(name, dir+"/"))
-	})
+	return slices.ContainsFunc(dirs, func(dir string) bool { return dir != "" && pathname.Within(name, dir) })
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/text/pathname"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
@@ -97,7 +98,7 @@ func (s Sandbox) watched(home string) []string {
 			// /tmp is meant to be dropped, and so is what tools keep in folders such as ~/.cache.
 			over := s.over(dir)
 			inScratch := over.Kind == fs.Home || over.Kind == fs.Scratch && over.Path != dir
-			isCache := home != "" && strings.HasPrefix(dir, home+"/.") && !within(s.Layout.Workdir, dir)
+			isCache := home != "" && strings.HasPrefix(dir, home+"/.") && !pathname.Within(s.Layout.Workdir, dir)
 			if inScratch && !isCache {
 				watched[dir] = true
 			}
@@ -136,7 +137,7 @@ func (s Sandbox) writesDiscarded(dir string, left []iofs.DirEntry) policy.Proble
 // leadsToMovedPath reports whether dir is only on the way to a path that is shown elsewhere.
 func (s Sandbox) leadsToMovedPath(dir string) bool {
 	return !s.tooWide(dir) && slices.ContainsFunc(s.Layout.Steps, func(step fs.Step) bool {
-		return s.isNamed(step) && step.Source != step.Path && within(step.Path, dir)
+		return s.isNamed(step) && step.Source != step.Path && pathname.Within(step.Path, dir)
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/toolchain"
+	"github.com/postern/postern/internal/text/pathname"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
@@ -70,7 +71,7 @@ func (p Programs) leadsPath(name, file string) bool {
 	for _, program := range append(programs, name) {
 		if found := p.find(program, p.Outside); found != "" {
 			_, prefix := toolchain.Owner(p.Host, p.Home, found)
-			return within(file, prefix) || path.Dir(file) == path.Dir(found)
+			return pathname.Within(file, prefix) || path.Dir(file) == path.Dir(found)
 		}
 	}
 	return false
@@ -179,7 +180,7 @@ func (p Programs) flagsFor(program string, folders ...string) string {
 	var toolchains []string
 	for depth := 0; depth <= maxInterpreters && program != ""; depth++ {
 		for _, file := range p.linkChain(program) {
-			if p.Layout.Shows(file) || slices.ContainsFunc(folders, func(folder string) bool { return within(file, folder) }) {
+			if p.Layout.Shows(file) || slices.ContainsFunc(folders, func(folder string) bool { return pathname.Within(file, folder) }) {
 				continue
 			}
 			name, prefix := toolchain.Owner(p.Host, p.Home, file)
@@ -189,7 +190,7 @@ func (p Programs) flagsFor(program string, folders ...string) string {
 			}
 			switch dir := path.Dir(file); {
 			case p.Layout.Shows(dir): // Only the link's target is missing, which comes next.
-			case within(file, prefix):
+			case pathname.Within(file, prefix):
 				folders = append(folders, prefix)
 			case p.tooWide(dir):
 				folders = append(folders, file)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/text/pathname"
 	"github.com/postern/postern/policy"
 )
 
@@ -63,7 +64,7 @@ func (s Sandbox) acrossMounts(folders []string) policy.Problem {
 	hint := "to make temporary files on the same mount: " + flags("--env", "TMPDIR="+folders[0])
 	if len(folders) > 1 {
 		common := folders[0]
-		for slices.ContainsFunc(folders, func(folder string) bool { return !within(folder, common) }) {
+		for slices.ContainsFunc(folders, func(folder string) bool { return !pathname.Within(folder, common) }) {
 			common = path.Dir(common)
 		}
 		flag := flags("--write", common)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/sandbox/toolchain"
+	"github.com/postern/postern/internal/text/pathname"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
 )
@@ -75,14 +76,9 @@ func appendNew(all []string, one string) []string {
 	return append(all, one)
 }
 
-// within reports whether name is dir or lies below it.
-func within(name, dir string) bool {
-	return strings.HasPrefix(name+"/", strings.TrimSuffix(dir, "/")+"/")
-}
-
 // tooWide reports whether a folder holds so much of the caller's that no hint should name it.
 func (s Sandbox) tooWide(dir string) bool {
-	return within(s.Home, dir) || within(s.Layout.Home, dir) || dir == path.Join(s.Home, ".local") ||
+	return pathname.Within(s.Home, dir) || pathname.Within(s.Layout.Home, dir) || dir == path.Join(s.Home, ".local") ||
 		toolchain.HoldsCredentials(s.Home, dir)
 }
 
@@ -97,7 +93,7 @@ func (s Sandbox) real(name string) string {
 // over returns the step that decides about a path inside. Its Kind is empty if there is none.
 func (s Sandbox) over(inside string) fs.Step {
 	for _, step := range slices.Backward(s.Layout.Steps) {
-		if within(inside, step.Path) {
+		if pathname.Within(inside, step.Path) {
 			return step
 		}
 	}
