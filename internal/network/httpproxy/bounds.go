@@ -3,14 +3,18 @@ package httpproxy
 import "time"
 
 // The proxy runs outside the command's limits, so these bound its memory. The manual states them.
+// The relay bounds the number of connections, on both sides.
 const (
-	maxSessions    = 1024 // the sandbox's connections, for the run
-	maxServerConns = 2048 // connections to servers, for the run
-	maxForwarded   = 256  // requests under way, for the run
-	maxWaiting     = 768  // requests that wait for one of those to end
-	maxStreams     = 100  // HTTP/2 streams of one connection
-	maxIdleServers = 6    // idle connections that one session keeps to its server
-	maxPushes      = 16   // git pushes under way whose refs are checked, for the run
+	maxForwarded   = 256 // requests under way, for the run
+	maxWaiting     = 768 // requests that wait for one of those to end
+	maxIdleServers = 6   // idle connections that one session keeps to its server
+	maxPushes      = 16  // git pushes under way whose refs are checked, for the run
+
+	// A stream holds its request until the client has read the answer, also if that is a refusal, and net/http
+	// refuses some requests without calling the handler. So only a limit on streams bounds their memory.
+	maxStreams   = 100 // HTTP/2 streams of one connection
+	maxBusyConns = 16  // connections that get so many, for the run
+	fewStreams   = 8   // streams of each further connection
 
 	maxRequestHeader  = 32 << 10
 	maxRequestFields  = 256
@@ -28,7 +32,7 @@ const (
 	handshakeTimeout = 30 * time.Second
 	headerTimeout    = time.Minute
 	idleTimeout      = 5 * time.Minute
-	// slotTimeout is how long a request waits while maxForwarded others are under way.
+	// slotTimeout is how long a request waits while maxForwarded others, or maxPushes, are under way.
 	slotTimeout = 30 * time.Second
 	// serverIdleTimeout closes a kept connection before a NAT on the way forgets it.
 	serverIdleTimeout = 90 * time.Second

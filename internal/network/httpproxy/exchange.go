@@ -8,8 +8,15 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/postern/postern/internal/network/verdict"
 	"github.com/postern/postern/policy"
+)
+
+const (
+	tooManyRequests = "a run can have %d requests under way"
+	tooManyPushes   = "a run can have %d git pushes under way"
 )
 
 // exchange is one request and its answer.
@@ -39,11 +46,11 @@ func (s *Session) handle(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if !s.proxy.admitted.TryAcquire(1) {
-		e.refuseAsBusy()
+		e.refuseAsBusy(tooManyRequests, maxForwarded)
 		return
 	}
 	defer s.proxy.admitted.Release(1)
-	if !e.awaitSlot() {
+	if !e.awaitSlot(s.proxy.forwarded, tooManyRequests, maxForwarded) {
 		return
 	}
 	defer s.proxy.forwarded.Release(1)
@@ -59,17 +66,22 @@ func (s *Session) handle(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	e.unreadPush.Store(!decision.ByRef)
-	if decision.ByRef && !e.checkPush() {
-		return
+	if decision.ByRef {
+		if !e.awaitSlot(s.proxy.pushes, tooManyPushes, maxPushes) {
+			return
+		}
+		defer s.proxy.pushes.Release(1)
+		if !e.checkPush() {
+			return
+		}
 	}
 	if e.swapCredentials() {
 		e.forward(r)
 	}
 }
 
-// awaitSlot waits until fewer than maxForwarded requests are under way, or else answers the client.
-func (e *exchange) awaitSlot() bool {
-	slots := e.session.proxy.forwarded
+// awaitSlot takes one of the slots as soon as it is free, or else answers the client.
+func (e *exchange) awaitSlot(slots *semaphore.Weighted, format string, limit int) bool {
 	if slots.TryAcquire(1) {
 		return true
 	}
@@ -79,7 +91,7 @@ func (e *exchange) awaitSlot() bool {
 		return true
 	}
 	e.abortIfCancelled()
-	e.refuseAsBusy()
+	e.refuseAsBusy(format, limit)
 	return false
 }
 
@@ -120,9 +132,9 @@ func (e *exchange) refuseAtLimit(status int, format string, limit int) {
 	e.refuseBecause(status, policy.Limit, fmt.Sprintf(format, limit))
 }
 
-func (e *exchange) refuseAsBusy() {
+func (e *exchange) refuseAsBusy(format string, limit int) {
 	e.w.Header().Set("Retry-After", "1")
-	e.refuseAtLimit(http.StatusServiceUnavailable, "a run can have %d requests under way", maxForwarded)
+	e.refuseAtLimit(http.StatusServiceUnavailable, format, limit)
 }
 
 // answer sends postern's own answer. The reason is empty if it is no denial.

@@ -49,6 +49,7 @@ func (e *exchange) forward(original *http.Request) {
 		return e.scrubResponse(response)
 	}
 	proxy.ServeHTTP(answerWriter{e.w, e}, e.r)
+	e.abortIfCancelled() // A server can answer the cancellation with an orderly end, which would hide the cut.
 }
 
 // RoundTrip sends the request, and records it unless the server could not be verified.

@@ -47,15 +47,14 @@ type Flow interface {
 type Proxy struct {
 	config Config
 	// These count what the run holds of each bound.
-	sessions, servers, admitted, forwarded, pushes *semaphore.Weighted
+	busyConns, admitted, forwarded, pushes *semaphore.Weighted
 }
 
 // New returns a proxy. It starts nothing.
 func New(config Config) *Proxy {
 	return &Proxy{
 		config:    config,
-		sessions:  semaphore.NewWeighted(maxSessions),
-		servers:   semaphore.NewWeighted(maxServerConns),
+		busyConns: semaphore.NewWeighted(maxBusyConns),
 		admitted:  semaphore.NewWeighted(maxForwarded + maxWaiting),
 		forwarded: semaphore.NewWeighted(maxForwarded),
 		pushes:    semaphore.NewWeighted(maxPushes),

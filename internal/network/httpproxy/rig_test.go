@@ -147,7 +147,7 @@ func (r *rig) Decide(request verdict.Request) verdict.Decision {
 	case r.revoked.Load() || strings.HasPrefix(request.Path, "/no"):
 		return verdict.Deny(policy.RequestNotGranted, site)
 	}
-	return verdict.Decision{Verdict: policy.Verdict{Allowed: true}}
+	return verdict.Decision{Verdict: policy.Verdict{Allowed: true, ByRef: strings.HasSuffix(request.Path, "/git-receive-pack")}}
 }
 
 func (r *rig) Allowed(request verdict.Request) { r.record("allowed", request.Method, request.Path) }

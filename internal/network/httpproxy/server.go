@@ -7,6 +7,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,7 +23,9 @@ func (s *Session) serveHTTP(ctx context.Context, conn net.Conn) (spoke bool) {
 		conn = watch
 	}
 	listener := newListener(conn)
-	server := newServer(s.encrypted)
+	streams, release := s.proxy.reserveStreams()
+	defer release()
+	server := newServer(s.encrypted, streams)
 	server.BaseContext = func(net.Listener) context.Context { return ctx }
 	server.ConnState = func(_ net.Conn, state http.ConnState) {
 		watch.enter(state)
@@ -36,6 +39,9 @@ func (s *Session) serveHTTP(ctx context.Context, conn net.Conn) (spoke bool) {
 		}
 		defer s.tasks.done()
 		watch.sawRequest(r)
+		if r.ProtoMajor == 1 {
+			release()
+		}
 		defer func() {
 			if watch.hijacked.Load() { // net/http reports no further state after a WebSocket
 				_ = listener.Close()
@@ -50,7 +56,15 @@ func (s *Session) serveHTTP(ctx context.Context, conn net.Conn) (spoke bool) {
 	return watch.spoke.Load()
 }
 
-func newServer(encrypted bool) *http.Server {
+// reserveStreams returns how many HTTP/2 streams a new connection may have. release can be called more than once.
+func (p *Proxy) reserveStreams() (streams int, release func()) {
+	if !p.busyConns.TryAcquire(1) {
+		return fewStreams, func() {}
+	}
+	return maxStreams, sync.OnceFunc(func() { p.busyConns.Release(1) })
+}
+
+func newServer(encrypted bool, streams int) *http.Server {
 	server := &http.Server{
 		ErrorLog:                     silent(),
 		DisableGeneralOptionsHandler: true,
@@ -59,10 +73,10 @@ func newServer(encrypted bool) *http.Server {
 		IdleTimeout:                  idleTimeout,
 		Protocols:                    new(http.Protocols),
 		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams:          maxStreams,
+			MaxConcurrentStreams:          streams,
 			MaxReadFrameSize:              maxFrame,
 			MaxReceiveBufferPerStream:     uploadWindow,
-			MaxReceiveBufferPerConnection: 8 * uploadWindow,
+			MaxReceiveBufferPerConnection: min(8, streams/4) * uploadWindow,
 		},
 	}
 	server.Protocols.SetHTTP1(true)

@@ -40,12 +40,6 @@ func (p *Proxy) Session(client net.Conn, flow Flow) *Session {
 // then it has closed client and all that it dialled, and has no goroutine left.
 func (s *Session) Serve(ctx context.Context) {
 	defer s.client.Close()
-	if !s.proxy.sessions.TryAcquire(1) {
-		s.deny(policy.Limit)
-		return
-	}
-	defer s.proxy.sessions.Release(1)
-
 	ctx, cancel := context.WithCancel(ctx)
 	s.upstream = newUpstream(ctx, s)
 	defer s.upstream.close()

@@ -187,7 +187,7 @@ func TestServeLeavesNoGoroutine(t *testing.T) {
 			text := string(stacks[:runtime.Stack(stacks, true)])
 			return !strings.Contains(text, "net/http.") && !strings.Contains(text, "httpproxy.(*Session)")
 		})
-		if !r.proxy.servers.TryAcquire(maxServerConns) || !r.proxy.admitted.TryAcquire(maxForwarded+maxWaiting) {
+		if !r.proxy.busyConns.TryAcquire(maxBusyConns) || !r.proxy.admitted.TryAcquire(maxForwarded+maxWaiting) {
 			t.Error("a connection or a request is still counted")
 		}
 	})
@@ -224,11 +224,26 @@ func TestRequestsPastTheBoundWaitAndThenAreRefused(t *testing.T) {
 	r.expectNext((<-answers).Body, "start")
 }
 
-func TestSessionsPastTheBoundAreRefused(t *testing.T) {
-	r := newRig(t, plain, hold)
-	r.proxy.sessions.TryAcquire(maxSessions - 1)
-	r.expectNext(r.get("/").Body, "start")
-	r.connect()
-	r.awaitSessionEnd()
-	r.expectRecords("allowed GET /", "limit")
+func TestAnHTTP1ConnectionReservesNoStreams(t *testing.T) {
+	for m, free := range map[mode]int64{plain: maxBusyConns, http1: maxBusyConns, http2: maxBusyConns - 1} {
+		r := newRig(t, m, hold)
+		r.get("/")
+		if !r.proxy.busyConns.TryAcquire(free) || r.proxy.busyConns.TryAcquire(1) {
+			t.Errorf("%+v: want room for just %d more connections with many streams", m, free)
+		}
+	}
+}
+
+func TestAPushPastTheBoundWaits(t *testing.T) {
+	r := newRig(t, http2, echoTarget)
+	r.proxy.pushes.TryAcquire(maxPushes)
+	answers := make(chan *http.Response)
+	go func() {
+		answers <- must(r.client.Do(r.request("POST", "/git-receive-pack", strings.NewReader("0000"))))
+	}()
+	r.eventually("the push to wait", func() bool { return !r.proxy.pushes.TryAcquire(0) }) // which fails only behind a waiter
+	r.expectRecords()
+	r.proxy.pushes.Release(1)
+	r.expect(<-answers, 200, "POST "+site+"/git-receive-pack")
+	r.eventually("the slot's release", func() bool { return r.proxy.pushes.TryAcquire(1) })
 }

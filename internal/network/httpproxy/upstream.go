@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"maps"
 	"net"
 	"net/http"
@@ -139,12 +138,8 @@ func (u *upstream) dial() (net.Conn, error) {
 }
 
 func (u *upstream) connect() (net.Conn, error) {
-	if !u.session.proxy.servers.TryAcquire(1) {
-		return nil, fmt.Errorf("the run has %d connections to servers", maxServerConns)
-	}
 	raw, err := u.session.flow.Dial(u.ctx)
 	if err != nil {
-		u.session.proxy.servers.Release(1)
 		return nil, err
 	}
 	conn := &serverConn{Conn: raw, upstream: u}
@@ -182,7 +177,7 @@ func (u *upstream) close() {
 	}
 }
 
-// serverConn is a connection that counts against maxServerConns until it is closed.
+// serverConn is a connection that its upstream keeps track of until it is closed.
 type serverConn struct {
 	net.Conn
 	upstream *upstream
@@ -192,7 +187,6 @@ type serverConn struct {
 func (c *serverConn) Close() (err error) {
 	c.once.Do(func() {
 		err = c.Conn.Close()
-		c.upstream.session.proxy.servers.Release(1)
 		c.upstream.mu.Lock()
 		defer c.upstream.mu.Unlock()
 		delete(c.upstream.conns, c)
