@@ -15,7 +15,8 @@ import (
 // test is the name of the test that has to notice, in whichever package.
 type mutant struct{ safeguard, test, file, from, to string }
 
-var mutants = slices.Concat(networkMutants, policyMutants, sandboxMutants, authorityMutants, filesMutants, authoringMutants)
+var mutants = slices.Concat(networkMutants, policyMutants, sandboxMutants, authorityMutants, filesMutants, authoringMutants,
+	credentialMutants, gitMutants, httpproxyMutants)
 
 const checkout = "../.."
 
