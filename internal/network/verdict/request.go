@@ -50,7 +50,7 @@ func OnRequest(rules *Rules, f *Facts, r Request) Decision {
 }
 
 func (r *Rules) decideRequest(f *Facts, site Site, request *policy.HTTPRequest) Decision {
-	d := r.decide(f, site.name, request)
+	d := r.decideSite(f, site, request)
 	if d.Reason != policy.DenyRule || d.Host == "" {
 		d.Host = site.RecordedAs(f)
 	}
@@ -63,6 +63,17 @@ func (r *Rules) decideRequest(f *Facts, site Site, request *policy.HTTPRequest) 
 			return named
 		}
 	}
+	return d
+}
+
+// decideSite is [Rules.decide] for a site. A client can give any name, so one that
+// was not looked up for this address adds nothing to what the address is granted.
+func (r *Rules) decideSite(f *Facts, site Site, request *policy.HTTPRequest) Decision {
+	d := r.decide(f, site.name, request)
+	if _, resolved := f.find(site.name.Asked); resolved || !d.Allowed || site.name.Asked == "" {
+		return d
+	}
+	d.Verdict = r.decide(f, Name{}, request).Verdict
 	return d
 }
 

@@ -82,7 +82,7 @@ type Verdict struct {
 // Connection returns the verdict on a connection. It is called again when the hosts become known or the rules change.
 func Connection(rules *Rules, f *Facts) Verdict {
 	if f.Site != (Site{}) { // It stays decrypted, whatever the rules have become.
-		d := rules.decideName(f, f.Site.name)
+		d := rules.decideSite(f, f.Site, nil)
 		d.Host = cmp.Or(d.Host, f.Site.RecordedAs(f))
 		return Verdict{Decision: d, Decrypt: Always, Site: f.Site}
 	}
