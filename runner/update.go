@@ -63,6 +63,10 @@ func (r *run) reload(always bool) policy.Report {
 	if slices.ContainsFunc(report.Errors, func(p policy.Problem) bool { return p.Code == code.StoreUnavailable }) {
 		return report
 	}
+	if report.Valid && next.Network.HasRules() && !r.decrypts() {
+		report = refusedUpdate(invalid("start a new run",
+			"the policy now has rules for requests, and this run started without the certificate authority that they need"))
+	}
 	if !report.Valid {
 		// The old policy is no longer the installation's, and there is no new one.
 		next, _ = policy.Admit(policy.Input{})

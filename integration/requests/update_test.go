@@ -133,3 +133,26 @@ func TestUpdatedRulesStayInsideTheCeiling(t *testing.T) {
 	u.gets("api GET $API /v1/admin", "403")
 	u.reached("$API/v1/1")
 }
+
+func TestAnInstallationsRunThatCannotTakeARuleLosesItsNetwork(t *testing.T) {
+	s := newSharedServer(harness.New(t))
+	s.UseStore()
+	s.Install("")
+	setCeiling := func(section string) harness.Outcome {
+		return s.Postern("workspace", "set", "acme", "--actor", "admin", "--ceiling", s.policy(section))
+	}
+	setCeiling("access: unrestricted").Exits(0)
+	s.Admin("set", harness.Installation, "--network-access", "unrestricted").Exits(0)
+	start := func() updatedRun {
+		return updatedRun{s, s.Start("--installation "+harness.Installation, harness.PythonArgv(keptConnections)...)}
+	}
+	before := start()
+	before.gets("api DELETE $API /v1/1", "200")
+	setCeiling(noDeletion).Says(before.live.ID + ": failed, and its network is cut")
+	before.gets("api DELETE $API /v1/2", "broken")
+	before.gets("api2 DELETE $API /v1/3", "broken")
+	after := start()
+	after.gets("api DELETE $API /v1/4", "403")
+	after.gets("api GET $API /v1/5", "200")
+	s.reached("$API/v1/1", "$API/v1/5")
+}
