@@ -58,7 +58,7 @@ func TestForeignCredentialsAndTraceAreRefused(t *testing.T) {
 		`-H "Authorization: $TOKEN" -H "X-Api-Key: theirs"`:    "foreign-credential",
 		`-X TRACE -H "Authorization: $TOKEN"`:                  "request-not-granted",
 	} {
-		m.Sh(m.flags(), "curl -si --http1.1 $URL "+args).Denied(m.name+":443", reason).Says("403", "Postern-Denied: "+reason)
+		m.Sh(m.flags(), "curl -si --http1.1 $URL "+args).Denied(m.name, reason).Says("403", "Postern-Denied: "+reason)
 		m.got()
 		m.Sh(m.grant()+" --secret TOKEN", "curl -sf $URL "+args).Exits(0)
 		m.seen = nil
