@@ -60,6 +60,14 @@ func (r *run) startContainer() error {
 	return r.streams.Attach(master)
 }
 
+// awaitRoot waits until PID 1 runs. Before that, a runner that is not root may not open its /proc/PID/root.
+func (r *run) awaitRoot() error {
+	if err := r.container.Init.AwaitReady(); err != nil {
+		return r.explainStart(err)
+	}
+	return nil
+}
+
 // precompute does what later steps need while the stage starts. It waits for
 // the network first, which is needed sooner and should have the spare processor.
 func (r *run) precompute(network *boundary.Boundary) {

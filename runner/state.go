@@ -33,9 +33,8 @@ func (r *run) restoreState() (err error) {
 	if r.State == nil {
 		return nil
 	}
-	// Until PID 1 runs, a runner that is not root may not open its /proc/PID/root.
-	if err := r.container.Init.AwaitReady(); err != nil {
-		return r.explainStart(err)
+	if err := r.awaitRoot(); err != nil {
+		return err
 	}
 	if r.stateDir, err = os.Open(fmt.Sprintf("/proc/%d/root%s", r.container.PID, filepath.Dir(r.State.Path))); err != nil {
 		return err

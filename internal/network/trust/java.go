@@ -9,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/crypto/cryptobyte"
 )
@@ -51,7 +52,7 @@ func addToJKS(store []byte, certificate *x509.Certificate) []byte {
 		b.AddUint16LengthPrefixed(func(b *cryptobyte.Builder) { b.AddBytes([]byte(text)) })
 	}
 	b.AddUint32(trustedCertificate)
-	addText(certificate.Subject.CommonName)
+	addText(strings.ToLower(certificate.Subject.CommonName)) // Java looks an alias up in lower case.
 	b.AddUint64(uint64(certificate.NotBefore.UnixMilli()))
 	addText("X.509")
 	b.AddUint32LengthPrefixed(func(b *cryptobyte.Builder) { b.AddBytes(certificate.Raw) })
