@@ -44,10 +44,10 @@ func TestAJDKAtHomeTrustsTheRunsAuthority(t *testing.T) {
 	u.write("project/Fetch.java", `class Fetch { public static void main(String[] urls) throws Exception {
 		for (String url : urls) java.net.URI.create(url).toURL().openStream().transferTo(System.out); } }`)
 	u.write("project/rules.yaml", "network: {grants: [GET https://web.example/**, other.example]}")
-	// Java finds its home by the real paths of its program and two libraries. The rest can be links.
+	// Java finds its home by the real paths of its program and two libraries. postern recognises it by the file "release".
 	u.sh(`system=$(dirname "$(dirname "$(readlink -f /usr/bin/javac)")")
 		mkdir .jdks; cp -rs "$system" .jdks/own; cd .jdks/own
-		for name in bin/java lib/libjli.so lib/server/libjvm.so; do cp --remove-destination "$system/$name" $name; done
+		for name in release bin/java lib/libjli.so lib/server/libjvm.so; do cp --remove-destination "$system/$name" $name; done
 		rm lib/security/cacerts
 		keytool -importcert -noprompt -file "$1" -keystore lib/security/cacerts -storetype PKCS12 \
 			-J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE -J-Dkeystore.pkcs12.macAlgorithm=NONE
