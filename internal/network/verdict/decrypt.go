@@ -147,7 +147,29 @@ func (r *Rules) decideDatagrams(f *Facts, allowed Decision) Decision {
 	if o := r.strictest(&overTCP); o.decrypt == Always {
 		return r.denyUnread(o.Decision)
 	}
+	// A deny rule also holds where TCP is not granted. Every deny rule for a method denies an ambiguous path.
+	for _, name := range append([]Name{{}}, f.Names...) {
+		if r.decideName(&overTCP, name).Reason == policy.DenyRule {
+			continue // An entry without rules denies only the protocol that it names.
+		}
+		for _, method := range r.deniedMethods {
+			if d := r.decide(&overTCP, name, &policy.HTTPRequest{Method: method, Path: "/.."}); d.Reason == policy.DenyRule {
+				return d
+			}
+		}
+	}
 	return allowed
+}
+
+// methodsOf returns the methods that the entries' rules name. GET stands for a rule that has every method.
+func methodsOf(entries []policy.Entry) (methods []string) {
+	for _, entry := range entries {
+		for _, rule := range entry.HTTP {
+			methods = append(append(methods, "GET"), rule.Methods...)
+		}
+	}
+	slices.Sort(methods)
+	return slices.Compact(methods)
 }
 
 func isAddress(host string) bool {

@@ -64,6 +64,9 @@ func TestWhichConnectionsAreDecrypted(t *testing.T) {
 		{"a deny rule and a made-up name", noDeleting, opens(api, "x.test"), "name-mismatch x.test"},
 		{"a deny rule and another protocol", noDeleting, Facts{Names: api, Opening: OtherProtocol}, "deny-rule api.test"},
 		{"a deny rule and QUIC", noDeleting, Facts{Names: api, Protocol: policy.UDP}, "deny-rule api.test"},
+		{"a deny rule and only QUIC", `grants: ["udp://api.test:443"], deny: ["DELETE https://api.test/1"]`,
+			Facts{Names: api, Protocol: policy.UDP}, "deny-rule api.test"},
+		{"a deny rule and other UDP", noDeleting, Facts{Names: api, Port: 123, Protocol: policy.UDP}, "carried"},
 		{"a deny rule on another port", noDeleting, Facts{Names: api, Port: 22, Opening: OtherProtocol}, "carried"},
 		{"a deny rule on another host", noDeleting, opens(names("web.test"), "web.test"), "carried"},
 

@@ -26,6 +26,8 @@ type Rules struct {
 	decrypts bool
 	// grantsWithRules holds the labels of such grants.
 	grantsWithRules map[string]bool
+	// deniedMethods holds a method of each deny rule.
+	deniedMethods []string
 	// written is the policy as written if the run has --learn, and otherwise nil.
 	written *Rules
 }
@@ -36,7 +38,7 @@ func NewRules(network *policy.Network, credentials ...policy.Credential) *Rules 
 	rules := &Rules{Network: network, deniesNames: slices.ContainsFunc(network.Deny(), hasName)}
 	rules.credentials, rules.decrypts = credentials, len(credentials) > 0 || network.HasRules()
 	if rules.decrypts {
-		rules.grantsWithRules = map[string]bool{}
+		rules.grantsWithRules, rules.deniedMethods = map[string]bool{}, methodsOf(network.Deny())
 		for _, grant := range network.Grants() {
 			if len(grant.HTTP) > 0 || len(grant.Git) > 0 {
 				rules.grantsWithRules[grant.Label()] = true
