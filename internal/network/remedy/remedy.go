@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,9 +15,15 @@ import (
 	"github.com/postern/postern/policy"
 )
 
+const addGitRule = "to allow it: add to network.grants "
+
 // Text is the body of the answer to a refused request: a line for what was
 // refused and why, and one for what would allow it. It knows nothing of ceilings.
-func Text(d ledger.Denial) string {
+func Text(d ledger.Denial) string { return TextFor(d, policy.HTTPRequest{}) }
+
+// TextFor is [Text] with the request itself, which shows what a denial does not record:
+// whether git means to fetch or to push, and whether it deletes the ref.
+func TextFor(d ledger.Denial, request policy.HTTPRequest) string {
 	text := "postern: denied " + Subject(d) + "\n"
 	if policy.Reason(d.Reason) == policy.DenyRule {
 		return text
@@ -29,7 +36,14 @@ func Text(d ledger.Denial) string {
 	if unfit != "" {
 		return text + unfit.Advice() + "\n"
 	}
-	return text + Allow(d, grant) + "\n"
+	if grant.Git == nil || request.Method == "" {
+		return text + Allow(d, grant) + "\n"
+	}
+	if request.Query == "service=git-receive-pack" {
+		grant.Git[0].Push = []string{SomeBranch}
+	}
+	grant.Git[0].Delete = slices.Contains(request.Refs, policy.RefChange{Name: d.Ref, Delete: true})
+	return text + addGitRule + Spell(d, grant) + "\n"
 }
 
 // Concerns reports whether d arose inside a connection whose requests are read.
@@ -152,7 +166,7 @@ func Allow(d ledger.Denial, grant policy.Entry) string {
 	if grant.Git == nil {
 		return "to allow it: --allow " + Spell(d, grant)
 	}
-	text := "to allow it: add to network.grants " + Spell(d, grant)
+	text := addGitRule + Spell(d, grant)
 	switch _, endpoint := GitEndpoint(d); {
 	case endpoint == Discovery && grant.Git[0].Push == nil:
 		return text + ` (to push, the rule also needs push: ["` + SomeBranch + `"])`

@@ -78,3 +78,21 @@ func FuzzAProposedRuleAllowsOnlyItsRequest(f *testing.F) {
 		}
 	})
 }
+
+func TestTheRuleForGitFitsTheRequest(t *testing.T) {
+	const discovery, push, ref = "/a/b/info/refs", "/a/b/git-receive-pack", "refs/heads/x"
+	for want, request := range map[string]policy.HTTPRequest{
+		``:                                       {Method: "GET", Path: discovery, Query: "service=git-upload-pack"},
+		`, push: ["refs/heads/BRANCH"]`:          {Method: "GET", Path: discovery, Query: "service=git-receive-pack"},
+		`, push: ["refs/heads/x"]`:               {Method: "POST", Path: push, Refs: []policy.RefChange{{Name: ref}}},
+		`, push: ["refs/heads/x"], delete: true`: {Method: "POST", Path: push, Refs: []policy.RefChange{{Name: ref, Delete: true}}},
+	} {
+		d := ledger.Denial{Host: "a.test", Port: 443, Reason: string(policy.RequestNotGranted), Method: request.Method, Path: request.Path}
+		if request.Refs != nil {
+			d.Ref = ref
+		}
+		if got := TextFor(d, request); !strings.HasSuffix(got, `git: [{repo: "a/b"`+want+"}]}\n") {
+			t.Errorf("%v: got %q", request, got)
+		}
+	}
+}
