@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/postern/postern/internal/network/credential"
 	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/network/remedy"
 	"github.com/postern/postern/internal/text/printable"
@@ -35,6 +36,8 @@ func (d Denial) requestRemedy(terms Terms) string {
 		switch _, endpoint := remedy.GitEndpoint(refused); {
 		case d.Ref != "":
 			grant.Git[0].Delete = true
+		case credential.Echoes(d.Method):
+			return "no rule can allow it on a host that has a credential, as the server would send the secret back"
 		case endpoint == remedy.Discovery && grant.Git != nil:
 			if len(terms.Ceilings) > 0 {
 				return "to allow a push: add push to the repository's git rule, with refs that the ceilings grant"

@@ -85,6 +85,8 @@ secrets: [{name: KEY, hosts: [key.example]}]`)}})
 		{"DELETE https://web.example/x", false, "a deny entry covers it"},
 		{"DELETE http://web.example/x", true, "allowed by web.example"},
 		{"key.example", true, "gives it KEY"},
+		{"TRACE https://key.example/", false, "would send the secret back"},
+		{"TRACE https://web.example/", true, "allowed by web.example"},
 		{"GET https://git.example/app.git/info/refs?service=git-upload-pack", true, "git fetch of app, and push to refs/heads/x"},
 		{"POST https://git.example/app/git-receive-pack", true, "each ref"},
 	} {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/authoring/advice"
+	"github.com/postern/postern/internal/network/credential"
 	"github.com/postern/postern/internal/network/verdict"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
@@ -48,9 +49,9 @@ func (a *Answer) askRequests(rules *verdict.Rules, facts verdict.Facts, credenti
 	q, host := a.question, a.question.host()
 	hasGrantWithRules := a.addRules("allow", rules.Grants())
 	a.addRules("deny", rules.Deny())
-	for _, credential := range credentials {
-		if credential.Covers(host) && !slices.Contains(a.Credentials, credential.Name) {
-			a.Credentials = append(a.Credentials, credential.Name)
+	for _, c := range credentials {
+		if c.Covers(host) && !slices.Contains(a.Credentials, c.Name) {
+			a.Credentials = append(a.Credentials, c.Name)
 		}
 	}
 	a.Decrypted = true
@@ -63,6 +64,9 @@ func (a *Answer) askRequests(rules *verdict.Rules, facts verdict.Facts, credenti
 	}
 	for _, request := range q.Requests {
 		v := verdict.OnRequest(rules, &facts, verdict.Request{HTTPRequest: request, Host: host}).Verdict
+		if v.Allowed && len(a.Credentials) > 0 && credential.Echoes(request.Method) {
+			v = policy.Verdict{Reason: policy.RequestNotGranted}
+		}
 		a.Method, a.Path, a.byRef = request.Method, request.Path, a.byRef || v.ByRef
 		a.record(v)
 		if !v.Allowed {

@@ -149,3 +149,6 @@ func decompressor(encoding string, src *bufio.Reader) (io.Reader, error) {
 	}
 	return flate.NewReader(src), nil // Some servers leave out zlib's header.
 }
+
+// Echoes reports whether a server answers this method with the request's own headers. TRACK is IIS's name for TRACE.
+func Echoes(method string) bool { return method == http.MethodTrace || method == "TRACK" }
