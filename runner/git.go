@@ -17,7 +17,7 @@ const gitParameters = "GIT_CONFIG_PARAMETERS"
 // GitHub's tokens go with this user name, and other servers take any.
 const gitHelper = `!f() { test "$1" != get || { echo username=x-access-token; echo password=%s; }; }; f`
 
-// configureGit has git log in with a credential's placeholder, on each host that has git rules too.
+// configureGit has git log in with a credential's placeholder, on port 443 of its hosts and on the ports of their git rules.
 // An empty helper first turns off the others for that host, as what they have would be a foreign credential.
 func (r *run) configureGit(env map[string]string) {
 	var configured, settings []string
@@ -25,13 +25,18 @@ func (r *run) configureGit(env map[string]string) {
 		if env[c.Name] == "" || len(c.Headers) > 0 && !slices.Contains(c.Headers, "Authorization") {
 			continue
 		}
+		var urls []string
+		for _, host := range c.Hosts {
+			urls = append(urls, gitURL(host, 443))
+		}
 		for _, grant := range r.Policy.Network.Grants() {
-			for _, url := range gitURLs(grant, c) {
-				if !slices.Contains(configured, url) {
-					configured = append(configured, url)
-					key := "credential." + url + ".helper"
-					settings = append(settings, "'"+key+"='", "'"+key+"="+fmt.Sprintf(gitHelper, env[c.Name])+"'")
-				}
+			urls = append(urls, gitURLs(grant, c)...)
+		}
+		for _, url := range urls {
+			if !slices.Contains(configured, url) {
+				configured = append(configured, url)
+				key := "credential." + url + ".helper"
+				settings = append(settings, "'"+key+"='", "'"+key+"="+fmt.Sprintf(gitHelper, env[c.Name])+"'")
 			}
 		}
 	}
@@ -41,7 +46,7 @@ func (r *run) configureGit(env map[string]string) {
 }
 
 // gitURLs returns the servers that have both the grant's git rules and the credential. git has no
-// pattern for ports or for several labels, so a range of ports gives only 443, and ** only one label.
+// pattern for ports, so a range of them gives only 443.
 func gitURLs(grant policy.Entry, c policy.Credential) (urls []string) {
 	if len(grant.Git) == 0 {
 		return nil
@@ -54,14 +59,18 @@ func gitURLs(grant policy.Entry, c policy.Credential) (urls []string) {
 		if !c.Covers(host) || !(policy.Credential{Hosts: []string{granted}}).Covers(host) {
 			continue
 		}
-		host = strings.Replace(host, "**", "*", 1)
 		for _, ports := range grant.Ports {
 			if ports.From <= 443 && 443 <= ports.To {
-				urls = append(urls, "https://"+net.JoinHostPort(host, "443"))
+				urls = append(urls, gitURL(host, 443))
 			} else if ports.From == ports.To {
-				urls = append(urls, "https://"+net.JoinHostPort(host, fmt.Sprint(ports.From)))
+				urls = append(urls, gitURL(host, ports.From))
 			}
 		}
 	}
 	return urls
+}
+
+// gitURL returns git's pattern for a server. It has none for several labels, so ** gives only one.
+func gitURL(host string, port uint16) string {
+	return "https://" + net.JoinHostPort(strings.Replace(host, "**", "*", 1), fmt.Sprint(port))
 }

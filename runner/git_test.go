@@ -9,7 +9,7 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-func TestGitLogsInWhereRulesAndACredentialMeet(t *testing.T) {
+func TestGitLogsInOnACredentialsHosts(t *testing.T) {
 	rules := []policy.GitRule{{Repo: "acme/app"}}
 	admitted, report := policy.Admit(policy.Input{Entries: []policy.Entry{
 		{Name: "git.example", Git: rules},
@@ -33,10 +33,10 @@ func TestGitLogsInWhereRulesAndACredentialMeet(t *testing.T) {
 	(&run{Call: Call{Policy: admitted}}).configureGit(env)
 	for url, want := range map[string]string{
 		"https://git.example": "first", "https://git.example:443": "first", "http://git.example": "",
-		"https://port.example:8443": "second", "https://port.example": "",
+		"https://port.example:8443": "second", "https://port.example": "second", "https://port.example:8444": "",
 		"https://a.teams.example": "first", "https://b.teams.example": "",
-		"https://one.forges.example": "second", "https://two.forges.example": "",
-		"https://[2001:db8::1]": "first", "https://public.example": "", "https://api.example": "",
+		"https://one.forges.example": "second", "https://two.forges.example": "second", "https://forges.example": "",
+		"https://[2001:db8::1]": "first", "https://public.example": "", "https://api.example": "first",
 	} {
 		git := exec.Command("git", "credential", "fill")
 		git.Dir, git.Stdin = t.TempDir(), strings.NewReader("url="+url+"/acme/app\n")

@@ -151,3 +151,14 @@ func TestGitKeepsTheCallersSettings(t *testing.T) {
 		git config my.first; git config my.second
 		echo url=https://other.example | git credential fill | grep password`).Prints("1\n2\npassword=kept")
 }
+
+func TestGitLogsInWithoutGitRules(t *testing.T) {
+	f := newForge(harness.New(t), "")
+	f.checkOut("")
+	secret := "--write . --secret GH_TOKEN@" + f.host
+	f.h.Sh(secret+" --allow "+f.host, "git push origin agent/fix").Exits(0)
+	f.has("refs/heads/agent/fix")
+	f.h.Sh(secret+" --learn --learn-requests "+f.host, "git push origin agent/fix:learned").Exits(0).
+		Says("would have denied POST", "refs/heads/learned")
+	f.has("refs/heads/learned")
+}
