@@ -149,7 +149,8 @@ func parseMethods(text string) ([]string, *Problem) {
 	for method := range strings.SplitSeq(text, ",") {
 		method = strings.TrimSpace(method)
 		stray := func(c rune) bool { return !isLower(c) && !isUpper(c) }
-		if method == "" || len(method) > maxMethodLength || strings.ContainsFunc(method, stray) {
+		meansAll := strings.EqualFold(method, "ANY") || strings.EqualFold(method, "ALL")
+		if method == "" || meansAll || len(method) > maxMethodLength || strings.ContainsFunc(method, stray) {
 			return nil, invalid("write methods like GET or PUT,PATCH, or leave them out for all",
 				"%s is not a method", document.Quote(method))
 		}

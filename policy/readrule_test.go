@@ -144,6 +144,36 @@ func TestARuleThatRestrictsNothingGetsAWarning(t *testing.T) {
 	}
 }
 
+func TestARuleThatMatchesNothingGetsAWarning(t *testing.T) {
+	for network, want := range map[string]string{
+		`deny: ["DELTE https://a.test/**"]`:                    "DELTE is not a known method",
+		`deny: [{preset: github, http: "DELTE /**"}]`:          "DELTE is not a known method",
+		`deny: ["DELETE https://a.test/repos/{owner}/**"]`:     `"{owner}" in a path`,
+		`grants: ["GET https://a.test/users/:user_id"]`:        `":user_id" in a path`,
+		`grants: ["CONNECT https://a.test/**"]`:                "no rule allows CONNECT",
+		`grants: [{host: "ssh://a.test", git: a/b}]`:           "cannot read SSH",
+		`deny: ["CONNECT,PROPFIND https://a.test/**"]`:         "",
+		`grants: ["POST https://a.test/{1f-2e}/models/a:run"]`: "",
+	} {
+		_, report := Admit(Input{File: file("network: {" + network + "}")})
+		got := report.Warnings
+		if !report.Valid || len(got) != min(1, len(want)) || want != "" && !strings.Contains(got[0].Message, want) {
+			t.Errorf("%s: got %#v", network, report)
+		}
+	}
+}
+
+func TestWordsFromOtherToolsAreRefusedWithAHint(t *testing.T) {
+	for entry, want := range map[string]string{
+		"ANY https://a.test/a": "leave them out for all", "all https://a.test/a": "leave them out for all", "wss://a.test/a": "WEBSOCKET",
+	} {
+		_, report := Admit(Input{File: file(`network: {deny: ["` + entry + `"]}`)})
+		if len(report.Errors) != 1 || !strings.Contains(report.Errors[0].Hint, want) {
+			t.Errorf("%s: got %#v", entry, report)
+		}
+	}
+}
+
 func TestAnEcosystemsNameAsAHostGetsAWarning(t *testing.T) {
 	if _, report := Admit(Input{File: file(grant("python, python:8000"))}); summary(report.Warnings) != "NOT_ENFORCED /network/grants/0" {
 		t.Errorf("got %v", report.Warnings)

@@ -114,6 +114,9 @@ func (d *destination) parseScheme(scheme string) *Problem {
 		port = 443
 	case "ssh":
 		port = 22
+	case "ws", "wss":
+		return invalid(`write it like "WEBSOCKET https://api.example/socket", or name only the host`,
+			"unknown scheme %s", document.Quote(scheme))
 	default:
 		return invalid("use tcp, udp, icmp, http, https or ssh, or write HOST:PORT", "unknown scheme %s", document.Quote(scheme))
 	}

@@ -21,6 +21,8 @@ func (d *draft) warn() {
 		}
 	}
 	d.warnRules()
+	d.warnUnmatched(d.grants, true)
+	d.warnUnmatched(d.deny, false)
 }
 
 func (d *draft) addWarning(at lazyPlace, code, message, hint string) {
