@@ -97,6 +97,7 @@ func (a Admission) terms() advice.Terms {
 	terms := advice.Terms{Ceilings: a.input.Ceilings, Own: isOwn, Proxied: a.proxied, Installation: a.installed, UnseenIndex: a.unseenIndex}
 	if a.Policy != nil {
 		terms.Network = cmp.Or(a.Policy.Network.Learning(), a.Policy.Network)
+		terms.LearnsRequests = a.Policy.Network.LearnsRequests
 	}
 	return terms
 }

@@ -39,6 +39,8 @@ type Terms struct {
 	// UnseenIndex returns a file that the command cannot see and that configures an index
 	// in place of a preset's hosts, with the toolchain that passes it on. It may be nil.
 	UnseenIndex func(preset string) (file, toolchain string)
+	// LearnsRequests reports whether --learn-requests names a host. It may be nil.
+	LearnsRequests func(host string) bool
 }
 
 // Subject says what was denied, and why, on one printable line.

@@ -60,9 +60,12 @@ func (d Denial) requestRemedy(terms Terms) string {
 	return remedy.Allow(refused, grant)
 }
 
-// ruleRemedy returns the remedy for a look-up or a connection if its host is granted
-// with rules, which a grant of a whole port would make pointless. Otherwise it returns "".
+// ruleRemedy returns the remedy for a look-up or a connection if its host has rules
+// or is to get them, which a grant of a whole port would make pointless. Otherwise it returns "".
 func (d Denial) ruleRemedy(terms Terms) string {
+	if d.Protocol == policy.DNS && terms.LearnsRequests != nil && terms.LearnsRequests(d.Host) {
+		return "to allow it: the rule for any of its requests grants the look-up too"
+	}
 	addr, _ := netip.ParseAddr(d.Address)
 	if terms.Network == nil || len(WithRules(terms.Network.Grants(), d.Host, addr)) == 0 {
 		return ""

@@ -48,3 +48,13 @@ func TestRemedyWhereThereAreRules(t *testing.T) {
 		}
 	}
 }
+
+func TestNoWholeHostIsProposedWhereRequestsAreLearned(t *testing.T) {
+	terms := Terms{LearnsRequests: func(host string) bool { return host == "api.example" }}
+	for host, want := range map[string]bool{"api.example": false, "web.example": true} {
+		got := Denial{Host: host, Protocol: policy.DNS, Reason: policy.NotGranted}.Remedy(terms)
+		if strings.Contains(got, "--allow "+host) != want {
+			t.Errorf("%s: got %s", host, got)
+		}
+	}
+}
