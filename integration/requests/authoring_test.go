@@ -120,7 +120,9 @@ secrets: [{name: TOKEN, hosts: [git.example]}]`)
 	}
 	live.Wait().Exits(0)
 
-	explain := func(destination string) harness.Outcome { return h.Postern("explain", "-p", "policy.yaml", destination) }
+	explain := func(destination string) harness.Outcome {
+		return h.Postern("explain", "-p", "policy.yaml", destination)
+	}
 	explain("GET https://web.example/bytes/1").Exits(0).Says("decrypts")
 	explain("GET https://web.example/no").Exits(1).Says("--allow 'GET https://web.example/no'")
 	explain("web.example:443").Exits(1).Says("GET /bytes/*")

@@ -50,8 +50,8 @@ for _ in sys.stdin:
     print(os.popen(f"curl -so /dev/null -w %{{http_code}} https://{host}/small").read())`
 
 func TestAFloodTakesBoundedMemory(t *testing.T) {
-	// The first 16 connections get 100 streams each, and the others 8.
-	const connections, streams, mostMiB = 512, 16*100 + 496*8, 1280
+	// The first 8 connections get 100 streams each, and the others 4.
+	const connections, streams, mostMiB = 512, 8*100 + 504*4, 1024
 	for name, c := range map[string]struct{ header, body int }{
 		"answers and uploads that nobody reads": {30 << 10, 128 << 10},
 		"headers that net/http itself refuses":  {33 << 10, 0},

@@ -13,8 +13,8 @@ const (
 	// A stream holds its request until the client has read the answer, also if that is a refusal, and net/http
 	// refuses some requests without calling the handler. So only a limit on streams bounds their memory.
 	maxStreams   = 100 // HTTP/2 streams of one connection
-	maxBusyConns = 16  // connections that get so many, for the run
-	fewStreams   = 8   // streams of each further connection
+	maxBusyConns = 8   // connections that get so many, for the run
+	fewStreams   = 4   // streams of each further connection
 
 	maxRequestHeader  = 32 << 10
 	maxRequestFields  = 256
