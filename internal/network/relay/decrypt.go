@@ -14,9 +14,13 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// greetingTime is how long a client has to begin TLS or HTTP on a port with rules, once the server
-// has sent something. Servers of cleartext HTTP/2 send first too, but their clients do not wait for it.
-const greetingTime = 2 * time.Second
+const (
+	// maxDecrypted bounds the connections that the HTTP proxy serves at once.
+	maxDecrypted = 512
+	// greetingTime is how long a client has to begin TLS or HTTP on a port with rules, once the server
+	// has sent something. Servers of cleartext HTTP/2 send first too, but their clients do not wait for it.
+	greetingTime = 2 * time.Second
+)
 
 // holdsServer reports whether the server's bytes must not be read yet: on a port with
 // rules, they would be another protocol's greeting. The end of a silent server is passed on.
@@ -38,8 +42,8 @@ func (f *flow) holdsServer() bool {
 // them. first is all that the client has sent. The flow stays in the relay until that ends.
 func (f *flow) handOver(first []byte) {
 	r := f.relay
-	if r.config.HTTP == nil {
-		r.recordDenial(f.attempt, verdict.Deny(policy.RequestNotGranted, f.verdict.Host))
+	if r.config.HTTP == nil || !r.decrypted.Acquire(maxDecrypted) {
+		r.recordDenial(f.attempt, verdict.Deny(policy.Limit, f.verdict.Host))
 		f.refuse()
 		return
 	}
@@ -52,6 +56,7 @@ func (f *flow) handOver(first []byte) {
 	f.become(decrypting)
 	client, err := f.client.detach()
 	if err != nil {
+		r.decrypted.Release()
 		r.refuseExcess(f.attempt)
 		r.warnOfDescriptors()
 		f.abort()
@@ -70,6 +75,7 @@ func (f *flow) handOver(first []byte) {
 	r.workers.Go(func() {
 		s.served.Serve(ctx)
 		s.end(false)
+		r.decrypted.Release()
 		r.loop.do(func() { f.finish(false) })
 	})
 }

@@ -85,6 +85,8 @@ type Relay struct {
 	flowInboxes []flowInbox
 	workers     sync.WaitGroup
 	searches    sock.Gauge
+	// decrypted counts the sessions, and serverConns their connections to servers.
+	decrypted, serverConns sock.Gauge
 
 	// The loop's lock guards this group.
 	loop  loop

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"strings"
@@ -18,6 +19,9 @@ import (
 )
 
 const (
+	// maxServerConns bounds the connections that all sessions have to their servers. One
+	// HTTP/2 client needs many if its server has only HTTP/1.
+	maxServerConns = 2 * maxDecrypted
 	// The command chooses these parts of a denial, so they are cut short.
 	maxMethod, maxPath, maxRef = 32, 1024, 256
 	// closingTime is how long a session that is not sending gets to notice that its client has gone.
@@ -121,11 +125,16 @@ func (s *session) takeDialled() *net.TCPConn {
 }
 
 func (s *session) Dial(ctx context.Context) (_ net.Conn, err error) {
+	if !s.relay.serverConns.Acquire(maxServerConns) {
+		s.record(verdict.Request{}, verdict.Deny(policy.Limit, ""))
+		return nil, errors.New("the run has too many connections to decrypted hosts")
+	}
 	conn := s.takeDialled()
 	if conn == nil {
 		conn, err = s.dial(ctx)
 	}
 	if err != nil {
+		s.relay.serverConns.Release()
 		return nil, err
 	}
 	return &serverConn{Conn: conn, tcp: conn, session: s}, nil
@@ -158,6 +167,7 @@ type serverConn struct {
 	net.Conn
 	tcp     *net.TCPConn
 	session *session
+	closed  sync.Once
 }
 
 func (c *serverConn) Read(p []byte) (int, error) {
@@ -177,3 +187,8 @@ func (c *serverConn) Write(p []byte) (int, error) {
 }
 
 func (c *serverConn) CloseWrite() error { return c.tcp.CloseWrite() }
+
+func (c *serverConn) Close() error {
+	c.closed.Do(c.session.relay.serverConns.Release)
+	return c.Conn.Close()
+}
