@@ -94,7 +94,7 @@ func (s *session) Allowed(request verdict.Request) {
 }
 
 func (s *session) Denied(request verdict.Request, d verdict.Decision) string {
-	return remedy.Text(s.record(request, d))
+	return remedy.TextFor(s.record(request, d), request.HTTPRequest)
 }
 
 func (s *session) record(request verdict.Request, d verdict.Decision) ledger.Denial {
