@@ -120,6 +120,8 @@ func TestOnRequest(t *testing.T) {
 		{ruled, api, "api.test", "GET api.test /no", "request-not-granted api.test"},
 		{ruled, api, "api.test", "GET api.test:8443 /ok/1", "name-mismatch api.test"},
 		{ruled, api, "api.test", "GET 203.0.113.10 /ok/1", "name-mismatch 203.0.113.10"},
+		{ruled, api, "api.test", "GET [2001:db8::1]:443 /ok/1", "name-mismatch 2001:db8::1"},
+		{ruled, api, "api.test", "GET api.test:443:1 /ok/1", "name-mismatch api.test:443:1"},
 		{ruled, api, "api.test", "GET  /ok/1", "name-mismatch"},
 		{shared, both, "api.test", "GET web.test /ok/1", "name-mismatch web.test"},
 		{noDeleting, api, "api.test", "PUT api.test /1", "allowed api.test"},

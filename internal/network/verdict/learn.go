@@ -2,6 +2,7 @@ package verdict
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/postern/postern/policy"
 )
@@ -66,9 +67,9 @@ func WouldDenyRequest(rules *Rules, f *Facts, r Request) []Decision {
 	}
 	d := rules.written.decideRequest(f, f.Site, &r.HTTPRequest)
 	switch {
-	case d.Reason == policy.DenyRule, d.Reason == policy.RequestNotGranted:
+	case d.Reason == policy.DenyRule, d.Reason == policy.RequestNotGranted && len(r.Refs) == 0:
 		return []Decision{d}
-	case d.Reason == policy.RefNotGranted:
+	case d.Reason == policy.RefNotGranted, d.Reason == policy.RequestNotGranted:
 	case !rules.learnsRequestsOf(f), d.Allowed && rules.written.grantsWithRules[d.Entry]:
 		return nil // A denial of the connection has been recorded already.
 	case len(r.Refs) == 0:
@@ -87,6 +88,12 @@ func (r *Rules) refsNotGranted(f *Facts, push policy.HTTPRequest) (denials []Dec
 		}
 	}
 	return denials
+}
+
+// learnsRefsOf reports whether request is a git push whose refs --learn has yet to read. The rules in force would not ask for them.
+func (r *Rules) learnsRefsOf(f *Facts, request policy.HTTPRequest) bool {
+	return r.written != nil && request.Refs == nil && request.Method == "POST" && strings.HasSuffix(request.Path, "/git-receive-pack") &&
+		(r.learnsRequestsOf(f) || r.written.decideName(f, f.Site.name).ByRequest)
 }
 
 func (r *Rules) learnsRequestsOf(f *Facts) bool {

@@ -2,7 +2,6 @@ package verdict
 
 import (
 	"cmp"
-	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -46,7 +45,9 @@ func OnRequest(rules *Rules, f *Facts, r Request) Decision {
 	case r.Method == "CONNECT": // No rule could see what the tunnel carries.
 		return Deny(policy.RequestNotGranted, site.RecordedAs(f))
 	}
-	return rules.decideRequest(f, site, &r.HTTPRequest)
+	d := rules.decideRequest(f, site, &r.HTTPRequest)
+	d.ByRef = d.ByRef || d.Allowed && rules.learnsRefsOf(f, r.HTTPRequest)
+	return d
 }
 
 func (r *Rules) decideRequest(f *Facts, site Site, request *policy.HTTPRequest) Decision {
@@ -102,11 +103,14 @@ func normalizeHost(host string) string {
 
 // splitAuthority returns the host, without brackets, and the port, which may be empty.
 func splitAuthority(authority string) (host, port string) {
-	if host, port, err := net.SplitHostPort(authority); err == nil {
-		return host, port
+	if inner, rest, closed := strings.Cut(authority, "]"); closed && strings.HasPrefix(inner, "[") && strings.Contains(inner, ":") {
+		if port, hasPort := strings.CutPrefix(rest, ":"); hasPort || rest == "" {
+			return inner[1:], port
+		}
 	}
-	if strings.HasPrefix(authority, "[") && strings.HasSuffix(authority, "]") && strings.Contains(authority, ":") {
-		return authority[1 : len(authority)-1], ""
+	if strings.Count(authority, ":") == 1 {
+		host, port, _ = strings.Cut(authority, ":")
+		return host, port
 	}
 	return authority, ""
 }
