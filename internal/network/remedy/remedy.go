@@ -17,12 +17,9 @@ import (
 
 const addGitRule = "to allow it: add to network.grants "
 
-// Text is the body of the answer to a refused request: a line for what was
+// TextFor is the body of the answer to a refused request: a line for what was
 // refused and why, and one for what would allow it. It knows nothing of ceilings.
-func Text(d ledger.Denial) string { return TextFor(d, policy.HTTPRequest{}) }
-
-// TextFor is [Text] with the request itself, which shows what a denial does not record:
-// whether git means to fetch or to push, and whether it deletes the ref.
+// The request shows what a denial does not record: whether git means to push, and whether it deletes the ref.
 func TextFor(d ledger.Denial, request policy.HTTPRequest) string {
 	text := "postern: denied " + Subject(d) + "\n"
 	if policy.Reason(d.Reason) == policy.DenyRule {

@@ -40,11 +40,11 @@ func TestText(t *testing.T) {
 		"pins certificates":                                  because(policy.CertificateRejected),
 		"--upstream-ca":                                      because(policy.ServerNotVerified),
 	} {
-		if text := Text(d); !strings.Contains(text, want) {
+		if text := TextFor(d, policy.HTTPRequest{}); !strings.Contains(text, want) {
 			t.Errorf("want %q in %q", want, text)
 		}
 	}
-	if text := Text(because(policy.DenyRule)); strings.Contains(text, "allow") {
+	if text := TextFor(because(policy.DenyRule), policy.HTTPRequest{}); strings.Contains(text, "allow") {
 		t.Errorf("a deny entry has no remedy, got %q", text)
 	}
 }
