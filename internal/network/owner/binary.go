@@ -6,16 +6,12 @@ import (
 	"path"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/text/glob"
 	"github.com/postern/postern/policy"
 )
-
-// execTime is how long PID 1 may take to start. After that, binaries match nothing.
-const execTime = 10 * time.Second
 
 // fileID identifies a file, under whichever name it is reached.
 type fileID struct{ device, inode uint64 }
@@ -45,22 +41,12 @@ func (f *Finder) Bind(network *policy.Network) {
 		if _, known := f.bound[grant.Binary]; known || grant.Binary == "" {
 			continue
 		}
-		f.exposed.Do(f.awaitRoot)
 		at := f.locate(grant.Binary)
 		if at.isWritable() {
 			at.close()
 		} else {
 			f.bound[grant.Binary] = at
 		}
-	}
-}
-
-// awaitRoot waits until the sandbox's root can be reached. Without root, the
-// kernel refuses that until PID 1 has finished its exec, which may be under way.
-func (f *Finder) awaitRoot() {
-	var stat unix.Stat_t
-	for began := time.Now(); errors.Is(unix.Stat(f.root, &stat), unix.EACCES) && time.Since(began) < execTime; {
-		time.Sleep(time.Millisecond)
 	}
 }
 

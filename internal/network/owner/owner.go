@@ -24,7 +24,6 @@ type Finder struct {
 	diag     *os.File
 	sequence uint32
 
-	exposed sync.Once // waits for root
 	boundMu sync.RWMutex
 	bound   map[string]location // by the binary as it is granted
 }
