@@ -23,7 +23,7 @@ func (e *exchange) swapCredentials() bool {
 	if !set.Covers(host) {
 		return true
 	}
-	if e.r.Method == http.MethodTrace || e.r.Method == "TRACK" { // TRACK is IIS's name for it.
+	if credential.Echoes(e.r.Method) {
 		e.refuseBecause(http.StatusForbidden, policy.RequestNotGranted, e.r.Method+" would have the server send the secret back")
 		return false
 	}

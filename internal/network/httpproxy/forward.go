@@ -1,6 +1,7 @@
 package httpproxy
 
 import (
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -74,7 +75,10 @@ func (e *exchange) fail(err error) {
 	problem := policy.Problem{
 		Code:    code.ServerNotVerified,
 		Message: fmt.Sprintf("cannot verify the certificate of %s: %s", host, printable.Line(cause.Error())),
-		Hint:    "if a private authority signed it, pass that authority's certificate with --upstream-ca FILE",
+		Hint:    "the server needs a certificate that is valid for this name, and has not expired",
+	}
+	if _, unknown := errors.AsType[x509.UnknownAuthorityError](cause.error); unknown {
+		problem.Hint = "if a private authority signed it, pass that authority's certificate with --upstream-ca FILE"
 	}
 	e.session.flow.Warn(problem)
 	e.refuseBecause(http.StatusBadGateway, policy.ServerNotVerified, problem.Message+"\n"+problem.Hint)

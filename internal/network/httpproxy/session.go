@@ -68,7 +68,7 @@ func (s *Session) Serve(ctx context.Context) {
 // serveTLS ends the client's TLS, and serves the requests inside.
 func (s *Session) serveTLS(ctx context.Context, client net.Conn) {
 	var presented bool
-	conn := tls.Server(client, &tls.Config{
+	conn := tls.Server(&batching{Conn: client}, &tls.Config{
 		NextProtos:             alpn(true),
 		SessionTicketsDisabled: true, // their key would not outlive this connection
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
