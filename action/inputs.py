@@ -92,7 +92,8 @@ def flags(workspace: Path) -> list[str]:
     listed = ("allow", "deny", "policy", "read", "write", "overlay", "with", "timeout", "upstream-ca", "learn-requests")
     args = [f"--{flag}={value}" for flag in listed for value in lines(flag)]
     args += [f"--{flag}" for flag in ("learn", "fail-on-denial") if switch(flag)]
-    args += [f"--secret={line}" for name, line in zip(names("secrets"), lines("secrets")) if name not in empty_secrets()]
+    secrets = zip(names("secrets"), lines("secrets"))
+    args += [f"--secret={line}" for name, line in secrets if name not in empty_secrets()]
     for name in passed_variables():
         # launch.py removes LD_* from postern's own environment, so pass those values in the flag.
         for_loader = name.startswith("LD_") and name in os.environ
