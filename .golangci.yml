@@ -40,6 +40,12 @@ linters:
       - path: (^|/)internal/
         linters: [revive]
         text: "^exported:"
+      # These tests close each body in a clean-up, or have bodies in memory.
+      - path: internal/network/(httpproxy|credential)/.*_test\.go
+        linters: [bodyclose]
+      # The pure packages may not import net/http.
+      - path: internal/network/verdict/
+        linters: [usestdlibvars]
 
 issues:
   max-issues-per-linter: 0

@@ -111,8 +111,8 @@ func (v visibleFiles) Resolve(name string) (string, bool) {
 	if _, err := os.Stat(name); err != nil { // Most names do not exist, and this tells soonest.
 		return "", false
 	}
-	real, err := filepath.EvalSymlinks(name)
-	return real, err == nil && v.layout.Shows(name)
+	resolved, err := filepath.EvalSymlinks(name)
+	return resolved, err == nil && v.layout.Shows(name)
 }
 
 func (visibleFiles) Glob(pattern string) []string {
@@ -120,14 +120,14 @@ func (visibleFiles) Glob(pattern string) []string {
 	return names
 }
 
-func (v visibleFiles) Read(real string) ([]byte, bool) {
+func (v visibleFiles) Read(resolved string) ([]byte, bool) {
 	// Another run may have put a link or a FIFO in the path since it was resolved.
 	how := unix.OpenHow{Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	fd, err := unix.Openat2(unix.AT_FDCWD, real, &how)
+	fd, err := unix.Openat2(unix.AT_FDCWD, resolved, &how)
 	if err != nil {
 		return nil, false
 	}
-	file := os.NewFile(uintptr(fd), real)
+	file := os.NewFile(uintptr(fd), resolved)
 	defer file.Close()
 	info, err := file.Stat()
 	if err != nil || !info.Mode().IsRegular() || info.Size() > certificates.MaxFileSize {

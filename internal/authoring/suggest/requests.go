@@ -3,6 +3,7 @@ package suggest
 import (
 	"cmp"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -161,7 +162,7 @@ const manyNames = 8
 func (r *review) fold(grants []Grant) (folded []Grant) {
 	reads := map[scope][]Grant{}
 	for _, g := range grants {
-		if g.Method == "GET" {
+		if g.Method == http.MethodGet {
 			reads[g.scope()] = append(reads[g.scope()], g)
 		} else {
 			folded = append(folded, g)

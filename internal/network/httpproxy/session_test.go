@@ -83,7 +83,7 @@ func TestUnverifiedServerGetsNoRequest(t *testing.T) {
 		r.mu.Unlock()
 		response := r.get("/")
 		body := string(must(io.ReadAll(response.Body)))
-		if response.StatusCode != 502 || response.Header.Get("Postern-Denied") != "server-not-verified" ||
+		if response.StatusCode != http.StatusBadGateway || response.Header.Get("Postern-Denied") != "server-not-verified" ||
 			!strings.Contains(body, "unknown authority") || !strings.Contains(body, "--upstream-ca") {
 			t.Errorf("got %s %v %q", response.Status, response.Header, body)
 		}

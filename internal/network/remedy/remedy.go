@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -144,7 +145,7 @@ func Fixed(d ledger.Denial) string {
 		return "no flag raises that bound"
 	default:
 	}
-	if d.Method == "" || d.Method == "CONNECT" {
+	if d.Method == "" || d.Method == http.MethodConnect {
 		return "no rule can allow it: for another protocol, " + undecrypted
 	}
 	return ""

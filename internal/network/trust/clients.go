@@ -11,9 +11,9 @@ const Folder = "/.postern"
 // Files is the file system that the command will see.
 type Files interface {
 	// Resolve follows links, to a file that the command can see. A relative name is in its working folder.
-	Resolve(name string) (real string, ok bool)
+	Resolve(name string) (resolved string, ok bool)
 	// Read returns a regular file that the command can read, by a path from Resolve.
-	Read(real string) (data []byte, ok bool)
+	Read(resolved string) (data []byte, ok bool)
 	// Glob is as [path/filepath.Glob]. It may list what the command cannot see.
 	Glob(pattern string) []string
 }
@@ -106,28 +106,28 @@ func Plan(authority *x509.Certificate, files Files, env map[string]string) Setup
 
 // cover replaces a file with what edit makes of it, unless that is nil. It reports whether the file is covered.
 func (s *Setup) cover(files Files, name string, edit func([]byte) []byte) bool {
-	real, ok := files.Resolve(name)
-	if !ok || s.Covers[real] != nil {
+	resolved, ok := files.Resolve(name)
+	if !ok || s.Covers[resolved] != nil {
 		return ok
 	}
-	if data, ok := files.Read(real); ok {
+	if data, ok := files.Read(resolved); ok {
 		if data = edit(data); data != nil {
-			s.Covers[real] = data
+			s.Covers[resolved] = data
 		}
 	}
-	return s.Covers[real] != nil
+	return s.Covers[resolved] != nil
 }
 
 // redirect points a variable at an edited copy of the file that it names. The
 // file itself is not covered, as it may be one that the command edits or commits.
 func (s *Setup) redirect(files Files, variable, name string, edit func([]byte) []byte) {
-	real, ok := files.Resolve(name)
-	if ok && s.Covers[real] != nil {
+	resolved, ok := files.Resolve(name)
+	if ok && s.Covers[resolved] != nil {
 		return
 	}
 	var data []byte
 	if ok {
-		data, ok = files.Read(real)
+		data, ok = files.Read(resolved)
 	}
 	if !ok {
 		s.Unreadable = append(s.Unreadable, variable)

@@ -110,7 +110,7 @@ func (i image) Resolve(name string) (string, bool) {
 	return name, ok
 }
 
-func (i image) Read(real string) ([]byte, bool) { return i[real[1:]].Data, true }
+func (i image) Read(resolved string) ([]byte, bool) { return i[resolved[1:]].Data, true }
 
 func (image) Glob(string) []string { return nil }
 
@@ -119,14 +119,14 @@ func link(to string) *fstest.MapFile   { return &fstest.MapFile{Data: []byte(to)
 
 func TestPlanCoversEachDistributionsBundle(t *testing.T) {
 	root := must(NewAuthority()).Root()
-	for name, real := range map[string]string{
+	for name, resolved := range map[string]string{
 		"/etc/ssl/certs/ca-certificates.crt": "/nix/store/x/ca-bundle.crt",
 		"/etc/pki/tls/certs/ca-bundle.crt":   "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
 		"/etc/ssl/ca-bundle.pem":             "/var/lib/ca-certificates/ca-bundle.pem",
 		"/etc/ssl/cert.pem":                  "/etc/ca-certificates/extracted/tls-ca-bundle.pem",
 	} {
-		s := Plan(root, image{name[1:]: link(real), real[1:]: file("roots")}, nil)
-		if len(s.Covers) != 1 || string(s.Covers[real]) != "roots\n"+string(Encode(root)) || s.NoRoots {
+		s := Plan(root, image{name[1:]: link(resolved), resolved[1:]: file("roots")}, nil)
+		if len(s.Covers) != 1 || string(s.Covers[resolved]) != "roots\n"+string(Encode(root)) || s.NoRoots {
 			t.Errorf("%s: got the covers %q", name, s.Covers)
 		}
 		if s.Env["SSL_CERT_FILE"] != name || !bytes.Equal(s.New[s.Env["NODE_EXTRA_CA_CERTS"]], Encode(root)) {
