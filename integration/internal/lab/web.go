@@ -45,7 +45,11 @@ func newWeb(dir string) (*Web, error) {
 	}
 	w := &Web{ServeMux: http.NewServeMux(), authority: authority}
 	w.Handle("/repo.git/", git)
-	w.HandleFunc("/{$}", func(out http.ResponseWriter, r *http.Request) { fmt.Fprintln(out, "hello from", r.Host) })
+	w.HandleFunc("/{$}", func(out http.ResponseWriter, r *http.Request) {
+		// An answer before the end of the request resets an HTTP/2 stream, which curl 7 takes for a failure.
+		_, _ = io.Copy(io.Discard, r.Body)
+		fmt.Fprintln(out, "hello from", r.Host)
+	})
 	w.HandleFunc("/bytes/{n}", sendBytes)
 	return w, nil
 }
