@@ -61,7 +61,7 @@ func TestRequestsThatAServerMightReadDifferentlyAreRefused(t *testing.T) {
 	} {
 		r := newRig(t, http1, unreachable(t))
 		_, in := r.raw(text + "\r\n\r\n")
-		if response := finalAnswer(in); response.StatusCode != 403 {
+		if response := finalAnswer(in); response.StatusCode != http.StatusForbidden {
 			t.Errorf("%q got %s", text, response.Status)
 		}
 		r.expectRecords(want)
