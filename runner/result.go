@@ -43,12 +43,23 @@ type Result struct {
 	// Signal, such as "SIGKILL", is set if a signal ended the command.
 	Signal string `json:"signal,omitempty"`
 	// ExitCode is the status that postern exits with.
-	ExitCode     int     `json:"exitCode"`
-	DurationMs   int64   `json:"durationMs"`
-	PolicyDigest string  `json:"policyDigest,omitempty"`
-	Stdout       Stream  `json:"stdout"`
-	Stderr       Stream  `json:"stderr"`
-	Network      Network `json:"network"`
+	ExitCode     int    `json:"exitCode"`
+	DurationMs   int64  `json:"durationMs"`
+	PolicyDigest string `json:"policyDigest,omitempty"`
+	// Started is when the call began, in UTC, as in "2026-01-02T15:04:05.000Z".
+	Started string `json:"started,omitempty"`
+	// User is the name of the command's user. A run that was refused may have none.
+	User   string            `json:"user,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	// These four are for a call of an installation.
+	Installation string `json:"installation,omitempty"`
+	Ref          string `json:"ref,omitempty"`
+	Actor        string `json:"actor,omitempty"`
+	AgentRun     string `json:"agentRun,omitempty"`
+
+	Stdout  Stream  `json:"stdout"`
+	Stderr  Stream  `json:"stderr"`
+	Network Network `json:"network"`
 	// Files is nil unless the run had an overlay or traced its files.
 	Files       *Files           `json:"files,omitempty"`
 	SecretsSeen []string         `json:"secretsSeen"`

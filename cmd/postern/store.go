@@ -22,6 +22,7 @@ type storeWork[T any] func(store service.Store, args []string) (T, error)
 func storeCommand[T any](svc *service.Service, cmd *cobra.Command, show func(T) error, work storeWork[T]) *cobra.Command {
 	var request service.StoreRequest
 	addStoreFlags(cmd.Flags(), &request)
+	cmd.Flags().BoolVar(&request.Operator, "as-operator", false, "act as the platform, and not as a tenant")
 	return command(cmd, func(args []string, asJSON bool) error {
 		answer, err := work(svc.Store(request), args)
 		return printAnswer(answer, err, asJSON, show)

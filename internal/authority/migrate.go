@@ -16,7 +16,7 @@ import (
 //go:embed migrations
 var migrations embed.FS
 
-const currentVersion = 1
+const currentVersion = 2
 
 var errNewer = errors.New("use a newer postern")
 

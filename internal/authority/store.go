@@ -20,10 +20,14 @@ import (
 
 // Store is the path of a database. That is open only during each operation, so a
 // run that lasts for hours holds no connection to it and no lock on it.
-type Store struct{ path string }
+type Store struct {
+	path string
+	// operator says that the platform acts, and not a tenant.
+	operator bool
+}
 
 // At returns the store at path, which is created by the first change.
-func At(path string) *Store { return &Store{path} }
+func At(path string) *Store { return &Store{path: path} }
 
 // Paths lists all that belongs to the store, whether or not it exists. Nothing
 // does if its path names something that cannot be a store, such as a device.

@@ -27,6 +27,8 @@ const (
 // Errors of the store and its installations.
 const (
 	NotAdmin         = "NOT_ADMIN"
+	NotOperator      = "NOT_OPERATOR"
+	Disabled         = "DISABLED"
 	NotEligible      = "NOT_ELIGIBLE"
 	Frozen           = "FROZEN"
 	VersionConflict  = "VERSION_CONFLICT"

@@ -27,6 +27,8 @@ type StoreRequest struct {
 	Path string
 	// Actor defaults to the caller's name.
 	Actor string
+	// Operator says that the platform acts, and not a tenant.
+	Operator bool
 }
 
 // Store is one store, as one actor uses it. A saved change is pushed to the live
@@ -46,7 +48,11 @@ func (s *Service) Store(request StoreRequest) Store {
 	if absolute, err := s.abs(path); err == nil {
 		path = absolute
 	}
-	return Store{s, authority.At(path), cmp.Or(request.Actor, caller.Name)}
+	db := authority.At(path)
+	if request.Operator {
+		db = db.AsOperator()
+	}
+	return Store{s, db, cmp.Or(request.Actor, caller.Name)}
 }
 
 func (s *Service) defaultStore() string {
