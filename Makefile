@@ -25,7 +25,7 @@ $(if $(filter-out $(ALL_GROUPS),$(GROUPS)),$(error GROUP is one or more of: $(AL
 packages_of     = $(sort $(LAB_PACKAGES) $(foreach folder,$(1),$(shell cut -d ' ' -f 1 $(folder)/packages.txt)))
 BUILD_PACKAGES := gcc libc6-dev
 LAB_PACKAGES   := ca-certificates curl git iproute2 nftables
-TEST_PACKAGES   = $(call packages_of,$(GROUP_TESTS)) $(if $(LIBRARY_TESTS),iputils-ping)
+TEST_PACKAGES   = $(call packages_of,$(GROUP_TESTS)) $(if $(LIBRARY_TESTS),iputils-ping postgresql)
 BENCH_PACKAGES := $(LAB_PACKAGES) bubblewrap mitmproxy nodejs npm passt ripgrep runc socat
 
 SRT_VERSION := 0.0.78

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/integration/internal/lab"
+	"github.com/postern/postern/internal/authority/pgtest"
 	"github.com/postern/postern/runner"
 )
 
@@ -33,6 +34,7 @@ func Main(m *testing.M) {
 	}
 	lab.Main(func(l *lab.Lab) int {
 		Lab = l
+		defer pgtest.CloseShared()
 		return m.Run()
 	})
 }
@@ -45,6 +47,8 @@ type Host struct {
 	Env   []string            // added to the environment
 	Stdin string              // not for Start, whose stdin is a pipe
 	User  *syscall.Credential // nil for root
+	// Store is the path or URL of the test's own store, if it has one.
+	Store string
 
 	oldQueries int
 	Witnessed  int

@@ -1,5 +1,12 @@
 package harness
 
+import (
+	"strings"
+	"testing"
+
+	"github.com/postern/postern/internal/authority/pgtest"
+)
+
 // Installation is the id of what Install sets up.
 const Installation = "acme/tool"
 
@@ -9,8 +16,38 @@ func (h *Host) UseStore() string {
 	if h.User != nil {
 		store = h.Path("store.db")
 	}
-	h.Env = append(h.Env, "POSTERN_STORE="+store)
+	return h.SetStore(store)
+}
+
+// SetStore makes the next programs use the store at this path or URL, and returns it.
+func (h *Host) SetStore(store string) string {
+	h.Store, h.Env = store, append(h.Env, "POSTERN_STORE="+store)
 	return store
+}
+
+// UsePostgreSQL gives the test an empty database as its store.
+func (h *Host) UsePostgreSQL() pgtest.Database {
+	h.Helper()
+	database := pgtest.Fresh(h)
+	h.SetStore(database.URL)
+	return database
+}
+
+// OnPostgreSQL reports whether the test's store is a database of that server.
+func (h *Host) OnPostgreSQL() bool { return strings.HasPrefix(h.Store, "postgres://") }
+
+// EachStore runs test with an empty store of its own, on SQLite and on PostgreSQL.
+func EachStore(t *testing.T, test func(h *Host)) {
+	t.Run("sqlite", func(t *testing.T) {
+		h := New(t)
+		h.UseStore()
+		test(h)
+	})
+	t.Run("postgres", func(t *testing.T) {
+		h := New(t)
+		h.UsePostgreSQL()
+		test(h)
+	})
 }
 
 // Install sets up an installation that runs whatever command a call gives. manifest is added to its package's.
