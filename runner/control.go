@@ -21,7 +21,7 @@ const startWait, updateWait = 500 * time.Millisecond, 10 * time.Second
 type liveState struct {
 	entry   atomic.Pointer[registry.Entry]
 	control atomic.Pointer[control.Server]
-	// description has no command until the secrets to mask in it are known.
+	// description has no command or labels until the secrets to mask in them are known.
 	description atomic.Pointer[control.Run]
 	// started is closed once the command runs, and closing when the run begins to end.
 	started, closing chan struct{}
@@ -89,15 +89,6 @@ func (r *run) answerUpdate(file *policy.Source) policy.Report {
 		return r.reload(true)
 	}
 	return r.update(policy.Input{File: file})
-}
-
-func (r *run) describeCommandLine() {
-	run := *r.live.description.Load()
-	run.User, run.Installation = r.who.Name, r.Installation
-	for _, arg := range r.Args {
-		run.Command = append(run.Command, r.secrets.Text(arg))
-	}
-	r.live.description.Store(&run)
 }
 
 func (r *run) describe() control.Run {

@@ -117,6 +117,7 @@ func (r *run) abandon(blocked <-chan struct{}, why error) Result {
 // publish records the result, gives up the run's name, and sends the last event.
 func (r *run) publish(result Result) Result {
 	defer timeline.Mark("exit")
+	result = result.describedBy(r.describe())
 	if entry := r.live.entry.Swap(nil); entry != nil {
 		if err := r.saveRecord(entry, result); err != nil {
 			result.warn(code.Cleanup, "", "postern ps --all will not show this run: %v", err)

@@ -48,7 +48,7 @@ type Result struct {
 	PolicyDigest string `json:"policyDigest,omitempty"`
 	// Started is when the call began, in UTC, as in "2026-01-02T15:04:05.000Z".
 	Started string `json:"started,omitempty"`
-	// User is the name of the command's user. A run that was refused may have none.
+	// User is the name of the command's user. For a run that was refused early, it is the caller's.
 	User   string            `json:"user,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
 	// These four are for a call of an installation.
@@ -182,6 +182,7 @@ func Refusal(name string, errors ...policy.Problem) Result {
 func newResult(name string) Result {
 	return Result{
 		Version: 1, ID: cmp.Or(name, registry.NewID()), Status: Refused, ExitCode: exitFailure,
+		Started:     time.Now().UTC().Format(startedLayout),
 		Network:     Network{Allowed: []Flow{}, Denied: []Denial{}},
 		SecretsSeen: []string{}, Errors: []policy.Problem{}, Warnings: []policy.Problem{},
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/postern/postern/internal/sandbox/pid1"
 	"github.com/postern/postern/internal/sandbox/stdio"
 	"github.com/postern/postern/internal/sys/account"
+	"github.com/postern/postern/internal/text/label"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/seccomp"
 )
@@ -96,9 +97,11 @@ func newRun(ctx context.Context, call Call) *run {
 	)
 	r.command = sync.OnceValue(r.describeCommand)
 	r.live.started, r.live.closing = make(chan struct{}), make(chan struct{})
-	r.live.description.Store(&control.Run{
-		ID: r.id, PID: os.Getpid(), Started: r.began.UTC(), Installation: call.Installation, Command: []string{},
-	})
+	r.live.description.Store(&control.Run{ID: r.id, PID: os.Getpid(), Started: r.began.UTC(), Command: []string{}})
+	r.describeCaller()
+	if call.Prepare == nil {
+		r.describeLabels()
+	}
 	return r
 }
 
@@ -110,6 +113,8 @@ func (r *run) prepare() (err error) {
 		return nil
 	}
 	r.Call, err = r.Prepare(r.starting, r.Call)
+	r.describeCaller()
+	r.describeLabels()
 	joined, ok := err.(interface{ Unwrap() []error })
 	if !ok {
 		return err
@@ -131,6 +136,9 @@ func (r *run) check() error {
 		return policy.Problem{Code: code.Required, Message: "there is no command to run", Hint: "postern run [flags] -- COMMAND [ARG...]"}
 	case slices.ContainsFunc(r.Args, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
 		return invalid("", "an argument has a NUL byte in it")
+	}
+	if err := label.Check(r.Labels); err != nil {
+		return invalid("", "%v", err)
 	}
 	r.live.network = r.Policy.Network
 	r.background.Go(container.WarmUp)

@@ -30,6 +30,9 @@ type Call struct {
 	Ceilings []policy.Source
 	// Name is the run's id. It is random if empty.
 	Name string
+	// Labels go into the result, with secrets masked. There can be 64. A key has up to
+	// 128 ASCII letters, digits and -_./, and a value is a line of up to 1,024 bytes.
+	Labels map[string]string
 
 	// Stdin, Stdout and Stderr may be nil. If one is a terminal, the command
 	// gets a terminal of its own in its place.
@@ -67,6 +70,8 @@ type Call struct {
 	// Installation marks the run as one of that installation. Its result and
 	// events then do not show the grant, and `postern update` is refused.
 	Installation string
+	// Ref, Actor and AgentRun describe a call of an installation, and only go into the result.
+	Ref, Actor, AgentRun string
 	// Reload admits an installation's policy anew. It is called every second, and
 	// when its admin has changed it. If that is refused, the run goes on with no
 	// network; after the error STORE_UNAVAILABLE it keeps the one that it has.

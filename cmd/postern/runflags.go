@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/postern/postern/internal/service"
+	"github.com/postern/postern/policy"
 )
 
 // runFlags is the command line of `postern run`.
@@ -41,6 +42,7 @@ func (f *runFlags) groups() []flagGroup {
 		{"Limits", p.addLimits},
 		{"Reporting", func(set *pflag.FlagSet) {
 			set.Var(once{&f.Name, "NAME"}, "name", "the run's id (default: random)")
+			set.StringArrayVar(&f.Labels, "label", nil, "put `KEY=VALUE` in the run's result; repeatable")
 			set.BoolVar(&f.json, "json", false, "print only the result, with the captured output")
 			set.Var(once{&f.ResultFile, "FILE"}, "result", "write the result there, without the output")
 			set.Var(once{&f.EventsFile, "FILE"}, "events", "write JSON lines there as things happen")
@@ -110,6 +112,16 @@ func scanFlags(args []string) *runFlags {
 			found.json = !hasValue || value == "true"
 		case "--name":
 			found.Name = value
+		case "--label":
+			found.Labels = append(found.Labels, value)
+		case "--secret", "--env": // so that the labels are masked
+			found.Policy.Flags = append(found.Policy.Flags, policy.Flag{Name: name[len("--"):], Value: value})
+		case "--installation":
+			found.Installation = value
+		case "--agent-run":
+			found.AgentRun = value
+		case "--actor":
+			found.Store.Actor = value
 		case "--result":
 			found.ResultFile = value
 		case "--events":
@@ -119,6 +131,5 @@ func scanFlags(args []string) *runFlags {
 		}
 	}
 	// Without "--", these may be the command's own arguments.
-	found.ResultFile, found.EventsFile = "", ""
-	return found
+	return &runFlags{json: found.json, Call: service.Call{Name: found.Name}}
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,16 +17,30 @@ func psCommand(svc *service.Service) *cobra.Command {
 	all := cmd.Flags().BoolP("all", "a", false, "also list the last 100 ended runs")
 	return command(cmd, func(_ []string, asJSON bool) error {
 		runs, err := svc.Runs(*all)
-		return printAnswer(runs, err, asJSON, tableOf("ID STATUS PID USER STARTED DENIALS INSTALLATION COMMAND", runRow))
+		return printAnswer(runs, err, asJSON, tableOf("ID STATUS PID USER STARTED DENIALS INSTALLATION LABELS COMMAND", runRow))
 	})
 }
 
 func runRow(run service.RunInfo) []any {
-	line := []rune(commandLine(run.Command))
-	if len(line) > 60 {
-		line = append(line[:59], '…')
+	return []any{
+		run.ID, run.Status, run.PID, run.User, localTime(run.Started), run.Denials, run.Installation,
+		shorten(labelList(run.Labels), 40), shorten(commandLine(run.Command), 60),
 	}
-	return []any{run.ID, run.Status, run.PID, run.User, localTime(run.Started), run.Denials, run.Installation, string(line)}
+}
+
+func shorten(text string, width int) string {
+	if line := []rune(text); len(line) > width {
+		return string(line[:width-1]) + "…"
+	}
+	return text
+}
+
+func labelList(labels map[string]string) string {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, printable.Word(key+"="+labels[key]))
+	}
+	return strings.Join(pairs, ",")
 }
 
 func localTime(t time.Time) string {

@@ -36,6 +36,8 @@ type Request struct {
 
 // Session is an installation resolved for one call. It is frozen until Close.
 type Session struct {
+	// Ref is the package's.
+	Ref     string
 	Command []string
 	Policy  *policy.Policy
 	// Environ has the credentials, and CredentialFiles where they came from.
@@ -104,6 +106,7 @@ func (c *Session) prepare(ctx context.Context) error {
 	if !c.admitted.report.Valid {
 		return Refusal(c.admitted.report.Errors)
 	}
+	c.Ref = i.Ref
 	c.Policy, c.Command, c.State = c.admitted.policy, i.pkg.Command, i.pkg.State
 	if err := Refusal(i.pkg.CheckInput(c.input)).orNil(); err != nil {
 		return err

@@ -26,6 +26,8 @@ type Admission struct {
 	Policy *policy.Policy `json:"-"`
 
 	input policy.Input
+	// These are an installation's command line and variables, for the call's records.
+	command, credentials []string
 	// These limit which remedies apply to a denial.
 	proxied, installed bool
 	unseenIndex        func(preset string) (file, toolchain string)

@@ -29,6 +29,8 @@ type Call struct {
 	Policy PolicyRequest
 	// Name is the run's id. It is random if empty.
 	Name string
+	// Labels are each KEY=VALUE.
+	Labels []string
 	// UpstreamProxy is the URL of an HTTP CONNECT proxy, or empty.
 	UpstreamProxy string
 	// UpstreamCA names PEM files that decrypted hosts are verified against, besides the host's roots.
@@ -98,7 +100,9 @@ func (s *Service) Start(ctx context.Context, call Call) *Run {
 // the call's result and event files, and does not read its policy.
 func (s *Service) Refuse(call Call, problem policy.Problem) Outcome {
 	files := &outputs{service: s, call: call}
-	return files.finish(runner.Refusal(call.Name, append([]policy.Problem{problem}, files.open(Admission{})...)...))
+	result := runner.Refusal(call.Name, append([]policy.Problem{problem}, files.open(Admission{})...)...)
+	files.describeRefusal(&result)
+	return files.finish(result)
 }
 
 // AwaitEnd returns once the sandbox is gone, and nothing reads the call's Signals.
@@ -112,6 +116,7 @@ func (r *Run) complete() Outcome {
 	refused, cancelled := result.Status == runner.Refused, hasCode(result.Errors, code.Cancelled)
 	if refused {
 		result.Errors = append(result.Errors, r.outputs.openLate(cancelled)...)
+		r.outputs.describeRefusal(&result)
 	}
 	r.closeSession()
 	if refused && r.call.Installation != "" && !r.audited.Load() {
@@ -142,15 +147,17 @@ func (r *Run) prepare(ctx context.Context, call runner.Call) (runner.Call, error
 		r.closeSession()
 		return call, ctx.Err()
 	}
+	admitted.command, admitted.credentials = call.Args, call.Environ
 	var refusals []error
-	for _, problem := range slices.Concat(problems, r.outputs.open(admitted)) {
+	for _, problem := range slices.Concat(problems, r.describe(&call), r.outputs.open(admitted)) {
 		refusals = append(refusals, problem)
 	}
-	if len(refusals) > 0 {
-		return call, errors.Join(refusals...)
-	}
 	s := r.service
-	if err := s.setCaller(&call); err != nil {
+	if len(refusals) == 0 {
+		refusals = append(refusals, s.setCaller(&call))
+	}
+	if err := errors.Join(refusals...); err != nil {
+		call.Labels = r.outputs.maskedLabels()
 		return call, err
 	}
 	call.Policy = admitted.Policy

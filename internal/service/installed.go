@@ -73,6 +73,7 @@ func (r *Run) request(store Store) authority.Request {
 
 func useSession(call *runner.Call, session *authority.Session) {
 	call.Args = slices.Concat(session.Command, call.Args)
+	call.Ref = session.Ref
 	call.Stdin, call.Environ = session.Stdin, session.Environ
 	call.Conceal, call.Reload = session.CredentialFiles, session.Reload
 	if session.Files != "" {

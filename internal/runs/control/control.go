@@ -43,6 +43,11 @@ type Run struct {
 	Denials      int       `json:"denials"`
 	// Status is "waiting", "running", or that of the result.
 	Status string `json:"status"`
+	// These are as in the result.
+	Labels   map[string]string `json:"labels,omitempty"`
+	Ref      string            `json:"ref,omitempty"`
+	Actor    string            `json:"actor,omitempty"`
+	AgentRun string            `json:"agentRun,omitempty"`
 
 	// A live run has these, on Inspect.
 	Policy  json.RawMessage `json:"policy,omitempty"`

@@ -42,6 +42,18 @@ func NewSecrets(values map[string]string) *Secrets {
 	return s
 }
 
+// SecretsAmong is NewSecrets for those of variables, each NAME=VALUE, that have
+// one of these names. The last setting of a name counts.
+func SecretsAmong(variables, names []string) *Secrets {
+	values := map[string]string{}
+	for _, entry := range variables {
+		if name, value, set := strings.Cut(entry, "="); set && slices.Contains(names, name) {
+			values[name] = value
+		}
+	}
+	return NewSecrets(values)
+}
+
 // Seen returns the sorted names of the secrets that were masked. It is never nil.
 func (s *Secrets) Seen() []string {
 	s.mu.Lock()
