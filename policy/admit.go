@@ -45,6 +45,7 @@ type Input struct {
 	// Package is a package's manifest, whose "policy" field is the base. That
 	// can only grant names, deny, and set limits. Its grants reach only public
 	// addresses, and need not fit the ceilings. File can then only add grants.
+	// Its field "auth" gives the hosts of the credentials that stay outside.
 	Package *Source
 }
 
@@ -100,8 +101,6 @@ type draft struct {
 	policy Policy
 	// isCeiling allows a range of localhost's ports, as a ceiling opens no listener for them.
 	isCeiling bool
-	// inPackage is set while reading a package and its additions, which cannot have rules.
-	inPackage bool
 	// onlyGrants is set while reading additions to a package.
 	onlyGrants bool
 

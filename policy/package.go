@@ -8,15 +8,16 @@ import (
 
 // readPackage reads the policy in a manifest, and then the additions to it.
 func (d *draft) readPackage(manifest Source, additions *Source) {
-	d.inPackage = true
-	defer func() { d.inPackage = false }()
 	r := reader{draft: d, origin: origin{file: manifest.Name}}
 	var root *document.Node
 	root, r.Problems = document.Parse(manifest.Data)
 	if root != nil {
 		for _, field := range root.Children {
-			if strings.EqualFold(strings.TrimSpace(field.Key), "policy") {
+			switch key := strings.TrimSpace(field.Key); {
+			case strings.EqualFold(key, "policy"):
 				r.readSections(field, "version", "network", "limits")
+			case strings.EqualFold(key, "auth"):
+				r.readAuth(field)
 			}
 		}
 	}
@@ -40,5 +41,16 @@ func (d *draft) readPackage(manifest Source, additions *Source) {
 		clear(d.ids)
 		d.onlyGrants = true
 		d.readFile(*additions, "version", "network")
+	}
+}
+
+// readAuth reads a manifest's credentials that stay outside. The manifest's own reader checks the rest.
+func (r *reader) readAuth(n *document.Node) {
+	for _, item := range document.Items(n) {
+		var quiet document.Walker
+		fields := quiet.Fields(item, "name", "hosts", "headers")
+		if _, named := quiet.Secret(fields["name"]); named && quiet.Problems == nil {
+			r.readSecret(item)
+		}
 	}
 }

@@ -87,9 +87,6 @@ func (r *reader) readDestination(n *document.Node, deny bool) (destination, bool
 	} else if text, ok := r.Text(n); ok {
 		r.check(n, d.parse(text))
 	}
-	if r.inPackage && d.hasRules() {
-		r.check(n, rulesInPackage())
-	}
 	valid := len(r.Problems) == before && r.checkPorts(n, ports, &d) && (deny || r.checkGuard(host, ports, &d))
 	return d, valid
 }

@@ -27,9 +27,6 @@ func (r *reader) readRules(fields map[string]*document.Node, d *destination) {
 	switch {
 	case rules == nil:
 		return
-	case r.inPackage:
-		r.check(rules, rulesInPackage())
-		return
 	case d.HTTP != nil:
 		r.check(rules, invalid("name only the host there", "rules are given both here and in the host"))
 	case d.Protocol != "" && d.Protocol != TCP:
@@ -43,10 +40,6 @@ func (r *reader) readRules(fields map[string]*document.Node, d *destination) {
 	for _, item := range r.ruleItems(fields["git"]) {
 		d.Git = append(d.Git, r.readGitRule(item))
 	}
-}
-
-func rulesInPackage() *Problem {
-	return invalid("name the whole host", "a package and its additions cannot have http or git rules")
 }
 
 // ruleItems refuses an empty list, because taking that for an absent one could allow more than was meant.

@@ -31,6 +31,7 @@ func showPackage(p service.Package) error {
 	return printFields(
 		"Ref", p.Ref, "Reviewed", fmt.Sprint(p.Reviewed), "Eligible", fmt.Sprint(p.Eligible), "Command", commandLine(p.Command),
 		"Credentials", strings.Join(p.Auth, " "), "Settings", strings.Join(p.Settings, " "),
+		"Kept outside", compact(p.Outside), "Mounts", compact(p.Mounts),
 		"Input", compact(p.Input), "State", compact(p.State), "Policy", compact(p.Policy),
 	)
 }

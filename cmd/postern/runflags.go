@@ -52,6 +52,7 @@ func (f *runFlags) groups() []flagGroup {
 		{"Installations", func(set *pflag.FlagSet) {
 			set.Var(once{&f.Installation, "ID"}, "installation",
 				"run this installation's command, with ARG... appended, under its policy")
+			set.Var(bindFlag{&f.Binds}, "bind", "show this folder at a mount that the package declares; repeatable")
 			set.Var(once{&f.AgentRun, "NAME"}, "agent-run", "refuse unless this open agent-run includes the installation")
 			addStoreFlags(set, &f.Store)
 		}},

@@ -9,11 +9,8 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-func TestEveryFieldOfAGrantButItsRulesIsStored(t *testing.T) {
+func TestEveryFieldOfAGrantIsStored(t *testing.T) {
 	f, grants := newFixture(t), granttest.Full(t)
-	for i := range grants {
-		grants[i].HTTP, grants[i].Git = nil, nil
-	}
 	f.install("name: tool\ncommand: [/bin/true]", Change{Additions: granttest.File(grants...)})
 	granttest.Expect(t, must(must(f.Installation(id)).Policy.MarshalJSON()), grants...)
 }
@@ -33,7 +30,7 @@ func TestAdditionsKeepTheirJSON(t *testing.T) {
 	}
 }
 
-// The rows have no column for rules, or for the fact that an entry denies.
+// The rows have no column for the fact that an entry denies.
 func TestAnEntryThatTheRowsCannotHoldIsRefused(t *testing.T) {
 	f := newFixture(t)
 	f.install(eligible, Change{})
@@ -44,7 +41,6 @@ func TestAnEntryThatTheRowsCannotHoldIsRefused(t *testing.T) {
 	}
 	must(0, save("a.db.example:22", false))
 	f.refused(save("a.db.example:22", true), "INVALID_VALUE /network/grants/0")
-	f.refused(save("GET https://a.db.example/x", false), "INVALID_VALUE /network/grants/0")
 	if got := must(f.Installation(id)).Additions; len(got) != 1 {
 		t.Errorf("after the refusal, the additions are %v", got)
 	}

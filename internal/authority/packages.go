@@ -69,7 +69,7 @@ func (t tx) pkg(ref string) (p Package, err error) {
 		return p, notFound(err, "package", ref)
 	}
 	var problems []policy.Problem
-	p.Manifest, problems = manifest.Read(p.source)
+	p.Manifest, problems = manifest.ReadStored(p.source)
 	if problems != nil {
 		return p, fmt.Errorf("the manifest of %s is damaged: %s", ref, problems[0].Message)
 	}

@@ -26,6 +26,8 @@ type Request struct {
 	AgentRun, Run string
 	// Flags may only add deny entries and tighten limits.
 	Flags []policy.Flag
+	// Binds has the absolute path of a folder for each of the package's mounts.
+	Binds map[string]string
 	// Stdin is read whole if the package has a schema for it.
 	Stdin io.Reader
 	// Invoker is whose access the credentials are read with.
@@ -108,6 +110,9 @@ func (c *Session) prepare(ctx context.Context) error {
 	}
 	c.Ref = i.Ref
 	c.Policy, c.Command, c.State = c.admitted.policy, i.pkg.Command, i.pkg.State
+	if err := c.bind(ctx, i.pkg.Manifest); err != nil {
+		return err
+	}
 	if err := Refusal(i.pkg.CheckInput(c.input)).orNil(); err != nil {
 		return err
 	}

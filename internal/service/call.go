@@ -37,6 +37,8 @@ type Call struct {
 	UpstreamCA []string
 
 	Installation, AgentRun string
+	// Binds has a folder for each mount that the installation's package declares.
+	Binds map[string]string
 	// Store is concealed from the command in every call.
 	Store StoreRequest
 
@@ -175,8 +177,8 @@ func (r *Run) resolveCommand(_ context.Context, call *runner.Call) (Admission, [
 	if err == nil && !admitted.Valid {
 		return admitted, admitted.Errors
 	}
-	if r.call.AgentRun != "" || r.call.Store.Actor != "" {
-		err = policy.Problem{Code: code.Syntax, Message: "--agent-run and --actor are for a call of an --installation"}
+	if r.call.AgentRun != "" || len(r.call.Binds) > 0 || r.call.Store.Actor != "" {
+		err = policy.Problem{Code: code.Syntax, Message: "--bind, --agent-run and --actor are for a call of an --installation"}
 	}
 	if err == nil {
 		call.UpstreamProxy, err = parseProxy(r.call.UpstreamProxy)

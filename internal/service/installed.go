@@ -67,7 +67,7 @@ func (r *Run) request(store Store) authority.Request {
 	refuseIf(call.UpstreamProxy != "", "upstream-proxy")
 	refuseIf(len(call.UpstreamCA) > 0, "upstream-ca")
 	refuseIf(call.TraceFiles, "trace-files")
-	refuseIf(call.KeepChanges != "", "keep-changes")
+	r.addBinds(&request)
 	return request
 }
 

@@ -35,6 +35,11 @@ type Manifest struct {
 	Input    any      `json:"input,omitempty"`
 	State    *State   `json:"state,omitempty"`
 	Policy   any      `json:"policy,omitempty"`
+	// Outside has those of Auth that have hosts, as they were written. The command gets only a placeholder for them.
+	Outside []any            `json:"credentials,omitempty"`
+	Mounts  map[string]Mount `json:"mounts,omitempty"`
+	// Workdir is where the first mount is, or empty.
+	Workdir string `json:"-"`
 
 	schema *jsonschema.Resolved
 }
@@ -48,12 +53,19 @@ type State struct {
 type reader struct {
 	document.Walker
 	variables map[string]bool
+	// isNew adds the checks that a stored package may not have had.
+	isNew bool
 }
 
 // Read returns a manifest, or all its problems but those of its policy, which
 // are for [policy.Admit] to find.
-func Read(source policy.Source) (*Manifest, []policy.Problem) {
-	r := reader{variables: map[string]bool{}}
+func Read(source policy.Source) (*Manifest, []policy.Problem) { return read(source, true) }
+
+// ReadStored is Read for a package that is registered already, perhaps by a postern that checked less.
+func ReadStored(source policy.Source) (*Manifest, []policy.Problem) { return read(source, false) }
+
+func read(source policy.Source, isNew bool) (*Manifest, []policy.Problem) {
+	r := reader{variables: map[string]bool{}, isNew: isNew}
 	var root *document.Node
 	var m *Manifest
 	root, r.Problems = document.Parse(source.Data)
@@ -73,7 +85,7 @@ func Read(source policy.Source) (*Manifest, []policy.Problem) {
 
 func (r *reader) read(root *document.Node) *Manifest {
 	const eligible = "workspaceAdminMayAllowUnrestricted"
-	fields := r.Fields(root, "version", "name", "command", "files", eligible, "auth", "settings", "input", "state", "policy")
+	fields := r.Fields(root, "version", "name", "command", "files", eligible, "auth", "settings", "input", "state", "mounts", "policy")
 	for n, p := range r.Problems {
 		if strings.EqualFold(p.Pointer, "/reviewed") {
 			r.Problems[n].Hint = "a package cannot call itself reviewed: whoever registers it passes --reviewed"
@@ -83,9 +95,11 @@ func (r *reader) read(root *document.Node) *Manifest {
 	m := &Manifest{
 		Command:  r.command(root, fields["command"]),
 		Eligible: r.Choice(fields[eligible], "true", "false") == "true",
-		Auth:     r.names(fields["auth"]), Settings: r.names(fields["settings"]),
-		State: r.state(fields["state"]), Policy: fields["policy"].Value(),
+		State:    r.state(fields["state"]), Policy: fields["policy"].Value(),
 	}
+	r.auth(m, fields["auth"])
+	m.Settings = r.names(document.Items(fields["settings"]))
+	r.mounts(m, fields["mounts"])
 	if fields["name"] == nil {
 		r.Missing(root, "name", "")
 	} else if name, ok := r.Text(fields["name"]); ok {
@@ -106,6 +120,8 @@ func (r *reader) read(root *document.Node) *Manifest {
 		m.Input = input.Value()
 		if m.schema, err = resolve(m.Input); err != nil {
 			r.invalid(input, "", "this is not a usable JSON Schema: %v", err)
+		} else if r.isNew {
+			r.schema(input)
 		}
 	}
 	return m
@@ -150,9 +166,27 @@ func (r *reader) command(root, n *document.Node) (args []string) {
 	return args
 }
 
-func (r *reader) names(n *document.Node) []string {
+// auth reads each NAME or {name, hosts, headers}. The hosts and headers are for [policy.Admit] to check.
+func (r *reader) auth(m *Manifest, n *document.Node) {
+	items := document.Items(n)
+	for i, item := range items {
+		if item.Kind != document.Map {
+			continue
+		}
+		fields := r.Fields(item, "name", "hosts", "headers")
+		if items[i] = fields["name"]; items[i] == nil {
+			r.Missing(item, "name", "write it like {name: API_TOKEN, hosts: [api.example]}")
+		}
+		if fields["hosts"] != nil {
+			m.Outside = append(m.Outside, item.Value())
+		}
+	}
+	m.Auth = r.names(items)
+}
+
+func (r *reader) names(items []*document.Node) []string {
 	names := []string{}
-	for _, item := range document.Items(n) {
+	for _, item := range items {
 		name, ok := r.Secret(item)
 		if !ok {
 			continue

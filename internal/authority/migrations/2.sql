@@ -9,7 +9,8 @@ CREATE INDEX installations_by_ref ON installations (ref, eligible);
 -- Packages and rules.
 
 -- The grant's http and git rules in JSON, or empty.
-ALTER TABLE additions ADD COLUMN rules TEXT NOT NULL DEFAULT '' CHECK (rules = '' OR protocol = 'tcp');
+ALTER TABLE additions ADD COLUMN rules TEXT NOT NULL DEFAULT '' CHECK (rules = '' OR protocol = 'tcp' AND (
+	rules LIKE '{"http":[{%"path":"/%}]}' OR rules LIKE '{"git":[{"repo":"_%}]}'));
 
 -- Denials and calls.
 
