@@ -36,8 +36,8 @@ func installationCommand(svc *service.Service) *cobra.Command {
 	show := &cobra.Command{Use: "show ID", Short: "Show an installation, and the policy that a call would get", Args: takes("ID")}
 	list := &cobra.Command{Use: "list", Short: "List the installations", Args: takes()}
 	list.Flags().Var(once{&workspace, "WS"}, "workspace", "only this workspace's")
-	table := tableOf("ID ACCESS ADDITIONS VERSION REF", func(v service.InstallationView) []any {
-		return []any{v.ID, v.NetworkAccess, len(v.Additions), v.Version, v.Ref}
+	table := tableOf("ID ACCESS ADDITIONS VERSION REF DISABLED", func(v service.InstallationView) []any {
+		return []any{v.ID, v.NetworkAccess, len(v.Additions), v.Version, v.Ref, v.Disabled}
 	})
 	return parent("installation", "Decide what a package may reach in one workspace",
 		c.command(svc, add, false, func(store service.Store, args []string) (service.ChangedInstallation, error) {
@@ -49,6 +49,8 @@ func installationCommand(svc *service.Service) *cobra.Command {
 		c.command(svc, upgrade, true, func(store service.Store, args []string) (service.ChangedInstallation, error) {
 			return store.Upgrade(args[0], args[1], c.InstallationChange)
 		}),
+		switchCommand(svc, "disable ID", "End an installation's live runs and refuse its calls, even while it is frozen", true),
+		switchCommand(svc, "enable ID", "Accept calls of a disabled installation again", false),
 		storeCommand(svc, show, showInstallation, func(store service.Store, args []string) (service.ChangedInstallation, error) {
 			return store.Installation(args[0])
 		}),
@@ -63,6 +65,13 @@ func installationCommand(svc *service.Service) *cobra.Command {
 	)
 }
 
+func switchCommand(svc *service.Service, use, short string, disabled bool) *cobra.Command {
+	return storeCommand(svc, &cobra.Command{Use: use, Short: short, Args: takes("ID")}, showInstallation,
+		func(store service.Store, args []string) (service.ChangedInstallation, error) {
+			return store.SetDisabled(args[0], disabled)
+		})
+}
+
 type changeWork = storeWork[service.ChangedInstallation]
 
 // command gives cmd the flags of a change, with more of them if the installation exists already.
@@ -73,6 +82,9 @@ func (c *changeFlags) command(svc *service.Service, cmd *cobra.Command, existing
 	flags.StringArrayVar(&c.settings, "setting", nil, "fix a variable, as `NAME=VALUE`; repeatable")
 	if existing {
 		flags.Var(once{&c.Additions, "FILE"}, "additions", "a policy with only network.grants, which replace the earlier additions")
+		flags.StringArrayVar(&c.Add, "add", nil, "add one `DEST`, written as for --allow; repeatable")
+		flags.StringArrayVar(&c.Remove, "remove", nil, "remove the addition with this `DEST` or id; repeatable")
+		flags.BoolVar(&c.ClearState, "clear-state", false, "delete the state that its calls have saved")
 		flags.Int64Var(&c.expectVersion, "expect-version", 0, "refuse unless the installation is at version `N`")
 		flags.BoolVar(&c.DryRun, "dry-run", false, "admit and show the change, but do not save it")
 	}

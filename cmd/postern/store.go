@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 
@@ -45,8 +46,8 @@ func auditCommand(svc *service.Service) *cobra.Command {
 }
 
 func agentRunCommand(svc *service.Service) *cobra.Command {
-	table := tableOf("NAME STARTED INSTALLATIONS", func(r service.AgentRun) []any {
-		return []any{r.Name, r.Started, strings.Join(r.Installations, " ")}
+	table := tableOf("NAME STARTED INSTALLATIONS EXPIRES", func(r service.AgentRun) []any {
+		return []any{r.Name, r.Started, strings.Join(r.Installations, " "), cmp.Or(r.Expires, "never")}
 	})
 	show := func(r service.AgentRun) error { return table([]service.AgentRun{r}) }
 	start := &cobra.Command{
@@ -54,9 +55,11 @@ func agentRunCommand(svc *service.Service) *cobra.Command {
 		Example: "  postern agent-run start job-7 --installation acme/report-browser",
 	}
 	installations := start.Flags().StringArray("installation", nil, "the `ID` of an installation that it uses; repeatable")
+	var expires string
+	start.Flags().Var(once{&expires, "DURATION"}, "expires", "end it after this long, such as 2h, if nothing has by then")
 	return parent("agent-run", "Keep installations as they are while an agent works",
 		storeCommand(svc, start, show, func(store service.Store, args []string) (service.AgentRun, error) {
-			return store.StartAgentRun(args[0], *installations)
+			return store.StartAgentRun(args[0], *installations, expires)
 		}),
 		storeCommand(svc, &cobra.Command{Use: "end NAME", Short: "End an agent-run", Args: takes("NAME")}, show,
 			func(store service.Store, args []string) (service.AgentRun, error) { return store.EndAgentRun(args[0]) }),

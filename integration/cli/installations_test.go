@@ -49,7 +49,7 @@ func TestOnlyTheAdminWidensAnInstallation(t *testing.T) {
 	h.Call("curl -s other.example").Denied("other.example", "not-granted").Says("workspace's admin")
 	h.Postern("explain", "--installation", harness.Installation, "other.example").Exits(1)
 	for _, flags := range []string{"-a other.example", "--learn", "-p ceiling.yaml",
-		"--upstream-proxy http://web.example", "-r .", "--user 0"} {
+		"-r .", "-e A=b"} {
 		h.Curl("--installation "+harness.Installation+" "+flags, "other.example").Refused("INVALID_VALUE")
 	}
 	h.Admin("set", harness.Installation, "--network-access", "unrestricted").Exits(0)

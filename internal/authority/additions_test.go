@@ -49,7 +49,7 @@ func TestAnEntryThatTheRowsCannotHoldIsRefused(t *testing.T) {
 func TestAnAdditionOfAdjacentLocalhostPortsStaysValid(t *testing.T) {
 	f := newFixture(t)
 	file := source("network: {grants: ['localhost:5432,5433']}")
-	if _, _, err := f.SetWorkspace(admin, "acme", nil, file); err != nil {
+	if _, _, err := f.SetWorkspace(admin, "acme", nil, file, nil); err != nil {
 		t.Fatal(err)
 	}
 	if v := f.install(eligible, Change{Additions: file}); v.Policy == nil {

@@ -2,8 +2,10 @@ package authority
 
 import (
 	"database/sql"
+	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/postern/postern/internal/code"
 )
@@ -14,6 +16,8 @@ type AgentRun struct {
 	Name          string   `json:"name"`
 	Installations []string `json:"installations"`
 	Started       string   `json:"started"`
+	// Expires is when it ends by itself, if it does.
+	Expires string `json:"expires,omitempty"`
 }
 
 func (r AgentRun) workspaces() (names []string) {
@@ -27,8 +31,9 @@ func (r AgentRun) workspaces() (names []string) {
 func (t tx) agentRun(name string) (AgentRun, error) {
 	run := AgentRun{Name: name}
 	var id string
-	err := t.each("SELECT installation, started FROM agent_runs WHERE name = $1 ORDER BY installation", []any{name},
-		[]any{&id, &run.Started}, func() error {
+	err := t.each(`SELECT installation, started, COALESCE(expires, '') FROM agent_runs
+		WHERE name = $1 AND (expires IS NULL OR expires > $2) ORDER BY installation`, []any{name, now()},
+		[]any{&id, &run.Started, &run.Expires}, func() error {
 			run.Installations = append(run.Installations, id)
 			return nil
 		})
@@ -40,15 +45,33 @@ func (t tx) agentRun(name string) (AgentRun, error) {
 
 // AgentRuns lists the open ones.
 func (s *Store) AgentRuns() ([]AgentRun, error) {
-	return list(s, tx.agentRun, "SELECT DISTINCT name FROM agent_runs ORDER BY name")
+	runs, err := list(s, func(t tx, name string) (AgentRun, error) {
+		run, err := t.agentRun(name)
+		if _, expired := errors.AsType[Refusal](err); expired {
+			return run, nil
+		}
+		return run, err
+	}, "SELECT DISTINCT name FROM agent_runs ORDER BY name")
+	return slices.DeleteFunc(runs, func(run AgentRun) bool { return run.Installations == nil }), err
 }
 
-// StartAgentRun freezes installations until EndAgentRun.
-func (s *Store) StartAgentRun(actor, name string, installations []string) (AgentRun, error) {
-	run := AgentRun{Name: name, Installations: slices.Compact(slices.Sorted(slices.Values(installations))), Started: now()}
-	a := &act{actor: actor, action: "agent-run.start", subject: name, workspaces: run.workspaces(), after: run}
-	return run, s.change(a, func(t tx) error {
+// StartAgentRun freezes installations until EndAgentRun, or for at most lifetime if that is not 0.
+func (s *Store) StartAgentRun(actor, name string, installations []string, lifetime time.Duration) (AgentRun, error) {
+	run := AgentRun{Name: name, Installations: slices.Compact(slices.Sorted(slices.Values(installations)))}
+	a := &act{actor: actor, action: "agent-run.start", subject: name, workspaces: run.workspaces(), after: &run}
+	err := s.change(a, func(t tx) error {
+		run.Started = now()
+		if lifetime > 0 {
+			started, err := time.Parse(time.RFC3339, run.Started)
+			if err != nil {
+				return err
+			}
+			run.Expires = started.Add(lifetime).Format("2006-01-02T15:04:05.000Z")
+		}
 		if err := checkName("agent-run", name); err != nil {
+			return err
+		}
+		if err := t.dropExpiredAgentRuns(); err != nil {
 			return err
 		}
 		if err := t.checkAbsent("agent-run", name, "SELECT name FROM agent_runs WHERE name = $1"); err != nil {
@@ -58,12 +81,20 @@ func (s *Store) StartAgentRun(actor, name string, installations []string) (Agent
 			if _, err := t.installation(id); err != nil {
 				return err
 			}
-			if err := t.exec("INSERT INTO agent_runs VALUES ($1, $2, $3)", name, id, run.Started); err != nil {
+			err := t.exec("INSERT INTO agent_runs (name, installation, started, expires) VALUES ($1, $2, $3, NULLIF($4, ''))",
+				name, id, run.Started, run.Expires)
+			if err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+	return run, err
+}
+
+// dropExpiredAgentRuns frees their names, and lets their installations be deleted.
+func (t tx) dropExpiredAgentRuns() error {
+	return t.exec("DELETE FROM agent_runs WHERE expires <= $1", now())
 }
 
 // EndAgentRun returns the agent-run as it was.
@@ -81,7 +112,8 @@ func (s *Store) EndAgentRun(actor, name string) (run AgentRun, err error) {
 
 // frozenBy names each thing that freezes an installation. It is never nil.
 func (t tx) frozenBy(id string) ([]string, error) {
-	holders, err := t.column("SELECT 'agent-run ' || name FROM agent_runs WHERE installation = $1 ORDER BY name", id)
+	holders, err := t.column(`SELECT 'agent-run ' || name FROM agent_runs
+		WHERE installation = $1 AND (expires IS NULL OR expires > $2) ORDER BY name`, id, now())
 	for _, run := range t.store.liveRuns(id) {
 		holders = append(holders, "run "+run.ID)
 	}

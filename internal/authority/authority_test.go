@@ -44,8 +44,8 @@ func must[T any](value T, err error) T {
 
 func newFixture(t *testing.T) fixture {
 	f := fixture{t, At(filepath.Join(t.TempDir(), "a b?#", "store.db")), t.TempDir()}
-	must(f.AddWorkspace("root", "acme", []string{admin}, source(ceiling)))
-	must(f.AddWorkspace("root", "other", []string{"other-admin"}, nil))
+	must(f.AddWorkspace("root", "acme", []string{admin}, source(ceiling), nil))
+	must(f.AddWorkspace("root", "other", []string{"other-admin"}, nil, nil))
 	return f
 }
 
@@ -158,19 +158,19 @@ func TestWhatAnInstallationReaches(t *testing.T) {
 func TestOnlyACurrentAdminChangesAnything(t *testing.T) {
 	f := newFixture(t)
 	ref := f.install(eligible, Change{}).Ref
-	_, _, err := f.SetWorkspace(admin, "acme", []string{"successor"}, nil)
+	_, _, err := f.SetWorkspace(admin, "acme", []string{"successor"}, nil, nil)
 	must(0, err)
 	for _, actor := range []string{admin, "other-admin", "root", ""} {
 		c := Change{Actor: actor, NetworkAccess: Unrestricted}
 		_, _, setErr := f.Set(id, c)
-		_, _, workspaceErr := f.SetWorkspace(actor, "acme", []string{"x"}, nil)
+		_, _, workspaceErr := f.SetWorkspace(actor, "acme", []string{"x"}, nil, nil)
 		for _, err := range []error{setErr, workspaceErr, errorOf(f.Install(ref, "acme", "a", c)),
 			errorOf(f.Upgrade(id, ref, c)), errorOf(f.Remove(id, c))} {
 			f.refused(err, "NOT_ADMIN")
 		}
 	}
 	f.refused(f.set(Change{Actor: "successor", NetworkAccess: Unrestricted}))
-	f.refused(errorOf(f.AddWorkspace("root", "acme", []string{"root"}, nil)), "NAME_IN_USE")
+	f.refused(errorOf(f.AddWorkspace("root", "acme", []string{"root"}, nil, nil)), "NAME_IN_USE")
 }
 
 func TestUnrestrictedNeedsReviewEligibilityAndTheCeiling(t *testing.T) {
@@ -183,7 +183,7 @@ func TestUnrestrictedNeedsReviewEligibilityAndTheCeiling(t *testing.T) {
 	must(f.Install(custom, "acme", "", Change{Actor: admin}))
 	must(f.register(eligible, true))
 	f.refused(f.set(open))
-	_, _, err := f.SetWorkspace(admin, "acme", nil, source(""))
+	_, _, err := f.SetWorkspace(admin, "acme", nil, source(""), nil)
 	must(0, err)
 	f.refused(errorOf(f.start()), "OUTSIDE_CEILING /networkAccess")
 }
@@ -207,7 +207,7 @@ func TestPreviewSaveStartAndReloadShareOneAdmission(t *testing.T) {
 
 	live := must(f.start())
 	defer live.Close()
-	_, runs, _ := f.SetWorkspace(admin, "acme", nil, source("network: {grants: ['a.db.example', 'icmp://a.db.example', '2001:db8::/32']}"))
+	_, runs, _ := f.SetWorkspace(admin, "acme", nil, source("network: {grants: ['a.db.example', 'icmp://a.db.example', '2001:db8::/32']}"), nil)
 	_, report := live.Reload()
 	for _, err := range []error{f.set(Change{Additions: additions, DryRun: true}), f.set(Change{Additions: additions}),
 		errorOf(f.start()), Refusal(report.Errors)} {
@@ -248,7 +248,7 @@ func TestFreezing(t *testing.T) {
 	for holder, freeze := range map[string]func() (thaw func()){
 		"run r1": func() func() { return must(f.start()).Close },
 		"agent-run job": func() func() {
-			must(f.StartAgentRun("controller", "job", []string{id}))
+			must(f.StartAgentRun("controller", "job", []string{id}, 0))
 			return func() { must(f.EndAgentRun("controller", "job")) }
 		},
 	} {
@@ -272,7 +272,7 @@ func TestACallCanOnlyNarrow(t *testing.T) {
 	f.install("name: tool\ncommand: x\npolicy: {limits: {timeout: 1m}}", Change{})
 	for flag, fits := range map[string]bool{
 		"timeout=1s": true, "memory=1GiB": true, "deny=web.example": true,
-		"timeout=2m": false, "scratch=2GiB": false, "grace=1h": false, "allow=a.example": false, "user=root": false, "secret=HOME": false,
+		"timeout=2m": false, "scratch=2GiB": false, "grace=1h": false, "allow=a.example": false, "env=A=b": false, "secret=HOME": false,
 	} {
 		name, value, _ := strings.Cut(flag, "=")
 		session, err := f.start(policy.Flag{Name: name, Value: value})
@@ -374,7 +374,7 @@ func TestAStoreThatIsNotOursIsLeftUntouched(t *testing.T) {
 		}
 		must(0, f.sql(query))
 		before := must(os.ReadFile(f.path))
-		for _, err := range []error{errorOf(f.Workspaces()), errorOf(f.AddWorkspace("root", "new", []string{"a"}, nil)),
+		for _, err := range []error{errorOf(f.Workspaces()), errorOf(f.AddWorkspace("root", "new", []string{"a"}, nil, nil)),
 			errorOf(f.start())} {
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%s: %v", query, err)

@@ -16,13 +16,29 @@ type Change struct {
 	Actor          string
 	NetworkAccess  string
 	Auth, Settings map[string]string
-	Additions      *policy.Source
+	// Additions replace the earlier ones. Otherwise Remove and then Add edit them, with destinations as for --allow.
+	Additions   *policy.Source
+	Add, Remove []string
+	ClearState  bool
 	// ExpectVersion, if not nil, is the version that the admin was looking at.
 	ExpectVersion *int64
 	DryRun        bool
 	// Problems are those that the caller has already found. Any of them refuses the change.
 	Problems []policy.Problem
+
+	// grants are added after those of Add.
+	grants Additions
 }
+
+func (c Change) editsAdditions() bool { return len(c.Add)+len(c.Remove)+len(c.grants) > 0 }
+
+// gives is false for a change that can only remove additions and clear the state.
+func (c Change) gives() bool {
+	return c.NetworkAccess != "" || c.Additions != nil || len(c.Auth)+len(c.Settings)+len(c.Add)+len(c.grants) > 0
+}
+
+// IsEmpty reports whether c asks for nothing.
+func (c Change) IsEmpty() bool { return !c.gives() && len(c.Remove) == 0 && !c.ClearState }
 
 func (c Change) act(verb, id string) *act {
 	workspace, _, _ := strings.Cut(id, "/")
@@ -43,7 +59,10 @@ func (c Change) asked() any {
 		Auth          map[string]string `json:"auth,omitempty"`
 		Settings      map[string]string `json:"settings,omitempty"`
 		Additions     string            `json:"additions,omitempty"`
-	}{NetworkAccess: c.NetworkAccess, Auth: c.Auth, Settings: c.Settings}
+		Add           []string          `json:"add,omitempty"`
+		Remove        []string          `json:"remove,omitempty"`
+		ClearState    bool              `json:"clearState,omitempty"`
+	}{NetworkAccess: c.NetworkAccess, Auth: c.Auth, Settings: c.Settings, Add: c.Add, Remove: c.Remove, ClearState: c.ClearState}
 	if c.Additions != nil {
 		asked.Additions = string(c.Additions.Data[:min(len(c.Additions.Data), 16<<10)])
 	}
@@ -81,23 +100,25 @@ func (s *Store) Install(ref, workspace, agent string, c Change) (v View, err err
 // Set changes an installation. It returns the live runs that have yet to get its new additions.
 func (s *Store) Set(id string, c Change) (v View, live []LiveRun, err error) {
 	a := c.act("set", id)
-	err = s.change(a, func(t tx) error {
-		i, err := t.current(a, id, c)
-		if err != nil {
-			return err
-		}
-		if c.NetworkAccess != "" && c.NetworkAccess != i.NetworkAccess {
-			if err := t.checkNotFrozen(id); err != nil {
-				return err
-			}
-		}
-		v, err = t.apply(a, i, c)
-		if err == nil && c.Additions != nil && !c.DryRun {
-			live = s.liveRuns(id)
-		}
-		return err
-	})
+	err = s.change(a, func(t tx) error { v, live, err = t.set(a, id, c); return err })
 	return v, live, err
+}
+
+func (t tx) set(a *act, id string, c Change) (View, []LiveRun, error) {
+	i, err := t.current(a, id, c)
+	if err != nil {
+		return View{}, nil, err
+	}
+	if c.NetworkAccess != "" && c.NetworkAccess != i.NetworkAccess {
+		if err := t.checkNotFrozen(id); err != nil {
+			return View{}, nil, err
+		}
+	}
+	v, err := t.apply(a, i, c)
+	if err != nil || c.DryRun || c.Additions == nil && !c.editsAdditions() {
+		return v, nil, err
+	}
+	return v, t.store.liveRuns(id), nil
 }
 
 // Upgrade moves an installation to another package of the same name. Trust in
@@ -119,7 +140,8 @@ func (s *Store) Upgrade(id, ref string, c Change) (v View, err error) {
 		if next.Name != i.pkg.Name {
 			return refuse(code.InvalidValue, "install it by itself", "%s is not a version of %s", ref, i.pkg.Name)
 		}
-		i.pkg, i.Ref, i.NetworkAccess = next, ref, Restricted
+		i.pkg, i.Ref = next, ref
+		c.NetworkAccess = cmp.Or(c.NetworkAccess, Restricted)
 		i.Auth, i.Settings = declared(i.Auth, next.Auth), declared(i.Settings, next.Settings)
 		v, err = t.apply(a, i, c)
 		return err
@@ -142,6 +164,9 @@ func (s *Store) Remove(id string, c Change) (i Installation, err error) {
 			return err
 		}
 		if err := t.checkNotFrozen(id); err != nil {
+			return err
+		}
+		if err := t.dropExpiredAgentRuns(); err != nil {
 			return err
 		}
 		return t.exec("DELETE FROM installations WHERE id = $1", id)
@@ -167,13 +192,51 @@ func (t tx) current(a *act, id string, c Change) (Installation, error) {
 }
 
 func (t tx) apply(a *act, i Installation, c Change) (View, error) {
+	rebinds := i.Version > 0 && i.pkg.State != nil && len(c.Auth) > 0
+	i, err := i.changed(c)
+	if err != nil {
+		return View{}, err
+	}
+	a.after = i
+	if c.ClearState {
+		if err := t.clearState(i.ID); err != nil {
+			return View{}, err
+		}
+		a.after = struct {
+			Installation
+			StateCleared bool `json:"stateCleared"`
+		}{i, true}
+	}
+	// Even a preview is written, and read back, so that it meets every check that the save does.
+	if err := t.save(i); err != nil {
+		return View{}, err
+	}
+	v, err := t.view(i.ID)
+	if rebinds && !c.ClearState {
+		v.Warnings = append(v.Warnings, policy.Problem{
+			Place: policy.Place{Flag: "--auth"}, Code: code.StateKept,
+			Message: "the state is kept, and may hold a session that the earlier credential opened",
+			Hint:    "delete it with `postern installation set --clear-state`",
+		})
+	}
+	return v, err
+}
+
+// changed returns the installation after c, if that is admitted. A change that only
+// takes away is allowed even if what is left does not fit, so that an admin can mend it in steps.
+func (i Installation) changed(c Change) (Installation, error) {
 	i.NetworkAccess = cmp.Or(c.NetworkAccess, i.NetworkAccess)
 	i.Auth, i.Settings = maps.Clone(i.Auth), maps.Clone(i.Settings)
 	maps.Copy(i.Auth, c.Auth)
 	maps.Copy(i.Settings, c.Settings)
 
-	_, report := i.admit(c.Additions)
-	refusal := Refusal(slices.Concat(c.Problems, report.Errors))
+	refusal := Refusal(slices.Clone(c.Problems))
+	edited, problems := i.Additions.edited(c)
+	i.Additions, refusal = edited, append(refusal, problems...)
+	if c.gives() || c.IsEmpty() {
+		_, report := i.admit(c.Additions, Narrowing{})
+		refusal = append(refusal, report.Errors...)
+	}
 	if i.NetworkAccess != Restricted && i.NetworkAccess != Unrestricted {
 		refusal = append(refusal, policy.Problem{
 			Place: policy.Place{Path: "/networkAccess"}, Code: code.InvalidValue,
@@ -181,7 +244,7 @@ func (t tx) apply(a *act, i Installation, c Change) (View, error) {
 		})
 	}
 	if len(refusal) > 0 {
-		return View{}, refusal
+		return i, refusal
 	}
 	if c.Additions != nil {
 		i.Additions = additionsIn(*c.Additions)
@@ -190,10 +253,5 @@ func (t tx) apply(a *act, i Installation, c Change) (View, error) {
 	if !c.DryRun || i.Version == 0 {
 		i.Version++
 	}
-	a.after = i
-	// Even a preview is written, and read back, so that it meets every check that the save does.
-	if err := t.save(i); err != nil {
-		return View{}, err
-	}
-	return t.view(i.ID)
+	return i, nil
 }

@@ -29,6 +29,7 @@ type Installation struct {
 	Auth     map[string]string `json:"auth"`
 	Settings map[string]string `json:"settings"`
 	Version  int64             `json:"version"`
+	Disabled bool              `json:"disabled"`
 
 	pkg       Package
 	workspace Workspace
@@ -46,6 +47,12 @@ func (a Additions) MarshalJSON() ([]byte, error) {
 	return slices.Concat([]byte("["), bytes.Join(forms, []byte(",")), []byte("]")), nil
 }
 
+// asFile returns the additions as the policy file that gives them to the installation id.
+func (a Additions) asFile(id string) *policy.Source {
+	data, _ := json.Marshal(map[string]any{"network": map[string]any{"grants": a}}) // it is plain data
+	return &policy.Source{Name: "the additions of " + id, Data: data}
+}
+
 // View is an installation together with what follows from it now.
 type View struct {
 	Installation
@@ -59,12 +66,11 @@ type View struct {
 // admit is the one admission of an installation: for a preview, a save, a start
 // and a live run. Additions, if not nil, replace the saved ones. Those are read
 // as a file too, so that their problems have the same paths as at the save.
-func (i Installation) admit(additions *policy.Source, narrowing ...policy.Flag) (*policy.Policy, policy.Report) {
+func (i Installation) admit(additions *policy.Source, call Narrowing) (*policy.Policy, policy.Report) {
 	if additions == nil && len(i.Additions) > 0 {
-		saved, _ := json.Marshal(map[string]any{"network": map[string]any{"grants": i.Additions}}) // it is plain data
-		additions = &policy.Source{Name: "the additions of " + i.ID, Data: saved}
+		additions = i.Additions.asFile(i.ID)
 	}
-	flags := slices.Clone(narrowing)
+	flags := slices.Clone(call.Flags)
 	if i.NetworkAccess == Unrestricted {
 		flags = append(flags, policy.Flag{Name: "unrestricted"})
 	}
@@ -75,7 +81,7 @@ func (i Installation) admit(additions *policy.Source, narrowing ...policy.Flag) 
 		flags = append(flags, policy.Flag{Name: "env", Value: name + "=" + i.Settings[name]})
 	}
 	admitted, report := policy.Admit(policy.Input{
-		Package: &i.pkg.source, File: additions, Flags: flags, Ceilings: []policy.Source{i.workspace.bound()},
+		Package: &i.pkg.source, File: additions, Flags: flags, Ceilings: append(i.workspace.bounds(), call.Ceilings...),
 	})
 	access := policy.Place{Path: "/networkAccess"}
 	for n, problem := range report.Errors {
@@ -92,7 +98,7 @@ func (i Installation) admit(additions *policy.Source, narrowing ...policy.Flag) 
 			Place: access, Code: code.NotEligible, Message: i.pkg.Name + " cannot be unrestricted: " + why,
 		})
 	}
-	report.Errors = append(report.Errors, i.checkBindings()...)
+	report.Errors = slices.Concat(report.Errors, i.checkCustomTool(), i.checkBindings())
 	if len(report.Errors) > 0 {
 		admitted, report.Valid = nil, false
 	}
@@ -133,7 +139,10 @@ func (t tx) view(id string) (View, error) {
 	if err != nil {
 		return View{}, err
 	}
-	admitted, report := i.admit(nil)
+	admitted, report := i.admit(nil, Narrowing{})
+	if i.Disabled {
+		admitted, report.Errors = nil, append(i.disabled(), report.Errors...)
+	}
 	v := View{Installation: i, Policy: admitted, Errors: report.Errors, Warnings: report.Warnings}
 	v.FrozenBy, err = t.frozenBy(id)
 	return v, err
@@ -147,8 +156,11 @@ func (s *Store) Installation(id string) (v View, err error) {
 
 // Installations lists those of one workspace, or all if it is empty.
 func (s *Store) Installations(workspace string) ([]View, error) {
+	if workspace == "" {
+		return list(s, tx.view, "SELECT id FROM installations ORDER BY id")
+	}
 	if err := s.checkWorkspace(workspace); err != nil {
 		return nil, err
 	}
-	return list(s, tx.view, "SELECT id FROM installations WHERE $1 IN ('', workspace) ORDER BY id", workspace)
+	return list(s, tx.view, "SELECT id FROM installations WHERE workspace = $1 ORDER BY id", workspace)
 }

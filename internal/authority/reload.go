@@ -74,7 +74,7 @@ func (c *Session) refresh(asked time.Time) (admission, error) {
 	} else if err != nil {
 		return next, err
 	} else {
-		next.policy, next.report = i.admitCall(c.request.Flags)
+		next.policy, next.report = i.admitCall(c.request.narrowing())
 	}
 	c.admitted = next
 	return next, nil

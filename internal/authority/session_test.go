@@ -172,7 +172,7 @@ func TestReadersDoNotStarveAChange(t *testing.T) {
 	f := newFixture(t)
 	reader := must(flock.Open(f.path, 0, unix.LOCK_SH))
 	changed := make(chan error)
-	go func() { changed <- errorOf(f.AddWorkspace("root", "new", []string{admin}, nil)) }()
+	go func() { changed <- errorOf(f.AddWorkspace("root", "new", []string{admin}, nil, nil)) }()
 	// Readers pass until the change has begun to wait, and then no more do.
 	var err error
 	for deadline := time.Now().Add(10 * time.Second); err == nil && time.Now().Before(deadline); {

@@ -24,8 +24,9 @@ type Request struct {
 	Actor, Installation string
 	// AgentRun may be empty. Run is the id that the run will have.
 	AgentRun, Run string
-	// Flags may only add deny entries and tighten limits.
-	Flags []policy.Flag
+	// Flags and Ceilings are as in [Narrowing].
+	Flags    []policy.Flag
+	Ceilings []policy.Source
 	// Binds has the absolute path of a folder for each of the package's mounts.
 	Binds map[string]string
 	// Stdin is read whole if the package has a schema for it.
@@ -79,14 +80,7 @@ func (s *Store) Start(ctx context.Context, request Request) (*Session, error) {
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), err)
 	}
-	// The audit has the details, which would show the call what its admin chose.
-	for n, problem := range refusal {
-		if problem.Code == code.OutsideCeiling {
-			refusal[n].Message = "the installation no longer fits its workspace's ceiling"
-			refusal[n].Hint = "its admin finds the cause with `postern installation show`"
-		}
-	}
-	return nil, refusal
+	return nil, refusal.withoutDetails()
 }
 
 // Refused puts in the audit that a call's command never started.
@@ -97,14 +91,14 @@ func (s *Store) Refused(ctx context.Context, request Request, why Refusal) error
 }
 
 func (c *Session) prepare(ctx context.Context) error {
-	if refusal := Refusal(slices.Concat(c.request.Problems, checkFlags(c.request.Flags))); len(refusal) > 0 {
+	if refusal := Refusal(slices.Concat(c.request.Problems, checkFlags(c.request.Flags, c.request.Invoker))); len(refusal) > 0 {
 		return refusal
 	}
 	i, err := c.freeze(ctx)
 	if err != nil {
 		return err
 	}
-	c.admitted.policy, c.admitted.report = i.admitCall(c.request.Flags)
+	c.admitted.policy, c.admitted.report = i.admitCall(c.request.narrowing())
 	if !c.admitted.report.Valid {
 		return Refusal(c.admitted.report.Errors)
 	}

@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
@@ -15,48 +16,41 @@ import (
 type Workspace struct {
 	Name   string   `json:"name"`
 	Admins []string `json:"admins"`
-	// Ceiling is the content of the ceiling's file, or nil.
-	Ceiling any `json:"ceiling"`
+	// Ceiling is the content of the admins' own ceiling, and PlatformCeiling that of the operator's. Each may be nil.
+	Ceiling         any `json:"ceiling"`
+	PlatformCeiling any `json:"platformCeiling"`
 
-	ceiling []byte
-}
-
-// bound returns the ceiling. Without one, nothing can be added, and the choice
-// of access is the admin's.
-func (w Workspace) bound() policy.Source {
-	if w.ceiling == nil {
-		return policy.Source{Name: "of " + w.Name + " (it has none)", Data: []byte(`{"network": {"access": "unrestricted"}}`)}
-	}
-	return policy.Source{Name: "of " + w.Name, Data: w.ceiling}
+	ceiling, platformCeiling []byte
 }
 
 func (t tx) workspace(name string) (w Workspace, err error) {
-	var bounded bool
-	err = t.row("SELECT name, ceiling IS NOT NULL, ceiling FROM workspaces WHERE name = $1", name).
-		Scan(&w.Name, &bounded, &w.ceiling)
+	var hasOwn, hasPlatform bool
+	err = t.row(`SELECT name, ceiling IS NOT NULL, ceiling, platform_ceiling IS NOT NULL, platform_ceiling
+		FROM workspaces WHERE name = $1`, name).Scan(&w.Name, &hasOwn, &w.ceiling, &hasPlatform, &w.platformCeiling)
 	if err != nil {
 		return w, notFound(err, "workspace", name)
 	}
-	if bounded {
-		w.setCeiling(w.ceiling)
+	if hasOwn {
+		w.ceiling, w.Ceiling = keptCeiling(w.ceiling)
+	}
+	if hasPlatform {
+		w.platformCeiling, w.PlatformCeiling = keptCeiling(w.platformCeiling)
 	}
 	w.Admins, err = t.column("SELECT name FROM admins WHERE workspace = $1 ORDER BY name", name)
 	return w, err
 }
 
-// setCeiling distinguishes an empty ceiling, which allows nothing, from no ceiling.
-func (w *Workspace) setCeiling(data []byte) {
-	root, _ := document.Parse(data) // admission reports the problems
-	w.ceiling, w.Ceiling = append([]byte{}, data...), root.Value()
-	if w.Ceiling == nil {
-		w.Ceiling = map[string]any{}
-	}
+// since returns the time up to which records under this name belong to an earlier
+// workspace. It is empty if there was none, or if no workspace has the name now.
+func (t tx) since(workspace string) (since string, err error) {
+	err = t.row("SELECT COALESCE(MAX(since), '') FROM workspaces WHERE name = $1", workspace).Scan(&since)
+	return since, err
 }
 
 // administer returns the workspace if actor may change it.
 func (t tx) administer(name, actor string) (Workspace, error) {
 	w, err := t.workspace(name)
-	if err == nil && !slices.Contains(w.Admins, actor) {
+	if err == nil && !t.store.operator && !slices.Contains(w.Admins, actor) {
 		return w, refuse(code.NotAdmin, "", "%q is not an admin of the workspace %s", actor, name)
 	}
 	return w, err
@@ -75,8 +69,8 @@ func (s *Store) Workspaces() ([]Workspace, error) {
 	return list(s, tx.workspace, "SELECT name FROM workspaces ORDER BY name")
 }
 
-// AddWorkspace is open to whoever can write the store.
-func (s *Store) AddWorkspace(actor, name string, admins []string, ceiling *policy.Source) (w Workspace, err error) {
+// AddWorkspace is open to whoever can write the store, but only the operator can give a platform ceiling.
+func (s *Store) AddWorkspace(actor, name string, admins []string, ceiling, platform *policy.Source) (w Workspace, err error) {
 	a := &act{actor: actor, action: "workspace.add", subject: name, workspaces: []string{name}}
 	err = s.change(a, func(t tx) error {
 		if err := checkName("workspace", name); err != nil {
@@ -85,38 +79,93 @@ func (s *Store) AddWorkspace(actor, name string, admins []string, ceiling *polic
 		if err := t.checkAbsent("workspace", name, "SELECT name FROM workspaces WHERE name = $1"); err != nil {
 			return err
 		}
-		if err := t.exec("INSERT INTO workspaces (name) VALUES ($1)", name); err != nil {
+		var since string
+		err := t.row(`SELECT COALESCE(MAX(at), '') FROM audit
+			WHERE workspace = $1 AND action = 'workspace.remove' AND outcome = 'applied'`, name).Scan(&since)
+		if err != nil {
 			return err
 		}
-		w, err = t.changeWorkspace(a, Workspace{Name: name}, admins, ceiling)
+		if err := t.exec("INSERT INTO workspaces (name, since) VALUES ($1, $2)", name, since); err != nil {
+			return err
+		}
+		w, err = t.changeWorkspace(a, Workspace{Name: name}, admins, ceiling, platform)
 		return err
 	})
 	return w, err
 }
 
-// SetWorkspace replaces the admins if any are given, and the ceiling if one is.
-// It returns the live runs that are bound by the new ceiling.
-func (s *Store) SetWorkspace(actor, name string, admins []string, ceiling *policy.Source) (w Workspace, live []LiveRun, err error) {
+// SetWorkspace replaces the admins if any are given, and each ceiling that is.
+// It returns the live runs that are bound by a new ceiling.
+func (s *Store) SetWorkspace(actor, name string, admins []string, ceiling, platform *policy.Source) (
+	w Workspace, live []LiveRun, err error,
+) {
 	a := &act{actor: actor, action: "workspace.set", subject: name, workspaces: []string{name}}
 	err = s.change(a, func(t tx) error {
 		if w, err = t.administer(name, actor); err != nil {
 			return err
 		}
 		a.before = w
-		w, err = t.changeWorkspace(a, w, admins, ceiling)
-		if err != nil || ceiling == nil {
+		w, err = t.changeWorkspace(a, w, admins, ceiling, platform)
+		if err != nil || ceiling == nil && platform == nil {
 			return err
 		}
-		ids, err := t.column("SELECT id FROM installations WHERE workspace = $1 ORDER BY id", name)
-		for _, id := range ids {
-			live = append(live, s.liveRuns(id)...)
-		}
+		live, err = t.liveRunsOf("SELECT id FROM installations WHERE workspace = $1 ORDER BY id", name)
 		return err
 	})
 	return w, live, err
 }
 
-func (t tx) changeWorkspace(a *act, w Workspace, admins []string, ceiling *policy.Source) (Workspace, error) {
+// liveRunsOf returns the live runs of the installations that the query finds.
+func (t tx) liveRunsOf(query string, args ...any) (live []LiveRun, err error) {
+	ids, err := t.column(query, args...)
+	for _, id := range ids {
+		live = append(live, t.store.liveRuns(id)...)
+	}
+	return live, err
+}
+
+// RemoveWorkspace deletes a workspace that has no installations, and returns it as it was.
+func (s *Store) RemoveWorkspace(actor, name string) (w Workspace, err error) {
+	a := &act{actor: actor, action: "workspace.remove", subject: name, workspaces: []string{name}}
+	err = s.change(a, func(t tx) error {
+		if err := t.checkOperator("remove a workspace"); err != nil {
+			return err
+		}
+		if w, err = t.workspace(name); err != nil {
+			return err
+		}
+		a.before = w
+		ids, err := t.column("SELECT id FROM installations WHERE workspace = $1 ORDER BY id", name)
+		if err != nil {
+			return err
+		}
+		if len(ids) > 0 {
+			return refuse(code.InUse, "remove each with `postern installation remove`, which deletes its state",
+				"the workspace %s still has installations: %s", name, firstFew(ids))
+		}
+		if err := t.exec("DELETE FROM admins WHERE workspace = $1", name); err != nil {
+			return err
+		}
+		return t.exec("DELETE FROM workspaces WHERE name = $1", name)
+	})
+	return w, err
+}
+
+// firstFew keeps a message short, however long its list is.
+func firstFew(items []string) string {
+	const shown = 5
+	if len(items) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:shown], ", "), len(items)-shown)
+	}
+	return strings.Join(items, ", ")
+}
+
+func (t tx) changeWorkspace(a *act, w Workspace, admins []string, ceiling, platform *policy.Source) (Workspace, error) {
+	if platform != nil {
+		if err := t.checkOperator("set a platform ceiling"); err != nil {
+			return w, err
+		}
+	}
 	var refusal Refusal
 	if len(admins) > 0 {
 		w.Admins = slices.Compact(slices.Sorted(slices.Values(admins)))
@@ -130,28 +179,18 @@ func (t tx) changeWorkspace(a *act, w Workspace, admins []string, ceiling *polic
 		}
 	}
 	if ceiling != nil {
-		if _, report := policy.Admit(policy.Input{Ceilings: []policy.Source{*ceiling}}); report.Valid {
-			w.setCeiling(ceiling.Data)
-		} else {
-			refusal = append(refusal, report.Errors...)
-		}
+		refusal = append(refusal, checkCeiling(*ceiling)...)
+		w.ceiling, w.Ceiling = keptCeiling(ceiling.Data)
+	}
+	if platform != nil {
+		refusal = append(refusal, checkCeiling(*platform)...)
+		w.platformCeiling, w.PlatformCeiling = keptCeiling(platform.Data)
 	}
 	if refusal != nil {
 		return w, refusal
 	}
 	a.after = w
-	if w.ceiling != nil {
-		if err := t.exec("UPDATE workspaces SET ceiling = $1 WHERE name = $2", w.ceiling, w.Name); err != nil {
-			return w, err
-		}
-	}
-	err := t.exec("DELETE FROM admins WHERE workspace = $1", w.Name)
-	for _, admin := range w.Admins {
-		if err == nil {
-			err = t.exec("INSERT INTO admins VALUES ($1, $2)", w.Name, admin)
-		}
-	}
-	return w, err
+	return w, t.saveWorkspace(w)
 }
 
 func checkName(kind, name string) error {

@@ -30,6 +30,7 @@ const (
 	NotOperator      = "NOT_OPERATOR"
 	Disabled         = "DISABLED"
 	NotEligible      = "NOT_ELIGIBLE"
+	InUse            = "IN_USE"
 	Frozen           = "FROZEN"
 	VersionConflict  = "VERSION_CONFLICT"
 	AuthMismatch     = "AUTH_MISMATCH"
@@ -47,6 +48,7 @@ const (
 	OutputLost    = "OUTPUT_LOST"
 	UploadCut     = "UPLOAD_CUT"
 	StateNotSaved = "STATE_NOT_SAVED"
+	StateKept     = "STATE_KEPT"
 	StateTooLarge = "STATE_TOO_LARGE"
 	Cleanup       = "CLEANUP"
 )

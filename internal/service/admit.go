@@ -43,17 +43,26 @@ func (s *Service) Validate(request PolicyRequest) (a Admission, err error) {
 	if a.input.File != nil {
 		a.Sources = append(a.Sources, *a.input.File)
 	}
-	for _, name := range request.Ceilings {
-		source, err := s.readSource(name)
-		if err != nil {
-			return Admission{}, err
-		}
-		a.input.Ceilings, a.Sources = append(a.input.Ceilings, source), append(a.Sources, source)
+	a.input.Ceilings, err = s.readSources(request.Ceilings)
+	if err != nil {
+		return Admission{}, err
 	}
+	a.Sources = append(a.Sources, a.input.Ceilings...)
 	a.Policy, a.Report.Report = policy.Admit(a.input)
 	admitted := a.Policy
 	a.unseenIndex = func(preset string) (string, string) { return s.unseenIndex(admitted, preset) }
 	return a, nil
+}
+
+func (s *Service) readSources(names []string) (sources []policy.Source, _ error) {
+	for _, name := range names {
+		source, err := s.readSource(name)
+		if err != nil {
+			return nil, err
+		}
+		sources = append(sources, source)
+	}
+	return sources, nil
 }
 
 // admit is Validate, with a Refusal for a policy that is not valid.

@@ -25,7 +25,7 @@ import (
 type Call struct {
 	// Args is the command, or what is appended to an installation's command.
 	Args []string
-	// Policy can only have flags that narrow, in a call of an installation.
+	// Policy can only have ceilings and flags that narrow, in a call of an installation.
 	Policy PolicyRequest
 	// Name is the run's id. It is random if empty.
 	Name string
@@ -181,10 +181,7 @@ func (r *Run) resolveCommand(_ context.Context, call *runner.Call) (Admission, [
 		err = policy.Problem{Code: code.Syntax, Message: "--bind, --agent-run and --actor are for a call of an --installation"}
 	}
 	if err == nil {
-		call.UpstreamProxy, err = parseProxy(r.call.UpstreamProxy)
-	}
-	if err == nil {
-		call.UpstreamCA, err = r.service.readUpstreamCA(r.call.UpstreamCA)
+		err = r.useUpstream(call)
 	}
 	if err != nil {
 		return admitted, []policy.Problem{ProblemOf(err)}
@@ -205,6 +202,15 @@ func (s *Service) setCaller(call *runner.Call) error {
 		call.Environ = c.Environ
 	}
 	return nil
+}
+
+// useUpstream gives call the proxy and the authorities that describe the host's way out.
+func (r *Run) useUpstream(call *runner.Call) (err error) {
+	if call.UpstreamProxy, err = parseProxy(r.call.UpstreamProxy); err != nil {
+		return err
+	}
+	call.UpstreamCA, err = r.service.readUpstreamCA(r.call.UpstreamCA)
+	return err
 }
 
 func parseProxy(text string) (*url.URL, error) {

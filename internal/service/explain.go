@@ -5,10 +5,13 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/postern/postern/firewall"
 	"github.com/postern/postern/internal/authoring/explain"
+	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/policy"
 )
 
 // ExplainRequest asks whether Policy, or else an Installation's, allows a destination.
@@ -53,16 +56,18 @@ func (s *Service) policyToExplain(r ExplainRequest) (Admission, error) {
 		}
 		return s.admit(r.Policy)
 	}
-	if r.Policy.File != "" || len(r.Policy.Ceilings)+len(r.Policy.Flags) > 0 {
-		return Admission{}, Usagef("an installation has a policy of its own: leave the policy flags out")
+	if r.Policy.File != "" || slices.ContainsFunc(r.Policy.Flags, func(flag policy.Flag) bool { return flag.Name != "deny" }) {
+		return Admission{}, Usagef("an installation has a policy of its own: leave the policy flags out, except --deny and --ceiling")
 	}
-	view, err := s.Store(r.Store).Installation(r.Installation)
-	if refused, ok := errors.AsType[Refusal](err); ok {
-		err = refused.Errors[0]
-	} else if err == nil && view.Policy == nil {
-		err = view.Errors[0]
+	ceilings, err := s.readSources(r.Policy.Ceilings)
+	if err != nil {
+		return Admission{}, err
 	}
-	return Admission{Policy: view.Policy, installed: true}, err
+	admitted, err := s.Store(r.Store).db.CallPolicy(r.Installation, authority.Narrowing{Flags: r.Policy.Flags, Ceilings: ceilings})
+	if refused, ok := errors.AsType[authority.Refusal](err); ok {
+		err = refused[0]
+	}
+	return Admission{Policy: admitted, installed: true}, err
 }
 
 func (r ExplainRequest) question() (explain.Question, error) {

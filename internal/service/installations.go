@@ -26,6 +26,9 @@ type InstallationChange struct {
 	CredentialFiles, Settings map[string]string
 	// Additions names a policy file whose grants replace the earlier additions.
 	Additions string
+	// Add and Remove edit the additions instead, with destinations as for --allow.
+	Add, Remove []string
+	ClearState  bool
 	// ExpectVersion, if not nil, is the version that the installation must have.
 	ExpectVersion *int64
 	DryRun        bool
@@ -50,7 +53,7 @@ func (s Store) SetInstallation(id string, request InstallationChange) (ChangedIn
 	if err != nil {
 		return ChangedInstallation{}, err
 	}
-	if change.NetworkAccess == "" && change.Additions == nil && len(change.Auth)+len(change.Settings) == 0 && !change.DryRun {
+	if change.IsEmpty() && !change.DryRun {
 		return ChangedInstallation{}, Usagef("there is nothing to set")
 	}
 	view, live, err := s.db.Set(id, change)
@@ -83,12 +86,22 @@ func (s Store) RemoveInstallation(id string) (Installation, error) {
 	return answer(s.db.Remove(id, authority.Change{Actor: s.actor}))
 }
 
+// SetDisabled disables an installation, which ends its live runs, or enables it.
+func (s Store) SetDisabled(id string, disabled bool) (ChangedInstallation, error) {
+	view, live, err := s.db.SetDisabled(s.actor, id, disabled)
+	return ChangedInstallation{view, reload(live)}, asRefusal(err)
+}
+
 // readChange reads the files that a request names. It reads each credential too,
 // so that a mistake shows now rather than at the first call.
 func (s Store) readChange(request InstallationChange) (authority.Change, error) {
 	change := authority.Change{
 		Actor: s.actor, NetworkAccess: request.NetworkAccess, Auth: map[string]string{}, Settings: request.Settings,
 		ExpectVersion: request.ExpectVersion, DryRun: request.DryRun,
+		Add: request.Add, Remove: request.Remove, ClearState: request.ClearState,
+	}
+	if request.Additions != "" && len(request.Add)+len(request.Remove) > 0 {
+		return change, Usagef("--additions replaces all additions, so it cannot go with --add or --remove")
 	}
 	caller, err := s.service.caller()
 	if err != nil {

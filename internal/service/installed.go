@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -15,7 +16,13 @@ import (
 // resolveInstallation takes a call's command and policy from the store.
 func (r *Run) resolveInstallation(ctx context.Context, call *runner.Call) (Admission, []policy.Problem) {
 	store := r.service.Store(r.call.Store)
-	session, err := store.db.Start(ctx, r.request(store))
+	request := r.request(store)
+	ceilings, ceilingErr := r.service.readSources(r.call.Policy.Ceilings)
+	request.Ceilings = ceilings
+	if err := cmp.Or(ceilingErr, r.useUpstream(call)); err != nil {
+		request.Problems = append(request.Problems, ProblemOf(err))
+	}
+	session, err := store.db.Start(ctx, request)
 	r.audited.Store(err != nil && ctx.Err() == nil) // the store audits its own refusals
 	if refused, ok := errors.AsType[authority.Refusal](err); ok {
 		return Admission{}, refused
@@ -24,7 +31,8 @@ func (r *Run) resolveInstallation(ctx context.Context, call *runner.Call) (Admis
 	}
 	r.session.Store(session)
 	useSession(call, session)
-	return Admission{Policy: session.Policy, installed: true}, nil
+	call.Protect = append(call.Protect, r.service.inputFiles(r.call)...)
+	return Admission{Policy: session.Policy, installed: true, proxied: call.UpstreamProxy != nil}, nil
 }
 
 func (r *Run) closeSession() {
@@ -63,9 +71,6 @@ func (r *Run) request(store Store) authority.Request {
 		}
 	}
 	refuseIf(call.Policy.File != "", "policy")
-	refuseIf(len(call.Policy.Ceilings) > 0, "ceiling")
-	refuseIf(call.UpstreamProxy != "", "upstream-proxy")
-	refuseIf(len(call.UpstreamCA) > 0, "upstream-ca")
 	refuseIf(call.TraceFiles, "trace-files")
 	r.addBinds(&request)
 	return request

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"path/filepath"
+	"time"
 
 	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/policy"
 )
 
@@ -68,15 +70,17 @@ func (s *Service) defaultStore() string {
 }
 
 // asRefusal turns the store's refusal into a Refusal, whose problems may point
-// into source. It returns any other error unchanged.
-func asRefusal(err error, source *policy.Source) error {
+// into sources. It returns any other error unchanged.
+func asRefusal(err error, sources ...*policy.Source) error {
 	problems, ok := errors.AsType[authority.Refusal](err)
 	if !ok {
 		return err
 	}
 	refusal := RefusalOf(problems...)
-	if source != nil {
-		refusal.Sources = []policy.Source{*source}
+	for _, source := range sources {
+		if source != nil {
+			refusal.Sources = append(refusal.Sources, *source)
+		}
 	}
 	return refusal
 }
@@ -84,10 +88,18 @@ func asRefusal(err error, source *policy.Source) error {
 // answer is asRefusal for the results of a request that has no file.
 func answer[T any](value T, err error) (T, error) { return value, asRefusal(err, nil) }
 
-// WorkspaceChange has a workspace's admins, and the file with its ceiling.
+// WorkspaceChange has a workspace's admins, and the files with its ceilings.
 type WorkspaceChange struct {
-	Admins  []string
-	Ceiling string
+	Admins                   []string
+	Ceiling, PlatformCeiling string
+}
+
+func (s Store) readCeilings(change WorkspaceChange) (own, platform *policy.Source, err error) {
+	if own, err = s.service.optionalSource(change.Ceiling); err != nil {
+		return nil, nil, err
+	}
+	platform, err = s.service.optionalSource(change.PlatformCeiling)
+	return own, platform, err
 }
 
 // ChangedWorkspace is a workspace, and what became of its live runs.
@@ -98,25 +110,30 @@ type ChangedWorkspace struct {
 
 // AddWorkspace creates a workspace.
 func (s Store) AddWorkspace(name string, change WorkspaceChange) (ChangedWorkspace, error) {
-	ceiling, err := s.service.optionalSource(change.Ceiling)
+	ceiling, platform, err := s.readCeilings(change)
 	if err != nil {
 		return ChangedWorkspace{}, err
 	}
-	workspace, err := s.db.AddWorkspace(s.actor, name, change.Admins, ceiling)
-	return ChangedWorkspace{workspace, []LiveRun{}}, asRefusal(err, ceiling)
+	workspace, err := s.db.AddWorkspace(s.actor, name, change.Admins, ceiling, platform)
+	return ChangedWorkspace{workspace, []LiveRun{}}, asRefusal(err, ceiling, platform)
 }
 
 // SetWorkspace replaces what change has, and keeps the rest.
 func (s Store) SetWorkspace(name string, change WorkspaceChange) (ChangedWorkspace, error) {
-	if len(change.Admins) == 0 && change.Ceiling == "" {
-		return ChangedWorkspace{}, Usagef("there is nothing to set: give --admin or --ceiling")
+	if len(change.Admins) == 0 && change.Ceiling == "" && change.PlatformCeiling == "" {
+		return ChangedWorkspace{}, Usagef("there is nothing to set: give --admin, --ceiling or --platform-ceiling")
 	}
-	ceiling, err := s.service.optionalSource(change.Ceiling)
+	ceiling, platform, err := s.readCeilings(change)
 	if err != nil {
 		return ChangedWorkspace{}, err
 	}
-	workspace, live, err := s.db.SetWorkspace(s.actor, name, change.Admins, ceiling)
-	return ChangedWorkspace{workspace, reload(live)}, asRefusal(err, ceiling)
+	workspace, live, err := s.db.SetWorkspace(s.actor, name, change.Admins, ceiling, platform)
+	return ChangedWorkspace{workspace, reload(live)}, asRefusal(err, ceiling, platform)
+}
+
+// RemoveWorkspace deletes a workspace that has no installations, and returns it as it was.
+func (s Store) RemoveWorkspace(name string) (Workspace, error) {
+	return answer(s.db.RemoveWorkspace(s.actor, name))
 }
 
 // Workspaces lists them by name.
@@ -142,12 +159,32 @@ func (s Store) Package(ref string) (Package, error) { return answer(s.db.Package
 // Packages lists them by ref.
 func (s Store) Packages() ([]Package, error) { return answer(s.db.Packages()) }
 
-// StartAgentRun freezes installations until EndAgentRun.
-func (s Store) StartAgentRun(name string, installations []string) (AgentRun, error) {
+// RevokedPackage is a package without its review, and what became of its live runs.
+type RevokedPackage struct {
+	authority.Revocation
+	LiveRuns []LiveRun `json:"liveRuns"`
+}
+
+// RevokePackage withdraws a package's review, and restricts its installations.
+func (s Store) RevokePackage(ref string) (RevokedPackage, error) {
+	revoked, live, err := s.db.RevokePackage(s.actor, ref)
+	return RevokedPackage{revoked, reload(live)}, asRefusal(err)
+}
+
+// StartAgentRun freezes installations until EndAgentRun. Unless expires is empty, it is the longest that this lasts, such as 2h.
+func (s Store) StartAgentRun(name string, installations []string, expires string) (AgentRun, error) {
 	if len(installations) == 0 {
 		return AgentRun{}, Usagef("--installation is missing")
 	}
-	return answer(s.db.StartAgentRun(s.actor, name, installations))
+	var lifetime time.Duration
+	if expires != "" {
+		var reader document.Walker
+		lifetime, _ = reader.Duration(&document.Node{Kind: document.String, Text: expires})
+		if len(reader.Problems) > 0 || lifetime < time.Millisecond {
+			return AgentRun{}, Usagef("--expires: %s is not a duration such as 90s or 2h", document.Quote(expires))
+		}
+	}
+	return answer(s.db.StartAgentRun(s.actor, name, installations, lifetime))
 }
 
 // EndAgentRun returns the agent-run as it was.

@@ -1,6 +1,8 @@
 -- Who bounds whom.
 
 ALTER TABLE workspaces ADD COLUMN platform_ceiling BYTEA;
+-- When an earlier workspace of this name was removed, or empty.
+ALTER TABLE workspaces ADD COLUMN since TEXT NOT NULL DEFAULT '';
 ALTER TABLE installations ADD COLUMN disabled INTEGER NOT NULL DEFAULT 0 CHECK (disabled IN (0, 1));
 ALTER TABLE agent_runs ADD COLUMN expires TEXT;
 CREATE INDEX installations_by_workspace ON installations (workspace, id);
