@@ -180,14 +180,13 @@ func TestAnEcosystemsNameAsAHostGetsAWarning(t *testing.T) {
 	}
 }
 
-func TestAPackageRefusesRules(t *testing.T) {
+func TestAPackageAndItsAdditionsCanHaveRules(t *testing.T) {
 	for _, entry := range []string{`"GET https://a.test/a"`, "{host: a.test, http: /a}", "{preset: npm, http: read-only}"} {
 		for _, in := range []Input{
 			{Package: file("policy: {" + grant(entry) + "}")},
 			{Package: file("name: a"), File: file(grant(entry))},
 		} {
-			_, report := Admit(in)
-			if len(report.Errors) != 1 || !strings.Contains(report.Errors[0].Message, "cannot have http or git rules") {
+			if p, report := Admit(in); !report.Valid || !p.Network.HasRules() {
 				t.Errorf("%s: got %v", entry, report.Errors)
 			}
 		}

@@ -27,7 +27,7 @@ var authorityMutants = []mutant{
 	{"a failed check is no mismatch", "TestALiveRunKeepsItsFiles", "internal/authority/bundle/digest.go",
 		"if unfit ||", "if unfit || err != nil ||"},
 	{"files that change while added", "TestFilesThatChangeWhileTheyAreAddedAreRefused",
-		"internal/authority/upload.go", "digest.String() != u.pkg.digest()", "false"},
+		"internal/authority/files.go", "hexOf(sum) != file.digest", "false"},
 	{"SQLite's heap", "TestTheLargestAuditEntryFits", "internal/authority/sqlite.go", "= 1 << 30", "= 1 << 28"},
 	{"only a regular file is a store", "TestWhatIsNoStoreIsLeftAlone", "internal/authority/sqlite.go",
 		"if !info.Mode().IsRegular() {", "if false {"},

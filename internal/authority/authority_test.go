@@ -315,7 +315,7 @@ func TestFilesAreCheckedBeforeEachCall(t *testing.T) {
 		}
 		must(0, os.WriteFile(session.Files+"/a/data", []byte("tampered"), 0o644))
 	}
-	must(0, f.sql("DROP TRIGGER package_files_no_update; UPDATE package_files SET content = x'00' WHERE path = 'a/data'"))
+	must(0, f.sql("DELETE FROM file_pieces WHERE digest IN (SELECT digest FROM package_entries WHERE path = 'a/data')"))
 	f.refused(errorOf(f.start()), "DIGEST_MISMATCH")
 }
 

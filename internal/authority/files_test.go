@@ -36,6 +36,7 @@ func TestALiveRunKeepsItsFiles(t *testing.T) {
 	mounted := must(os.OpenRoot(live.Files))
 	defer mounted.Close()
 
+	must(0, os.RemoveAll(f.beside("seals")))
 	// These are enough for the store, but not for a walk of those folders.
 	var limit syscall.Rlimit
 	must(0, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))

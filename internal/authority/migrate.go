@@ -52,6 +52,11 @@ func (t tx) migrate() error {
 				return fmt.Errorf("%s: %w", name, err)
 			}
 		}
+		if version == 2 {
+			if err := t.moveFiles(); err != nil {
+				return fmt.Errorf("moving the packages' files: %w", err)
+			}
+		}
 	}
 	// The header has the version too, for tools that know nothing of the tables.
 	if err := t.exec(fmt.Sprint("PRAGMA user_version = ", currentVersion)); err != nil {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/authority/manifest"
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/policy"
 )
 
@@ -45,11 +46,36 @@ func (s *Store) AddPackage(actor string, u *Upload, reviewed bool) (Package, err
 		} else if _, absent := errors.AsType[Refusal](err); !absent {
 			return err
 		}
-		err = t.exec("INSERT INTO packages VALUES ($1, $2, $3, $4)", p.Ref, p.source.Data, bit(p.Reviewed), bit(p.mayBeUnrestricted()))
+		err = t.exec("INSERT INTO packages (ref, manifest, reviewed, eligible) VALUES ($1, $2, $3, $4)",
+			p.Ref, p.source.Data, bit(p.Reviewed), bit(p.mayBeUnrestricted()))
 		if err != nil {
 			return err
 		}
 		return u.store(t)
+	})
+	return p, err
+}
+
+// RemovePackage deletes a package that is not installed, and returns it as it was. Its files stay until they are pruned.
+func (s *Store) RemovePackage(actor, ref string) (p Package, err error) {
+	a := &act{actor: actor, action: "package.remove", subject: ref}
+	err = s.change(a, func(t tx) error {
+		if err := t.checkOperator("remove a package"); err != nil {
+			return err
+		}
+		if p, err = t.pkg(ref); err != nil {
+			return err
+		}
+		a.before = p
+		users, err := t.column("SELECT id FROM installations WHERE ref = $1 ORDER BY id LIMIT 5", ref)
+		if err != nil {
+			return err
+		}
+		if len(users) > 0 {
+			return refuse(code.NameInUse, "remove or upgrade each of its installations first",
+				"%s is still installed, for example as %s", ref, strings.Join(users, ", "))
+		}
+		return t.exec("DELETE FROM packages WHERE ref = $1", ref)
 	})
 	return p, err
 }

@@ -55,6 +55,7 @@ type Session struct {
 	store   *Store
 	request Request
 	input   []byte
+	files   flock.Lock
 	turn    flock.Lock
 	unmark  func()
 
@@ -110,7 +111,7 @@ func (c *Session) prepare(ctx context.Context) error {
 	if err := Refusal(i.pkg.CheckInput(c.input)).orNil(); err != nil {
 		return err
 	}
-	if c.Files, err = c.store.unpacked(ctx, i.pkg); err != nil {
+	if c.Files, c.files, err = c.store.unpacked(ctx, i.pkg); err != nil {
 		return err
 	}
 	c.Environ = []string{}
@@ -194,6 +195,7 @@ func (c *Session) mark(t tx, i Installation) (err error) {
 
 // Close ends the freeze, and unlocks the state for the next call.
 func (c *Session) Close() {
+	c.files.Release()
 	if c.unmark != nil {
 		c.unmark()
 	}

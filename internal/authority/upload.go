@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"crypto/sha256"
 	"errors"
 	"io"
 	"os"
@@ -18,7 +19,7 @@ import (
 type Upload struct {
 	pkg     Package
 	reader  account.Account
-	files   []bundle.File
+	files   []storedFile
 	refusal Refusal
 }
 
@@ -75,13 +76,13 @@ func (u *Upload) list(digest *bundle.Digest) error {
 	defer root.Close()
 	return u.reader.Do(func() error {
 		return bundle.Walk(root, func(file bundle.File, data io.Reader) error {
-			u.files = append(u.files, file)
-			return digest.Add(file, data)
+			sum := sha256.New()
+			err := digest.Add(file, io.TeeReader(data, sum))
+			u.files = append(u.files, storedFile{file, hexOf(sum)})
+			return err
 		})
 	})
 }
-
-var errChanged = errors.New("they changed while they were being added; try again")
 
 // store inserts the files, and refuses if they are no longer those that the ref names.
 func (u *Upload) store(t tx) error {
@@ -93,24 +94,14 @@ func (u *Upload) store(t tx) error {
 		return u.unreadable(err)
 	}
 	defer root.Close()
-	digest := bundle.NewDigest(u.pkg.source.Data)
-	for n, file := range u.files {
-		var data io.ReadCloser
-		err := u.reader.Do(func() (err error) { data, err = bundle.Open(root, file); return err })
-		if err != nil {
-			return u.unreadable(err)
+	err = t.insertFiles(u.pkg.Ref, u.files, func(n int) (data io.ReadCloser, err error) {
+		if err := u.reader.Do(func() error { data, err = bundle.Open(root, u.files[n].File); return err }); err != nil {
+			return nil, u.unreadable(err)
 		}
-		hashed := io.TeeReader(data, digest.Begin(file))
-		err = t.insertContent("package_files", file.Size, hashed, u.pkg.Ref, n, file.Path, string(file.Kind))
-		data.Close()
-		if errors.Is(err, io.EOF) {
-			return u.unreadable(errChanged)
-		} else if err != nil {
-			return err
-		}
-	}
-	if digest.String() != u.pkg.digest() {
+		return data, nil
+	})
+	if errors.Is(err, errChanged) {
 		return u.unreadable(errChanged)
 	}
-	return nil
+	return err
 }

@@ -153,6 +153,11 @@ func (s Store) AddPackage(file string, reviewed bool) (Package, error) {
 	return added, asRefusal(err, &source)
 }
 
+// RemovePackage deletes a package that is not installed, and returns it as it was.
+func (s Store) RemovePackage(ref string) (Package, error) {
+	return answer(s.db.RemovePackage(s.actor, ref))
+}
+
 // Package returns one by its ref.
 func (s Store) Package(ref string) (Package, error) { return answer(s.db.Package(ref)) }
 

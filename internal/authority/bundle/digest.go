@@ -8,6 +8,8 @@ import (
 	"hash"
 	"io"
 	"os"
+	"path/filepath"
+	"strings"
 	"syscall"
 )
 
@@ -47,17 +49,27 @@ func (d *Digest) String() string { return "sha256:" + hex.EncodeToString(d.recor
 
 // Matches reports whether dir holds exactly the files that digest names. An
 // error means that it could not find out, as when descriptors have run out.
-func Matches(dir string, manifest []byte, digest string) (bool, error) {
+// The seal is nil if the files changed too recently for their ctimes to show a further change.
+func Matches(dir string, manifest []byte, digest string) (bool, Seal, error) {
 	found := NewDigest(manifest)
+	var paths strings.Builder
+	var since int64
 	// The slash makes the kernel refuse anything but a folder, without opening it.
 	root, err := os.OpenRoot(dir + "/")
 	if err == nil {
 		defer root.Close()
-		err = Walk(root, found.Add)
+		since = nextTick(filepath.Dir(dir))
+		err = Walk(root, func(file File, data io.Reader) error {
+			paths.WriteString(file.Path + "\x00")
+			return found.Add(file, data)
+		})
 	}
 	_, unfit := errors.AsType[unfitError](err)
 	if unfit || errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
-		return false, nil
+		return false, nil, nil
 	}
-	return err == nil && found.String() == digest, err
+	if err != nil || found.String() != digest {
+		return false, nil, err
+	}
+	return true, newSeal(dir, manifest, digest, paths.String(), since), nil
 }
