@@ -30,6 +30,7 @@ func wholeStoreCommand(svc *service.Service) *cobra.Command {
 		storeCommand(svc, copyTo, showCopied, func(store service.Store, _ []string) (service.Copied, error) {
 			return store.CopyTo(copyTo.Context(), target)
 		}),
+		pruneCommand(svc),
 	)
 }
 

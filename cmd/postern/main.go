@@ -90,7 +90,7 @@ paths that you grant can be reached, and nothing is left afterwards.`,
 	group("Policies", validateCommand(svc), explainCommand(svc), rulesCommand(svc),
 		suggestCommand(svc), importCommand(svc), presetsCommand(), schemaCommand())
 	group("Installations", workspaceCommand(svc), packageCommand(svc), installationCommand(svc),
-		agentRunCommand(svc), auditCommand(svc), wholeStoreCommand(svc))
+		agentRunCommand(svc), denialsCommand(svc), callsCommand(svc), auditCommand(svc), wholeStoreCommand(svc))
 	group("This host", doctorCommand(svc), versionCommand())
 	root.SetHelpCommandGroupID("This host")
 	root.SetCompletionCommandGroupID("This host")

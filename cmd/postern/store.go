@@ -16,32 +16,23 @@ func addStoreFlags(set *pflag.FlagSet, request *service.StoreRequest) {
 	set.Var(once{&request.Actor, "NAME"}, "actor", "who is asking (default: the invoking user)")
 }
 
+// storeRequest gives cmd the flags of every command of the store, which fill in the request.
+func storeRequest(cmd *cobra.Command) *service.StoreRequest {
+	request := &service.StoreRequest{}
+	addStoreFlags(cmd.Flags(), request)
+	cmd.Flags().BoolVar(&request.Operator, "as-operator", false, "act as the platform, and not as a tenant")
+	return request
+}
+
 // storeWork is what a command asks of the store.
 type storeWork[T any] func(store service.Store, args []string) (T, error)
 
 // storeCommand gives cmd the store's flags, and work whose answer is printed as JSON or by show.
 func storeCommand[T any](svc *service.Service, cmd *cobra.Command, show func(T) error, work storeWork[T]) *cobra.Command {
-	var request service.StoreRequest
-	addStoreFlags(cmd.Flags(), &request)
-	cmd.Flags().BoolVar(&request.Operator, "as-operator", false, "act as the platform, and not as a tenant")
+	request := storeRequest(cmd)
 	return command(cmd, func(args []string, asJSON bool) error {
-		answer, err := work(svc.Store(request), args)
+		answer, err := work(svc.Store(*request), args)
 		return printAnswer(answer, err, asJSON, show)
-	})
-}
-
-func auditCommand(svc *service.Service) *cobra.Command {
-	var workspace string
-	cmd := &cobra.Command{
-		Use: "audit", Short: "List every change to the store, and every refusal", Args: takes(),
-		Example: "  postern audit --workspace acme --json",
-	}
-	cmd.Flags().Var(once{&workspace, "WS"}, "workspace", "only this workspace's")
-	table := tableOf("TIME ACTOR ACTION SUBJECT OUTCOME", func(e service.AuditEntry) []any {
-		return []any{e.Time, e.Actor, e.Action, e.Subject, e.Outcome}
-	})
-	return storeCommand(svc, cmd, table, func(store service.Store, _ []string) ([]service.AuditEntry, error) {
-		return store.Audit(workspace)
 	})
 }
 

@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"iter"
 	"time"
 )
 
 // Entry is one line of the audit. After a refusal, After is what was asked
 // for, where that is known.
 type Entry struct {
+	ID        int64           `json:"id"`
 	Time      string          `json:"time"`
 	Actor     string          `json:"actor"`
 	Action    string          `json:"action"`
@@ -20,6 +22,8 @@ type Entry struct {
 	// Outcome is "applied" or "refused".
 	Outcome string          `json:"outcome"`
 	Errors  json.RawMessage `json:"errors"`
+	// Operator says that the actor spoke for the platform.
+	Operator bool `json:"operator"`
 }
 
 // act is an attempt at a change, as the audit records it. The work fills in before and after.
@@ -78,8 +82,15 @@ func (t tx) record(a *act, refusal Refusal) error {
 		a.workspaces = []string{""}
 	}
 	for _, workspace := range a.workspaces {
-		err := t.exec(`INSERT INTO audit SELECT COALESCE(MAX(sequence), 0) + 1, $1, $2, $3, $4, $5, $6, $7, $8, $9 FROM audit`,
-			now(), a.actor, a.action, workspace, a.subject, string(before), string(after), string(problems), outcome)
+		id, err := t.nextID("audit")
+		if err != nil {
+			return err
+		}
+		err = t.exec(`INSERT INTO audit
+			(sequence, at, actor, action, workspace, subject, before_json, after_json, errors_json, outcome, operator)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
+			id, now(), storable(a.actor), a.action, storable(workspace), storable(a.subject),
+			string(before), string(after), string(problems), outcome, bit(t.store.operator))
 		if err != nil {
 			return err
 		}
@@ -87,25 +98,28 @@ func (t tx) record(a *act, refusal Refusal) error {
 	return nil
 }
 
-func now() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000Z") }
+func now() string { return timeText(time.Now()) }
 
-// Audit returns the entries of one workspace, or all if it is empty, oldest first.
-func (s *Store) Audit(workspace string) ([]Entry, error) {
-	entries := []Entry{}
-	err := s.read(func(t tx) error {
+// Audit yields the entries of one workspace, or all if it is empty, in the order of their ids.
+func (s *Store) Audit(workspace string, w Window) iter.Seq2[Entry, error] {
+	return pages(s, w, func(t tx, w Window) (entries []Entry, last int64, err error) {
 		var e Entry
 		var before, after, problems string
-		return t.each(`SELECT at, actor, action, workspace, subject, before_json, after_json, errors_json, outcome
-			FROM audit WHERE $1 IN ('', workspace) ORDER BY sequence`, []any{workspace},
-			[]any{&e.Time, &e.Actor, &e.Action, &e.Workspace, &e.Subject, &before, &after, &problems, &e.Outcome},
+		clauses, args, err := t.clauses(w, "sequence", "workspace", workspace)
+		if err != nil {
+			return nil, 0, err
+		}
+		err = t.each(`SELECT sequence, at, actor, action, workspace, subject, before_json, after_json, errors_json, outcome, operator = 1
+			FROM audit`+clauses, args,
+			[]any{&e.ID, &e.Time, &e.Actor, &e.Action, &e.Workspace, &e.Subject, &before, &after, &problems, &e.Outcome, &e.Operator},
 			func() error {
 				e.Before, e.After, e.Errors = []byte(before), []byte(after), []byte(problems)
 				entries = append(entries, e)
 				return nil
 			})
+		if err == nil && len(entries) == 0 {
+			err = t.checkFilter("workspace", workspace)
+		}
+		return entries, e.ID, err
 	})
-	if err == nil && len(entries) == 0 {
-		err = s.checkWorkspace(workspace)
-	}
-	return entries, err
 }

@@ -327,7 +327,7 @@ func TestAuditHasChangesAndRefusals(t *testing.T) {
 	must(0, f.set(Change{NetworkAccess: Unrestricted}))
 	f.refused(errorOf(f.start(policy.Flag{Name: "learn"})), "INVALID_VALUE")
 	var got []string
-	for _, e := range must(f.Audit("acme")) {
+	for _, e := range all(f.Audit("acme", Window{})) {
 		got = append(got, fmt.Sprintln(e.Actor, e.Action, e.Subject, e.Outcome,
 			bytes.Contains(e.Before, []byte(`Access":"restricted"`)), bytes.Contains(e.After, []byte(`Access":"unrestricted"`))))
 	}

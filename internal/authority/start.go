@@ -62,6 +62,8 @@ type Session struct {
 	// reloading is a semaphore of size one that guards admitted.
 	reloading chan struct{}
 	admitted  admission
+
+	history history
 }
 
 // Start resolves a call. It waits for the call's input and its turn at the state,
@@ -189,6 +191,7 @@ func (c *Session) mark(t tx, i Installation) (err error) {
 	if c.admitted.stamp, err = stampOf(t.file); err != nil {
 		return err
 	}
+	c.note(i)
 	c.unmark, err = c.store.markLive(i.ID, c.request.Run)
 	return err
 }

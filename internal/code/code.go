@@ -37,6 +37,7 @@ const (
 	InvalidInput     = "INVALID_INPUT"
 	DigestMismatch   = "DIGEST_MISMATCH"
 	StoreUnavailable = "STORE_UNAVAILABLE"
+	NotRecorded      = "NOT_RECORDED"
 )
 
 // Warnings. HostUnsupported can be one too.

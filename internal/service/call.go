@@ -120,6 +120,7 @@ func (r *Run) complete() Outcome {
 		result.Errors = append(result.Errors, r.outputs.openLate(cancelled)...)
 		r.outputs.describeRefusal(&result)
 	}
+	r.recordCall(&result)
 	r.closeSession()
 	if refused && r.call.Installation != "" && !r.audited.Load() {
 		if err := r.auditRefusal(result.Errors, cancelled); err != nil {
@@ -130,6 +131,7 @@ func (r *Run) complete() Outcome {
 }
 
 func (r *Run) event(event runner.Event) {
+	r.reviewDenial(event)
 	if r.call.OnEvent != nil {
 		r.call.OnEvent(event)
 	}

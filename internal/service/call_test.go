@@ -105,17 +105,21 @@ func TestARefusedCallOfAnInstallationIsAuditedOnce(t *testing.T) {
 	_, err = store.Install(tool.Ref, "acme", "", InstallationChange{})
 	must(t, err)
 
+	audit := func() (entries []AuditEntry) {
+		for entry, err := range store.Audit("acme", Window{}) {
+			must(t, err)
+			entries = append(entries, entry)
+		}
+		return entries
+	}
 	for by, call := range map[string]Call{
 		"the store":   {Installation: "acme/tool", Policy: PolicyRequest{Flags: flag("allow", "a.example")}},
 		"the service": {Installation: "acme/tool", ResultFile: "missing/result"},
 		"the runner":  {Installation: "acme/tool", Name: "not a name"},
 	} {
-		before, err := store.Audit("acme")
-		must(t, err)
+		before := audit()
 		outcome := svc.Start(t.Context(), call).Wait()
-		after, err := store.Audit("acme")
-		must(t, err)
-		added := after[len(before):]
+		added := audit()[len(before):]
 		if outcome.Status != runner.Refused || len(added) != 1 || added[0].Outcome != "refused" || added[0].Actor != "alice" {
 			t.Errorf("refused by %s: %+v, and the audit has %+v", by, outcome.Errors, added)
 		}

@@ -199,6 +199,3 @@ func (s Store) EndAgentRun(name string) (AgentRun, error) {
 
 // AgentRuns lists the open ones.
 func (s Store) AgentRuns() ([]AgentRun, error) { return answer(s.db.AgentRuns()) }
-
-// Audit returns the entries of one workspace, or of all if it is empty. The oldest is first.
-func (s Store) Audit(workspace string) ([]AuditEntry, error) { return answer(s.db.Audit(workspace)) }

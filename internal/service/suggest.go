@@ -44,11 +44,9 @@ func (s *Service) Suggest(request SuggestRequest) (Suggestion, error) {
 		}
 		in.Runs = append(in.Runs, runs...)
 	}
-	own, err := boundary.OwnAddresses()
-	if err != nil {
+	if in.Own, err = ownAddress(); err != nil {
 		return Suggestion{}, err
 	}
-	in.Own = func(addr netip.Addr) bool { return slices.Contains(own, addr) }
 	var suggestion Suggestion
 	err = s.asCaller(func(caller account.Caller) (err error) {
 		others, _ := filepath.Glob("/home/*")
@@ -60,6 +58,12 @@ func (s *Service) Suggest(request SuggestRequest) (Suggestion, error) {
 		return Suggestion{}, RefusalOf(ProblemOf(err))
 	}
 	return suggestion, nil
+}
+
+// ownAddress returns a test for the addresses that the host has now.
+func ownAddress() (func(netip.Addr) bool, error) {
+	own, err := boundary.OwnAddresses()
+	return func(addr netip.Addr) bool { return slices.Contains(own, addr) }, err
 }
 
 // callersHost is the [suggest.Host] of a caller with this home.

@@ -17,6 +17,7 @@ const (
 	whyGuarded   = "the address is guarded, not public; grant it yourself if the job should reach it"
 	whyDenied    = "a deny entry covers it"
 	whyCeiling   = "it is outside a ceiling"
+	whyNoPort    = "its port is unknown, and a ceiling or deny entry forbids 80, 443 and 22"
 	whyNoBinary  = "it is granted to certain programs only, and the result does not give a usable path for this one"
 )
 
@@ -253,7 +254,7 @@ func (r *review) guesses(lookups []attempt) []need {
 	}
 	for _, a := range lookups {
 		if !r.settled[owner(a.Host)] {
-			r.leave(a, "its port is unknown, and a ceiling or deny entry forbids 80, 443 and 22")
+			r.leave(a, whyNoPort)
 		}
 	}
 	return needs

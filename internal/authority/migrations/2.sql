@@ -41,4 +41,48 @@ CREATE INDEX package_entries_by_digest ON package_entries (digest);
 
 -- Denials and calls.
 
+ALTER TABLE audit ADD COLUMN operator INTEGER NOT NULL DEFAULT 0 CHECK (operator IN (0, 1));
 CREATE INDEX audit_by_workspace ON audit (workspace, sequence);
+
+-- The last id that was given out. It outlives the rows, so no id is used twice.
+CREATE TABLE counters (
+	name  TEXT NOT NULL PRIMARY KEY,
+	value BIGINT NOT NULL
+);
+INSERT INTO counters (name, value) SELECT 'audit', COALESCE(MAX(sequence), 0) FROM audit;
+INSERT INTO counters (name, value) VALUES ('calls', 0);
+
+-- A call's record outlives its installation and its workspace.
+CREATE TABLE calls (
+	id           BIGINT NOT NULL PRIMARY KEY,
+	token        TEXT NOT NULL UNIQUE,
+	at           TEXT NOT NULL,
+	workspace    TEXT NOT NULL,
+	installation TEXT NOT NULL,
+	lost         INTEGER NOT NULL CHECK (lost IN (0, 1)),
+	record_json  TEXT NOT NULL
+);
+CREATE INDEX calls_by_workspace ON calls (workspace, id);
+CREATE INDEX calls_by_installation ON calls (installation, id);
+
+CREATE TABLE denials (
+	id           TEXT NOT NULL PRIMARY KEY,
+	installation TEXT NOT NULL REFERENCES installations ON DELETE CASCADE,
+	host         TEXT NOT NULL,
+	address      TEXT NOT NULL,
+	port         INTEGER NOT NULL,
+	protocol     TEXT NOT NULL,
+	program      TEXT NOT NULL,
+	method       TEXT NOT NULL,
+	path         TEXT NOT NULL,
+	ref          TEXT NOT NULL,
+	reason       TEXT NOT NULL,
+	count        BIGINT NOT NULL CHECK (count >= 0),
+	first_seen   TEXT NOT NULL,
+	last_seen    TEXT NOT NULL,
+	status       TEXT NOT NULL CHECK (status IN ('pending', 'rejected')
+		OR status = 'approved' AND reason NOT IN ('guarded-address', 'deny-rule')),
+	-- The installation's version after the decision.
+	decided_in   BIGINT NOT NULL
+);
+CREATE INDEX denials_by_installation ON denials (installation, status);
