@@ -50,6 +50,7 @@ type Host struct {
 	// Store is the path or URL of the test's own store, if it has one.
 	Store string
 
+	enter      []string // comes before each command on another machine
 	oldQueries int
 	Witnessed  int
 }
@@ -153,6 +154,7 @@ func (h *Host) Eventually(check func() error) {
 func (h *Host) Command(argv ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	h.Cleanup(cancel)
+	argv = slices.Concat(h.enter, argv)
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = h.Dir, append(os.Environ(), h.Env...), Timeout
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: h.User}

@@ -12,7 +12,10 @@ import (
 // only the lab's authority, so clients need no option.
 const CABundle = "/etc/ssl/certs/ca-certificates.crt"
 
-// mountPrivateFiles gives the lab its own /proc, /run and name service files.
+// rootsFolder has root's default store, and the packages of stores on PostgreSQL.
+const rootsFolder = "/var/lib/postern"
+
+// mountPrivateFiles gives the lab its own /proc, /run, package cache and name service files.
 // Tests may write to those files, and to no other in /etc.
 func mountPrivateFiles(dir string) error {
 	// First, so that no later mount reaches the real machine.
@@ -24,6 +27,12 @@ func mountPrivateFiles(dir string) error {
 	}
 	if err := syscall.Mount("tmpfs", "/run", "tmpfs", 0, "mode=0755"); err != nil {
 		return fmt.Errorf("mount /run: %w", err)
+	}
+	if err := os.MkdirAll(rootsFolder, 0o700); err != nil {
+		return err
+	}
+	if err := syscall.Mount("tmpfs", rootsFolder, "tmpfs", 0, "mode=0700"); err != nil {
+		return fmt.Errorf("mount %s: %w", rootsFolder, err)
 	}
 	// On a mount of the lab's own, the files are out of reach of programs on the
 	// real machine, such as those that add an authority to every bundle they find.

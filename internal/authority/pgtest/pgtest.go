@@ -95,7 +95,10 @@ func (s *Server) initialize() error {
 	if _, err := s.run("initdb", "--no-sync", "--no-locale", "--encoding=UTF8", "--username=postgres", "--auth=trust", "data"); err != nil {
 		return err
 	}
-	return os.WriteFile(s.dir+"/data/pg_hba.conf", []byte("local all all trust\nhost all all all scram-sha-256\n"), 0o600)
+	const access = "local all all trust\nhost all all all scram-sha-256\n"
+	const settings = "fsync = off\nfull_page_writes = off\ndynamic_shared_memory_type = mmap\n"
+	return errors.Join(os.WriteFile(s.dir+"/data/pg_hba.conf", []byte(access), 0o600),
+		os.WriteFile(s.dir+"/data/postgresql.conf", []byte(settings), 0o600))
 }
 
 func (s *Server) addRole() error {
@@ -125,8 +128,7 @@ func (s *Server) Start() error {
 		return err
 	}
 	defer log.Close()
-	cmd := s.command("postgres", "-D", "data", "-h", s.Host, "-k", s.dir, "-F",
-		"-c", "full_page_writes=off", "-c", "dynamic_shared_memory_type=mmap")
+	cmd := s.command("postgres", "-D", "data", "-h", s.Host, "-k", s.dir)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Pdeathsig = log, log, syscall.SIGQUIT
 	if s.owner != nil {
 		cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWIPC // so its shared memory ends with it, even if it is killed
