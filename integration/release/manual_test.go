@@ -19,7 +19,7 @@ var notRunHere = []string{
 	"make demo", "go install ", "make dist", "tar -xf postern_", // they need a checkout: see install_test.go
 	"apparmor_parser",               // it would change the machine
 	"docker run",                    // TestLocalhostGrant has a service in the container's place
-	"export POSTERN_STORE=",         // TestTheManualSignsABrowserInOnlyWithTheAdminsGrant
+	"export POSTERN_STORE=",         // TestTheManualSignsABrowserInOnlyWithTheAdminsGrant, and the platform group
 	"postern-build", "--name build", // TestTheOperatorsPageShowsARealRun
 	"uses: postern/postern", // scripts/lint-action
 }
