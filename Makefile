@@ -26,7 +26,7 @@ packages_of     = $(sort $(LAB_PACKAGES) $(foreach folder,$(1),$(shell cut -d ' 
 BUILD_PACKAGES := gcc libc6-dev
 LAB_PACKAGES   := ca-certificates curl git iproute2 nftables
 TEST_PACKAGES   = $(call packages_of,$(GROUP_TESTS)) $(if $(LIBRARY_TESTS),iputils-ping postgresql)
-BENCH_PACKAGES := $(LAB_PACKAGES) bubblewrap mitmproxy nodejs npm passt ripgrep runc socat
+BENCH_PACKAGES := $(LAB_PACKAGES) bubblewrap mitmproxy nodejs npm passt postgresql ripgrep runc socat
 
 SRT_VERSION := 0.0.78
 SRT_HOME    := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/postern/sandbox-runtime-$(SRT_VERSION)

@@ -23,25 +23,34 @@ func TestFilesOfEveryReleaseOpenWhole(t *testing.T) {
 	}
 	for _, release := range releases {
 		t.Run(filepath.Base(release), func(t *testing.T) {
-			h := harness.New(t)
-			h.Must(os.CopyFS(h.Dir, os.DirFS(release)))
-			// The files name this folder. /run is the lab's own.
-			h.Write("/run/frozen/token", "a-frozen-token\n")
-			h.Cleanup(func() { os.RemoveAll("/run/frozen") })
-			h.Env = []string{"POSTERN_STORE=" + h.Path("store.db"), "TOKEN=a-frozen-token", "LANG=C"}
-			h.Stdin = `{"q": 1}`
-
-			h.FitsSchema("result", h.Read("result.json"))
-			for line := range strings.Lines(h.Read("answers.jsonl")) {
-				var then struct {
-					Args   []string
-					Answer any
-				}
-				h.Must(json.Unmarshal([]byte(line), &then))
-				out := h.Postern(then.Args...)
-				out.Expect(holds(harness.Decode[any](out), then.Answer), "all of %s", line)
-			}
+			harness.EachStore(t, func(h *harness.Host) { answersAsThen(h, release) })
 		})
+	}
+}
+
+// answersAsThen uses the release's store itself, or on PostgreSQL a copy of it.
+func answersAsThen(h *harness.Host, release string) {
+	h.Must(os.CopyFS(h.Dir, os.DirFS(release)))
+	if h.OnPostgreSQL() {
+		h.Postern("store", "copy", "--store", "store.db", "--to", h.Store, "--as-operator").Exits(0)
+	} else {
+		h.SetStore(h.Path("store.db"))
+	}
+	// The files name this folder. /run is the lab's own.
+	h.Write("/run/frozen/token", "a-frozen-token\n")
+	h.Cleanup(func() { os.RemoveAll("/run/frozen") })
+	h.Env = append(h.Env, "TOKEN=a-frozen-token", "LANG=C")
+	h.Stdin = `{"q": 1}`
+
+	h.FitsSchema("result", h.Read("result.json"))
+	for line := range strings.Lines(h.Read("answers.jsonl")) {
+		var then struct {
+			Args   []string
+			Answer any
+		}
+		h.Must(json.Unmarshal([]byte(line), &then))
+		out := h.Postern(then.Args...)
+		out.Expect(holds(harness.Decode[any](out), then.Answer), "all of %s", line)
 	}
 }
 

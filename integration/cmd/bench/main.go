@@ -23,6 +23,8 @@ var measurements = []struct {
 	{"timeline", "Where postern's start-up goes", timeline, false},
 	{"callers", "Start-up by kind of call", callers, false},
 	{"installation", "Start-up of an installation", installation, false},
+	{"store-calls", "Calls of installations in a large store, more is better", storeCalls, false},
+	{"store-connections", "Connections to PostgreSQL with 100 live runs", storeConnections, false},
 	{"grants", "Start-up with many grants", grants, false},
 	{"crowd", "Start-up and memory with 100 live runs", crowd, false},
 	{"bulk", "One TCP download, more is better", bulk, true},
