@@ -5,12 +5,12 @@ package clients
 import (
 	"encoding/json"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
+	"github.com/postern/postern/internal/authority/pgtest"
 )
 
 func TestHTTPSToolsForEveryCaller(t *testing.T) {
@@ -53,30 +53,15 @@ func TestChromiumForEveryCaller(t *testing.T) {
 
 func TestPsqlAgainstPostgreSQL(t *testing.T) {
 	h := harness.New(t)
-	programs, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb") // the pattern is valid
-	if len(programs) == 0 {
-		t.Fatal("this test needs Debian's postgresql package")
-	}
-	bin := filepath.Dir(programs[0])
-	asPostgres := func(argv ...string) []string {
-		return append([]string{"setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups"}, argv...)
-	}
-	h.Exec("chown", "postgres", ".").Exits(0)
-	h.Exec(asPostgres(bin+"/initdb", "--no-sync", "--no-locale", "--pwfile", h.Write("password", "sesame"), "data")...).Exits(0)
-	log := h.Daemon(lab.Other4+":5432", nil, asPostgres(bin+"/postgres", "-D", h.Path("data"), "-h", lab.Other4, "-k", "", "-F",
-		"-c", "dynamic_shared_memory_type=mmap", "-c", "hba_file="+h.Write("hba.conf", "host all all all scram-sha-256\n"))...)
-	h.Eventually(func() error {
-		if !strings.Contains(log(), "ready to accept connections") {
-			return fmt.Errorf("PostgreSQL is not ready:\n%s", log())
-		}
-		return nil
-	})
+	server, err := pgtest.NewIn(lab.InInternet, lab.Other4)
+	h.Must(err)
+	defer server.Close()
 
-	psql := []string{"psql", "-h", "other.example", "-U", "postgres", "-Atc", "select inet_client_addr()"}
+	psql := []string{"psql", "-h", "other.example", "-p", server.Port, "-U", "postern", "-Atc", "select inet_client_addr()", "postgres"}
 	harness.EachCaller(t, func(h *harness.Host) {
-		h.Env = append(h.Env, "PGPASSWORD=sesame")
+		h.Env = append(h.Env, "PGPASSWORD="+pgtest.Password)
 		for _, variables := range []string{"", wrongProxies} {
-			h.Run("--secret PGPASSWORD -a other.example:5432"+variables, psql...).Prints(lab.Host4)
+			h.Run("--secret PGPASSWORD -a other.example:"+server.Port+variables, psql...).Prints(lab.Host4)
 			h.Run("--secret PGPASSWORD -a other.example"+variables, psql...).Denied("other.example", "port-not-granted").Fails().
 				Says("refused")
 		}

@@ -122,7 +122,8 @@ func TestABackupIsOneSnapshot(t *testing.T) {
 // dump returns every row of every table that is not about the database itself, as PostgreSQL prints it.
 func dump(h *harness.Host, database pgtest.Database) map[string]string {
 	h.Helper()
-	names, err := database.SQL("SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename NOT IN ('leases', 'commits')")
+	names, err := database.SQL(`SELECT tablename FROM pg_tables
+		WHERE schemaname = 'public' AND tablename NOT IN ('leases', 'commits')`)
 	h.Must(err)
 	tables := map[string]string{}
 	for name := range strings.FieldsSeq(names) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -16,9 +15,6 @@ type table struct {
 	seeded bool
 }
 
-// notCopied are the tables about the database itself, and about the runs that use it now.
-var notCopied = []string{"schema_version"}
-
 // tables reads the schema from a new store in memory, so a migration cannot add something
 // that a copy leaves out. They are in the order of their creation, which suits the foreign keys.
 func (s *Store) tables(ctx context.Context) (all []table, err error) {
@@ -28,7 +24,7 @@ func (s *Store) tables(ctx context.Context) (all []table, err error) {
 			return err
 		}
 		for _, name := range names {
-			if slices.Contains(notCopied, name) {
+			if name == "schema_version" {
 				continue
 			}
 			next := table{name: name}

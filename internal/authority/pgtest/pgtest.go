@@ -27,6 +27,7 @@ const Password = "open-sesame-4711"
 type Server struct {
 	Host, Port string
 
+	enter         func(work func() error) error
 	dir, programs string
 	owner         *syscall.Credential // nil for the caller
 	databases     atomic.Int32
@@ -55,7 +56,12 @@ func CloseShared() {
 
 // New starts a server on a free port of host, which is one of the caller's addresses.
 func New(host string) (*Server, error) {
-	s := &Server{Host: host}
+	return NewIn(func(work func() error) error { return work() }, host)
+}
+
+// NewIn is New in another network namespace, in which enter calls work.
+func NewIn(enter func(work func() error) error, host string) (*Server, error) {
+	s := &Server{Host: host, enter: enter}
 	for _, step := range []func() error{s.prepare, s.initialize, s.Start, s.addRole} {
 		if err := step(); err != nil {
 			s.Close()
@@ -71,12 +77,10 @@ func (s *Server) prepare() error {
 		return errors.New("this test needs Debian's postgresql package")
 	}
 	s.programs = filepath.Dir(found[len(found)-1])
-	listener, err := net.Listen("tcp", net.JoinHostPort(s.Host, "0"))
+	err := s.enter(s.choosePort)
 	if err != nil {
 		return err
 	}
-	s.Port = strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
-	listener.Close()
 	if s.dir, err = os.MkdirTemp("/tmp", "postern-pg-"); err != nil || os.Geteuid() != 0 {
 		return err
 	}
@@ -89,6 +93,15 @@ func (s *Server) prepare() error {
 	gid, _ := strconv.Atoi(account.Gid)
 	s.owner = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 	return os.Chown(s.dir, uid, gid)
+}
+
+func (s *Server) choosePort() error {
+	listener, err := net.Listen("tcp", net.JoinHostPort(s.Host, "0"))
+	if err != nil {
+		return err
+	}
+	s.Port = strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
+	return listener.Close()
 }
 
 func (s *Server) initialize() error {
@@ -133,14 +146,16 @@ func (s *Server) Start() error {
 	if s.owner != nil {
 		cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWIPC // so its shared memory ends with it, even if it is killed
 	}
-	started, ended := make(chan error), make(chan struct{})
+	started, ended := make(chan error, 2), make(chan struct{})
 	go func() {
 		defer close(ended)
-		// The parent-death signal follows the thread that forked.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		started <- cmd.Start()
-		_ = cmd.Wait() // the log says why it ended
+		started <- s.enter(func() error {
+			// The parent-death signal follows the thread that forked.
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			started <- cmd.Start()
+			return cmd.Wait()
+		})
 	}()
 	if err := <-started; err != nil {
 		return err
