@@ -235,7 +235,12 @@ func (i Installation) changed(c Change) (Installation, error) {
 	i.Additions, refusal = edited, append(refusal, problems...)
 	if c.gives() || c.IsEmpty() {
 		_, report := i.admit(c.Additions, Narrowing{})
-		refusal = append(refusal, report.Errors...)
+		for _, problem := range report.Errors {
+			if c.editsAdditions() {
+				problem.File, problem.Line, problem.Column = "", 0, 0 // no one wrote the file that they point into
+			}
+			refusal = append(refusal, problem)
+		}
 	}
 	if i.NetworkAccess != Restricted && i.NetworkAccess != Unrestricted {
 		refusal = append(refusal, policy.Problem{

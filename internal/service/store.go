@@ -186,7 +186,7 @@ func (s Store) StartAgentRun(name string, installations []string, expires string
 		var reader document.Walker
 		lifetime, _ = reader.Duration(&document.Node{Kind: document.String, Text: expires})
 		if len(reader.Problems) > 0 || lifetime < time.Millisecond {
-			return AgentRun{}, Usagef("--expires: %s is not a duration such as 90s or 2h", document.Quote(expires))
+			return AgentRun{}, Usagef("--expires: %s is not a positive duration in s, m or h, such as 2h", document.Quote(expires))
 		}
 	}
 	return answer(s.db.StartAgentRun(s.actor, name, installations, lifetime))
