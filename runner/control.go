@@ -31,6 +31,8 @@ type liveState struct {
 
 	mu      sync.Mutex
 	network *policy.Network
+	// disabled and leaseLost are what Reload reported, for the result.
+	disabled, leaseLost *policy.Problem
 }
 
 func (l *liveState) hasStarted() bool {

@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -72,10 +73,15 @@ type Call struct {
 	Installation string
 	// Ref, Actor and AgentRun describe a call of an installation, and only go into the result.
 	Ref, Actor, AgentRun string
-	// Reload admits an installation's policy anew. It is called every second, and
+	// Reload admits an installation's policy anew. It is called at each ReloadInterval, and
 	// when its admin has changed it. If that is refused, the run goes on with no
-	// network; after the error STORE_UNAVAILABLE it keeps the one that it has.
+	// network; after the error STORE_UNAVAILABLE it keeps the one that it has, and
+	// after DISABLED it is stopped.
 	Reload func() (*policy.Policy, policy.Report)
+	// ReloadInterval is a second if it is zero.
+	ReloadInterval time.Duration
+	// Reloaded, if set, gets the outcome of each Reload once that is in force.
+	Reloaded func(policy.Report)
 
 	// Signals are forwarded to the command. A program that passes them must catch
 	// SIGINT: if Ctrl-C kills the command, Run sends that to its process group.

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"bytes"
+	"cmp"
 	"reflect"
 	"slices"
 	"time"
@@ -60,9 +61,25 @@ func (r *run) reload(always bool) policy.Report {
 	r.live.reloading.Lock()
 	defer r.live.reloading.Unlock()
 	next, report := r.Reload() // This may wait for the store, so it must not hold r.live.mu.
-	if slices.ContainsFunc(report.Errors, func(p policy.Problem) bool { return p.Code == code.StoreUnavailable }) {
+	if withCode(report.Errors, code.StoreUnavailable) != nil {
 		return report
 	}
+	report = r.adopt(next, report, always)
+	if r.Reloaded != nil {
+		r.Reloaded(report)
+	}
+	return report
+}
+
+func withCode(problems []policy.Problem, code string) *policy.Problem {
+	if n := slices.IndexFunc(problems, func(p policy.Problem) bool { return p.Code == code }); n >= 0 {
+		return &problems[n]
+	}
+	return nil
+}
+
+// adopt acts on what Reload gave. A run that it stops has no network during its grace period.
+func (r *run) adopt(next *policy.Policy, report policy.Report, always bool) policy.Report {
 	if report.Valid && next.Network.HasRules() && !r.decrypts() {
 		report = refusedUpdate(invalid("start a new run",
 			"the policy now has rules for requests, and this run started without the certificate authority that they need"))
@@ -73,6 +90,11 @@ func (r *run) reload(always bool) policy.Report {
 	}
 	r.live.mu.Lock()
 	defer r.live.mu.Unlock()
+	r.live.leaseLost = cmp.Or(r.live.leaseLost, withCode(report.Errors, code.LeaseLost))
+	if disabled := withCode(report.Errors, code.Disabled); disabled != nil {
+		r.live.disabled = disabled
+		defer r.stop(errStopped)
+	}
 	if !always && sameNetwork(next.Network, r.live.network) {
 		return report
 	}
@@ -86,13 +108,23 @@ func (r *run) followInstallation() {
 		return
 	}
 	ended := make(chan struct{})
-	r.onEnd(func() { close(ended) })
+	r.onEnd(func() {
+		close(ended)
+		r.live.mu.Lock()
+		defer r.live.mu.Unlock()
+		if r.live.disabled != nil && r.result.Status == Stopped {
+			r.result.Errors = append(r.result.Errors, *r.live.disabled)
+		}
+		if r.live.leaseLost != nil {
+			r.result.Warnings = append(r.result.Warnings, *r.live.leaseLost)
+		}
+	})
 	go func() {
 		for {
 			select {
 			case <-ended:
 				return
-			case <-time.After(reloadInterval):
+			case <-time.After(cmp.Or(r.ReloadInterval, reloadInterval)):
 				r.reload(false)
 			}
 		}

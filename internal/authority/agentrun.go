@@ -30,9 +30,13 @@ func (r AgentRun) workspaces() (names []string) {
 
 func (t tx) agentRun(name string) (AgentRun, error) {
 	run := AgentRun{Name: name}
+	now, err := t.now()
+	if err != nil {
+		return run, err
+	}
 	var id string
-	err := t.each(`SELECT installation, started, COALESCE(expires, '') FROM agent_runs
-		WHERE name = $1 AND (expires IS NULL OR expires > $2) ORDER BY installation`, []any{name, now()},
+	err = t.each(`SELECT installation, started, COALESCE(expires, '') FROM agent_runs
+		WHERE name = $1 AND (expires IS NULL OR expires > $2) ORDER BY installation`, []any{name, timeText(now)},
 		[]any{&id, &run.Started, &run.Expires}, func() error {
 			run.Installations = append(run.Installations, id)
 			return nil
@@ -60,13 +64,12 @@ func (s *Store) StartAgentRun(actor, name string, installations []string, lifeti
 	run := AgentRun{Name: name, Installations: slices.Compact(slices.Sorted(slices.Values(installations)))}
 	a := &act{actor: actor, action: "agent-run.start", subject: name, workspaces: run.workspaces(), after: &run}
 	err := s.change(a, func(t tx) error {
-		run.Started = now()
-		if lifetime > 0 {
-			started, err := time.Parse(time.RFC3339, run.Started)
-			if err != nil {
-				return err
-			}
-			run.Expires = started.Add(lifetime).Format("2006-01-02T15:04:05.000Z")
+		now, err := t.now()
+		if err != nil {
+			return err
+		}
+		if run.Started = timeText(now); lifetime > 0 {
+			run.Expires = timeText(now.Add(lifetime))
 		}
 		if err := checkName("agent-run", name); err != nil {
 			return err
@@ -94,7 +97,11 @@ func (s *Store) StartAgentRun(actor, name string, installations []string, lifeti
 
 // dropExpiredAgentRuns frees their names, and lets their installations be deleted.
 func (t tx) dropExpiredAgentRuns() error {
-	return t.exec("DELETE FROM agent_runs WHERE expires <= $1", now())
+	now, err := t.now()
+	if err != nil {
+		return err
+	}
+	return t.exec("DELETE FROM agent_runs WHERE expires <= $1", timeText(now))
 }
 
 // EndAgentRun returns the agent-run as it was.
@@ -112,9 +119,17 @@ func (s *Store) EndAgentRun(actor, name string) (run AgentRun, err error) {
 
 // frozenBy names each thing that freezes an installation. It is never nil.
 func (t tx) frozenBy(id string) ([]string, error) {
+	now, err := t.now()
+	if err != nil {
+		return nil, err
+	}
 	holders, err := t.column(`SELECT 'agent-run ' || name FROM agent_runs
-		WHERE installation = $1 AND (expires IS NULL OR expires > $2) ORDER BY name`, id, now())
-	for _, run := range t.store.liveRuns(id) {
+		WHERE installation = $1 AND (expires IS NULL OR expires > $2) ORDER BY name`, id, timeText(now))
+	if err != nil {
+		return nil, err
+	}
+	live, err := t.liveRuns(id)
+	for _, run := range live {
 		holders = append(holders, "run "+run.ID)
 	}
 	return holders, err

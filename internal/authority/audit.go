@@ -48,6 +48,7 @@ func (s *Store) change(a *act, work func(tx) error) error {
 		allowed = writing
 	}
 	err := s.orEmpty(context.Background(), allowed, func(t tx) error {
+		refusal = nil
 		if err := t.exec("SAVEPOINT work"); err != nil {
 			return err
 		}

@@ -136,7 +136,7 @@ func (c *Session) Record(result runner.Result) error {
 		}
 		return t.insertCall(call, string(record))
 	}
-	return c.store.transact(ctx, writing, write)
+	return c.store.transact(ctx, recording, write)
 }
 
 // Calls yields those of a workspace or an installation, or all if both are empty, in the order of their ids.

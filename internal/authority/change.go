@@ -118,7 +118,8 @@ func (t tx) set(a *act, id string, c Change) (View, []LiveRun, error) {
 	if err != nil || c.DryRun || c.Additions == nil && !c.editsAdditions() {
 		return v, nil, err
 	}
-	return v, t.store.liveRuns(id), nil
+	live, err := t.liveRuns(id)
+	return v, live, err
 }
 
 // Upgrade moves an installation to another package of the same name. Trust in

@@ -3,33 +3,36 @@ package authority
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/sys/flock"
 )
 
-// A live run freezes its installation by holding a lock on a file, not by a row:
-// a start then writes nothing to disk, and a killed run freezes nothing.
-//
-//	STORE.d/runs/INSTALLATION/RUN+RANDOM   locked while RUN is alive
-//	STORE.d/turns/INSTALLATION             locked by the call that has the state
-
-// LiveRun is a run of an installation on this host.
+// LiveRun is a run of an installation.
 type LiveRun struct {
-	ID   string
-	mark string
+	ID string
+	// mark is set on SQLite, and lease and store on PostgreSQL.
+	mark, lease string
+	store       *Store
 }
 
-// Alive is true from before the run's control socket exists until after it is gone.
+// Alive is true from before the run's control socket exists until after it is gone. It is not for a leased run.
 func (r LiveRun) Alive() bool { return flock.Held(r.mark) }
 
-func (s *Store) lockPath(kind, id string) string {
-	return s.beside(filepath.Join(kind, strings.ReplaceAll(id, "/", "+")))
-}
+// liveRuns returns the runs of these installations, on any host. In a change, no other starts before the commit.
+func (t tx) liveRuns(ids ...string) ([]LiveRun, error) { return t.db.liveRuns(t, ids) }
+
+// sweep records the calls whose postern died, and forgets their marks and leases.
+func (s *Store) sweep() error { return s.db.sweep(s) }
+
+// fileName spells an installation's id as one file's name.
+func fileName(id string) string { return strings.ReplaceAll(id, "/", "+") }
 
 func lockFile(ctx context.Context, path string, how int) (flock.Lock, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
@@ -38,41 +41,33 @@ func lockFile(ctx context.Context, path string, how int) (flock.Lock, error) {
 	return flock.OpenContext(ctx, path, os.O_CREATE, how)
 }
 
-// markLive is called in the transaction that reads the installation, so a
-// change sees either the mark or comes before the read. The mark gets its name
-// only once it is locked.
-func (s *Store) markLive(id, run string) (release func(), err error) {
-	dir, suffix := s.lockPath("runs", id), "+"+rand.Text()
-	held, err := lockFile(context.Background(), filepath.Join(dir, suffix), unix.LOCK_EX)
+// createMark returns a locked file, which gets its name only once it is whole. Until
+// then its name begins with "+". A lease's mark has an end.
+func createMark(path string, content []byte, end time.Duration) (flock.Lock, error) {
+	draft := filepath.Join(filepath.Dir(path), "+"+rand.Text())
+	held, err := lockFile(context.Background(), draft, unix.LOCK_EX)
 	if err != nil {
-		return nil, err
+		return held, err
 	}
-	mark := filepath.Join(dir, run+suffix)
-	if err := os.Rename(held.Name(), mark); err != nil {
+	err = os.WriteFile(draft, content, 0o600)
+	if err == nil && end > 0 {
+		err = setEnd(draft, end)
+	}
+	if err == nil {
+		err = os.Rename(draft, path)
+	}
+	if err != nil {
 		held.Release()
-		return nil, err
+		return flock.Lock{}, errors.Join(err, os.Remove(draft))
 	}
-	return func() { os.Remove(mark); held.Release() }, nil
+	return held, nil
 }
 
-// liveRuns also removes the marks of killed runs.
-func (s *Store) liveRuns(id string) (runs []LiveRun) {
-	dir := s.lockPath("runs", id)
-	marks, _ := os.ReadDir(dir) // there is none before the first run
-	for _, mark := range marks {
-		name, _, _ := strings.Cut(mark.Name(), "+")
-		if run := (LiveRun{name, filepath.Join(dir, mark.Name())}); name == "" {
-			continue
-		} else if run.Alive() {
-			runs = append(runs, run)
-		} else {
-			os.Remove(run.mark)
+func (t tx) recordEachLost(notes []string) error {
+	for _, note := range notes {
+		if err := t.recordLost(note); err != nil {
+			return err
 		}
 	}
-	return runs
-}
-
-// awaitTurn returns when no other call has the installation's state.
-func (s *Store) awaitTurn(ctx context.Context, id string) (flock.Lock, error) {
-	return lockFile(ctx, s.lockPath("turns", id), unix.LOCK_EX)
+	return nil
 }

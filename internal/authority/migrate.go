@@ -7,22 +7,26 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 )
 
 // migrations has N.sql, which takes a store from version N-1 to N, and perhaps
-// N.sqlite.sql for what only SQLite spells that way. A released one never changes.
+// N.sqlite.sql and N.postgres.sql for what they spell differently. A released one never changes.
 //
 //go:embed migrations
 var migrations embed.FS
 
 const currentVersion = 2
 
-var errNewer = errors.New("use a newer postern")
+var (
+	errNewer   = errors.New("use a newer postern")
+	errForeign = errors.New("it is some other program's database: " + storeRemedy)
+)
 
 // migrate runs in the caller's transaction, so a store is never half-way.
 func (t tx) migrate() error {
-	version, err := t.version()
+	version, err := t.db.version(t)
 	switch {
 	case err != nil:
 		return err
@@ -32,23 +36,21 @@ func (t tx) migrate() error {
 		return nil
 	case version == 0 && t.access != creating:
 		return errNoStore
-	case t.access == reading:
+	case t.access < writing:
 		return errOutdated
 	}
-	isNew := version == 0 && t.file != nil
-	if isNew {
-		if err := checkOwn(t.file); err != nil {
-			return err
-		}
-	}
-	for version++; version <= currentVersion; version++ {
-		names, _ := fs.Glob(migrations, fmt.Sprintf("migrations/%d.*", version)) // the pattern is valid
-		for _, name := range names {
+	return t.db.upgrade(t, version)
+}
+
+// applyMigrations runs the scripts after version from, each as adapt rewrites it.
+func (t tx) applyMigrations(from int, dialect string, adapt func(string) string) error {
+	for version := from + 1; version <= currentVersion; version++ {
+		for _, name := range []string{fmt.Sprintf("migrations/%d.sql", version), fmt.Sprintf("migrations/%d.%s.sql", version, dialect)} {
 			script, err := migrations.ReadFile(name)
 			if err == nil {
-				err = t.exec(string(script))
+				err = t.exec(adapt(string(script)))
 			}
-			if err != nil {
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return fmt.Errorf("%s: %w", name, err)
 			}
 		}
@@ -58,11 +60,21 @@ func (t tx) migrate() error {
 			}
 		}
 	}
-	// The header has the version too, for tools that know nothing of the tables.
-	if err := t.exec(fmt.Sprint("PRAGMA user_version = ", currentVersion)); err != nil {
+	return t.exec("UPDATE schema_version SET version = $1", currentVersion)
+}
+
+func (sqlite) upgrade(t tx, from int) error {
+	isNew := from == 0 && t.file != nil
+	if isNew {
+		if err := checkOwn(t.file); err != nil {
+			return err
+		}
+	}
+	if err := t.applyMigrations(from, "sqlite", strings.Clone); err != nil {
 		return err
 	}
-	if err := t.exec("UPDATE schema_version SET version = $1", currentVersion); err != nil || !isNew {
+	// The header has the version too, for tools that know nothing of the tables.
+	if err := t.exec(fmt.Sprint("PRAGMA user_version = ", currentVersion)); err != nil || !isNew {
 		return err
 	}
 	// It may have been there already, empty, with any mode. This comes last, so
@@ -79,7 +91,7 @@ func checkOwn(file *os.File) error {
 	return err
 }
 
-func (t tx) version() (version int, err error) {
+func (sqlite) version(t tx) (version int, err error) {
 	var header int
 	if err := t.row("PRAGMA user_version").Scan(&header); err != nil || header > currentVersion {
 		return header, err
@@ -93,7 +105,7 @@ func (t tx) version() (version int, err error) {
 		return 0, err
 	}
 	if len(tables) > 0 {
-		return 0, errors.New("it is some other program's database: " + storeRemedy)
+		return 0, errForeign
 	}
 	return 0, nil
 }

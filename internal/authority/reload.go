@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/postern/postern/internal/code"
@@ -14,13 +15,23 @@ import (
 // reloadTimeout bounds a reload, as the end of a run waits for one that was asked for.
 const reloadTimeout = 2 * time.Second
 
-// admission is the result of admitting a session's installation, with the store's stamp at that time.
+// admission is the result of admitting a session's installation.
 type admission struct {
 	policy *policy.Policy
 	report policy.Report
-	stamp  stamp
-	read   time.Time
+	// content is what was admitted, and read the time before it was last found current.
+	content content
+	read    time.Time
 }
+
+// suspension refuses a run its network only for as long as its hold reports it.
+type suspension struct{ Refusal }
+
+// ReloadInterval is how often a run calls Reload.
+func (c *Session) ReloadInterval() time.Duration { return c.hold.interval() }
+
+// Reloaded tells the admin who waits on another host what the run made of the last Reload.
+func (c *Session) Reloaded(report policy.Report) { c.hold.reloaded(report) }
 
 // Reload admits the installation again, as it is now. While the store is unchanged it
 // takes no lock and returns the same policy. It may be called from any goroutine.
@@ -41,6 +52,9 @@ func (c *Session) Reload() (*policy.Policy, policy.Report) {
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
+	if suspended, is := errors.AsType[suspension](err); is {
+		return nil, policy.Report{Errors: suspended.Refusal}
+	}
 	switch {
 	case err == nil:
 		return current.policy, current.report
@@ -56,26 +70,26 @@ func (c *Session) Reload() (*policy.Policy, policy.Report) {
 
 // refresh makes c.admitted at least as recent as the time asked. Its caller holds c.reloading.
 func (c *Session) refresh(asked time.Time) (admission, error) {
-	if c.admitted.read.After(asked) || c.store.unchangedSince(c.admitted.stamp) {
+	if c.admitted.read.After(asked) {
 		return c.admitted, nil
 	}
-	var next admission
-	var i Installation
-	err := c.store.transact(context.Background(), reading, func(t tx) (err error) {
-		next.read = time.Now()
-		next.stamp, err = stampOf(t.file)
-		if err == nil {
-			i, err = t.installation(c.request.Installation)
-		}
-		return err
-	})
+	read := time.Now()
+	i, err := c.hold.changed()
 	if refusal, refused := errors.AsType[Refusal](err); refused {
-		next.report.Errors = refusal
+		c.admitted = admission{report: policy.Report{Errors: refusal}}
 	} else if err != nil {
-		return next, err
-	} else {
-		next.policy, next.report = i.admitCall(c.request.narrowing())
+		return admission{}, err
+	} else if i != nil {
+		c.admit(*i)
 	}
-	c.admitted = next
-	return next, nil
+	c.admitted.read = read
+	return c.admitted, nil
+}
+
+// admit keeps the policy that it has if the installation is the same, as after most commits.
+func (c *Session) admit(i Installation) {
+	if next := contentOf(i); !reflect.DeepEqual(next, c.admitted.content) {
+		c.admitted.content = next
+		c.admitted.policy, c.admitted.report = i.admitCall(c.request.narrowing())
+	}
 }

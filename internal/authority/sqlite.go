@@ -1,16 +1,17 @@
 package authority
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/ncruces/go-sqlite3"
 	"github.com/ncruces/go-sqlite3/driver"
@@ -22,57 +23,43 @@ import (
 
 // This file opens the store's file, locks it, and runs a transaction on it.
 
-// access is what a transaction may do to the store.
-type access int
+// sqlite is the backend for one host.
+type sqlite struct{ path string }
 
-const (
-	reading access = iota
-	writing
-	// creating is writing, which also makes the store if there is none.
-	creating
-)
+// paths lists all that belongs to the store, whether or not it exists. Nothing
+// does if its path names something that cannot be a store, such as a device.
+func (f sqlite) paths() []string {
+	if info, err := os.Stat(f.path); err == nil && checkRegular(info) != nil {
+		return nil
+	}
+	file := f.resolved()
+	return []string{f.path, file + "-journal", file + "-wal", file + "-shm", file + ".d"}
+}
 
-var (
-	errNoStore = errors.New("it is missing or empty")
-	// errOutdated makes a reader retry with the exclusive lock, which a migration needs.
-	errOutdated = errors.New("the store needs migrating")
-)
+func (f sqlite) resolved() string {
+	if path, err := filepath.EvalSymlinks(f.path); err == nil {
+		return path
+	}
+	return f.path
+}
 
-const storeRemedy = "name another with --store or POSTERN_STORE"
+func (f sqlite) cache() string { return f.resolved() + ".d" }
+
+func (sqlite) now(tx) (time.Time, error) { return time.Now(), nil }
 
 // sqliteMemory bounds SQLite's heap, of which only the part in use takes memory. The
 // default is too small for the audit entry of the largest manifest.
 const sqliteMemory = 1 << 30
 
-func (s *Store) read(work func(tx) error) error {
-	return s.orEmpty(context.Background(), reading, work)
-}
-
-// orEmpty is transact, but if there is no store it runs work on an empty one in memory.
-func (s *Store) orEmpty(ctx context.Context, a access, work func(tx) error) error {
-	err := s.transact(ctx, a, work)
-	if errors.Is(err, errNoStore) {
-		return tx{ctx: ctx, store: s, access: creating}.run("file::memory:?", work)
-	}
-	return err
-}
-
 // transact holds a flock throughout. Unlike SQLite's own locks, that one is
 // waited for rather than polled, so contention never causes a timeout. It also
 // covers the folder beside the store.
-func (s *Store) transact(ctx context.Context, a access, work func(tx) error) error {
-	err := s.attempt(ctx, a, work)
-	if errors.Is(err, errOutdated) {
-		err = s.attempt(ctx, writing, work)
+func (f sqlite) transact(t tx, work func(tx) error) error {
+	if t.access == starting { // A start writes only beside the store.
+		t.access = reading
 	}
-	if _, refused := errors.AsType[Refusal](err); err != nil && !refused {
-		return fmt.Errorf("the store %s: %w", s.path, err)
-	}
-	return err
-}
-
-func (s *Store) attempt(ctx context.Context, a access, work func(tx) error) error {
-	held, err := s.lock(ctx, a)
+	ctx, a := t.ctx, t.access
+	held, err := f.lock(ctx, a)
 	if err != nil {
 		return err
 	}
@@ -84,32 +71,33 @@ func (s *Store) attempt(ctx context.Context, a access, work func(tx) error) erro
 	if found.size == 0 && a != creating {
 		return errNoStore
 	}
-	address := "file:" + (&url.URL{Path: s.path}).EscapedPath() + "?mode=rw&"
+	address := "file:" + (&url.URL{Path: f.path}).EscapedPath() + "?mode=rw&"
 	if a != reading && found.isSQLite() {
 		// The journal has pages of the store, so it gets the store's mode rather than the umask's.
-		address += "modeof=" + strings.ReplaceAll(url.QueryEscape(s.path), "+", "%20") + "&"
+		address += "modeof=" + strings.ReplaceAll(url.QueryEscape(f.path), "+", "%20") + "&"
 	}
-	return tx{ctx: ctx, store: s, access: a, file: held.File}.run(address, work)
+	t.file = held.File
+	return t.run(address, work)
 }
 
-func (s *Store) lock(ctx context.Context, a access) (flock.Lock, error) {
+func (f sqlite) lock(ctx context.Context, a access) (flock.Lock, error) {
 	flags, how := 0, unix.LOCK_EX
 	if a == reading {
 		how = unix.LOCK_SH
 	}
-	_, err := blocking.Call(ctx, s.stat, nil)
+	_, err := blocking.Call(ctx, f.stat, nil)
 	if errors.Is(err, errNoStore) && a == creating {
-		flags, err = os.O_CREATE, os.MkdirAll(filepath.Dir(s.path), 0o700)
+		flags, err = os.O_CREATE, os.MkdirAll(filepath.Dir(f.path), 0o700)
 	}
 	if err != nil {
 		return flock.Lock{}, err
 	}
-	return flock.OpenFair(ctx, s.path, flags|syscall.O_NONBLOCK, how)
+	return flock.OpenFair(ctx, f.path, flags|syscall.O_NONBLOCK, how)
 }
 
 // stat comes before any open, as opening a device or a FIFO can have effects of its own.
-func (s *Store) stat() (os.FileInfo, error) {
-	info, err := os.Stat(s.path)
+func (f sqlite) stat() (os.FileInfo, error) {
+	info, err := os.Stat(f.path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, errNoStore
 	} else if err != nil {
@@ -130,6 +118,7 @@ func (t tx) run(address string, work func(tx) error) error {
 	// The timeout is for other programs, such as a backup, which know only SQLite's locks.
 	// A commit is the journal's removal, which only "extra" makes survive a power cut.
 	const options = "_pragma=busy_timeout(60000)&_pragma=foreign_keys(1)&_pragma=secure_delete(1)&_pragma=synchronous(extra)"
+	t.db = sqlite{t.store.path}
 	db, err := driver.Open(address + options)
 	if err != nil {
 		return err
@@ -155,29 +144,37 @@ func (t tx) run(address string, work func(tx) error) error {
 	return t.exec("COMMIT")
 }
 
-// insertContent inserts a row whose last column, "content", is size bytes from data.
-// They are copied piece by piece: as an argument, SQLite would hold all of them twice.
-func (t tx) insertContent(table string, size int64, data io.Reader, columns ...any) error {
-	query := "INSERT INTO " + table + " VALUES (" + strings.Repeat("?, ", len(columns)) + "zeroblob(?))"
-	inserted, err := t.conn.ExecContext(t.ctx, query, append(columns, size)...)
-	if err != nil {
+// putState copies data piece by piece: as an argument, SQLite would hold all of it twice.
+func (sqlite) putState(t tx, id string, data []byte) error {
+	if err := t.exec("DELETE FROM states WHERE installation = $1", id); err != nil {
 		return err
 	}
-	row, _ := inserted.LastInsertId() // SQLite always has it
-	return t.withContent(table, row, true, func(content *sqlite3.Blob) error {
-		_, err := io.CopyN(content, data, size)
+	if err := t.exec("INSERT INTO states (installation, content) VALUES ($1, zeroblob($2))", id, len(data)); err != nil {
+		return err
+	}
+	return t.withState(id, true, func(content *sqlite3.Blob) error {
+		_, err := io.CopyN(content, bytes.NewReader(data), int64(len(data)))
 		return err
 	})
 }
 
-// readContent gives read the column "content" of the row with that rowid.
-func (t tx) readContent(table string, row int64, read func(size int64, data io.Reader) error) error {
-	return t.withContent(table, row, false, func(content *sqlite3.Blob) error { return read(content.Size(), content) })
+func (sqlite) state(t tx, id string) (state []byte, err error) {
+	err = t.withState(id, false, func(content *sqlite3.Blob) error {
+		kept := bytes.NewBuffer(make([]byte, 0, content.Size()))
+		_, err := io.Copy(kept, content)
+		state = kept.Bytes()
+		return err
+	})
+	return state, err
 }
 
-func (t tx) withContent(table string, row int64, write bool, use func(*sqlite3.Blob) error) error {
+func (t tx) withState(id string, write bool, use func(*sqlite3.Blob) error) error {
+	var row int64
+	if err := t.row("SELECT rowid FROM states WHERE installation = $1", id).Scan(&row); err != nil {
+		return err
+	}
 	return t.conn.Raw(func(conn any) error {
-		content, err := conn.(driver.Conn).Raw().OpenBlob("main", table, "content", row, write)
+		content, err := conn.(driver.Conn).Raw().OpenBlob("main", "states", "content", row, write)
 		if err != nil {
 			return err
 		}

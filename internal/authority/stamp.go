@@ -41,11 +41,11 @@ func (s stamp) isSQLite() bool { return bytes.HasPrefix(s.header[:], []byte("SQL
 func (s stamp) usesWAL() bool { return s.header[18] == 2 }
 
 // unchangedSince is false if there is any doubt.
-func (s *Store) unchangedSince(then stamp) bool {
-	if _, err := s.stat(); err != nil || then.usesWAL() {
+func (f sqlite) unchangedSince(then stamp) bool {
+	if _, err := f.stat(); err != nil || then.usesWAL() {
 		return false
 	}
-	file, err := os.OpenFile(s.path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	file, err := os.OpenFile(f.path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return false
 	}

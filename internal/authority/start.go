@@ -56,8 +56,9 @@ type Session struct {
 	request Request
 	input   []byte
 	files   flock.Lock
-	turn    flock.Lock
-	unmark  func()
+	hold    hold
+	// abandoned makes Close leave the call to be found dead, and recorded as lost.
+	abandoned bool
 
 	// reloading is a semaphore of size one that guards admitted.
 	reloading chan struct{}
@@ -71,6 +72,7 @@ type Session struct {
 // Once ctx ends, it returns ctx's error and holds nothing. ctx has no effect on the session.
 func (s *Store) Start(ctx context.Context, request Request) (*Session, error) {
 	session := &Session{store: s, request: request, Stdin: request.Stdin, reloading: make(chan struct{}, 1)}
+	session.hold = s.db.newHold(s, request.Installation, request.Run)
 	err := session.prepare(ctx)
 	if err == nil {
 		return session, nil
@@ -90,7 +92,7 @@ func (s *Store) Start(ctx context.Context, request Request) (*Session, error) {
 func (s *Store) Refused(ctx context.Context, request Request, why Refusal) error {
 	workspace, _, _ := strings.Cut(request.Installation, "/")
 	a := &act{actor: request.Actor, action: "run", subject: request.Installation, workspaces: []string{workspace}}
-	return s.orEmpty(ctx, writing, func(t tx) error { return t.record(a, why) })
+	return s.orEmpty(ctx, recording, func(t tx) error { return t.record(a, why) })
 }
 
 func (c *Session) prepare(ctx context.Context) error {
@@ -101,7 +103,8 @@ func (c *Session) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.admitted.policy, c.admitted.report = i.admitCall(c.request.narrowing())
+	c.hold.follow()
+	c.admit(i)
 	if !c.admitted.report.Valid {
 		return Refusal(c.admitted.report.Errors)
 	}
@@ -134,30 +137,28 @@ func (c *Session) prepare(ctx context.Context) error {
 // freeze returns the installation, marked as live. It does its waiting before
 // that, and then reads again: a call in a queue must not hold up an admin.
 func (c *Session) freeze(ctx context.Context) (i Installation, err error) {
-	for c.unmark == nil {
+	for {
 		var wait func(context.Context) error
-		err = c.store.orEmpty(ctx, reading, func(t tx) error {
+		err = c.store.orEmpty(ctx, starting, func(t tx) error {
 			if i, err = t.installation(c.request.Installation); err != nil {
 				return err
 			}
-			switch {
-			case i.pkg.Input != nil && c.input == nil:
-				wait = c.readInput
-			case i.pkg.State != nil && c.turn.File == nil:
-				wait = c.awaitTurn
-			default:
-				return c.mark(t, i)
+			if wait = c.readInput; i.pkg.Input != nil && c.input == nil {
+				return nil
 			}
-			return nil
+			taken, err := c.mark(t, i)
+			if wait = c.hold.awaitTurn; taken {
+				wait = nil
+			}
+			return err
 		})
-		if err == nil && wait != nil {
-			err = wait(ctx)
+		if err != nil || wait == nil {
+			return i, err
 		}
-		if err != nil {
+		if err := wait(ctx); err != nil {
 			return i, err
 		}
 	}
-	return i, nil
 }
 
 // readInput lets the read go on in the background if ctx ends first, as a reader cannot be interrupted.
@@ -168,41 +169,27 @@ func (c *Session) readInput(ctx context.Context) (err error) {
 	return err
 }
 
-func (c *Session) awaitTurn(ctx context.Context) (err error) {
-	c.turn, err = c.store.awaitTurn(ctx, c.request.Installation)
-	return err
-}
-
-func (c *Session) mark(t tx, i Installation) (err error) {
+// mark returns false if the call has to await its turn.
+func (c *Session) mark(t tx, i Installation) (taken bool, err error) {
 	if name := c.request.AgentRun; name != "" {
 		run, err := t.agentRun(name)
 		if err != nil {
-			return err
+			return false, err
 		}
 		if !slices.Contains(run.Installations, i.ID) {
-			return refuse(code.NotFound, "", "the agent-run %s was not started with %s", name, i.ID)
+			return false, refuse(code.NotFound, "", "the agent-run %s was not started with %s", name, i.ID)
 		}
 	}
-	if i.pkg.State != nil {
-		if c.StateData, err = t.state(i.ID); err != nil {
-			return err
-		}
+	if taken, err = c.hold.take(t, i, c.note(i)); taken && i.pkg.State != nil {
+		c.StateData, err = t.state(i.ID)
 	}
-	if c.admitted.stamp, err = stampOf(t.file); err != nil {
-		return err
-	}
-	c.note(i)
-	c.unmark, err = c.store.markLive(i.ID, c.request.Run)
-	return err
+	return taken, err
 }
 
 // Close ends the freeze, and unlocks the state for the next call.
 func (c *Session) Close() {
+	c.hold.release(!c.abandoned)
 	c.files.Release()
-	if c.unmark != nil {
-		c.unmark()
-	}
-	c.turn.Release()
 }
 
 // largestCredential is well within what the kernel takes for one variable.

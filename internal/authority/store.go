@@ -2,8 +2,8 @@
 // installations and the audit of their changes. It resolves an installation to
 // a policy, and enforces nothing itself.
 //
-// The store is an SQLite file on one host. Its SQL is right only because a lock on
-// that file allows one writer at a time: a change reads, decides in Go, and then writes.
+// The store is an SQLite file on one host, or a PostgreSQL database for many. Each runs
+// one change at a time, so a change may read, decide in Go, and then write.
 package authority
 
 import (
@@ -18,36 +18,24 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// Store is the path of a database. That is open only during each operation, so a
-// run that lasts for hours holds no connection to it and no lock on it.
+// Store names a database. That is open only during each operation, so a run that
+// lasts for hours holds no lock on it, and at most one run on a host holds a connection.
 type Store struct {
+	// path is the file, or the URL without its password.
 	path string
+	db   backend
 	// operator says that the platform acts, and not a tenant.
 	operator bool
 }
 
-// At returns the store at path, which is created by the first change.
-func At(path string) *Store { return &Store{path: path} }
+// At returns the store in the SQLite file at path, which is created by the first change.
+func At(path string) *Store { return &Store{path: path, db: sqlite{path}} }
 
-// Paths lists all that belongs to the store, whether or not it exists. Nothing
-// does if its path names something that cannot be a store, such as a device.
-func (s *Store) Paths() []string {
-	if info, err := os.Stat(s.path); err == nil && checkRegular(info) != nil {
-		return nil
-	}
-	file := s.resolved()
-	return []string{s.path, file + "-journal", file + "-wal", file + "-shm", file + ".d"}
-}
+// Paths lists this host's files that belong to the store, or give access to it.
+func (s *Store) Paths() []string { return s.db.paths() }
 
-func (s *Store) resolved() string {
-	if path, err := filepath.EvalSymlinks(s.path); err == nil {
-		return path
-	}
-	return s.path
-}
-
-// beside names something in the folder that holds this host's locks and unpacked packages.
-func (s *Store) beside(name string) string { return filepath.Join(s.resolved()+".d", name) }
+// beside names something in the folder that holds this host's unpacked packages.
+func (s *Store) beside(name string) string { return filepath.Join(s.db.cache(), name) }
 
 // Refusal is the error of a request that is not allowed, as opposed to a failure of the store.
 type Refusal []policy.Problem
@@ -69,9 +57,10 @@ func refuse(code, hint, format string, args ...any) Refusal {
 type tx struct {
 	ctx    context.Context
 	conn   *sql.Conn
+	db     backend
 	store  *Store
 	access access
-	// file is the store's, locked. It is nil for the empty store in memory.
+	// file is SQLite's, locked. It is nil on PostgreSQL, and for the empty store in memory.
 	file *os.File
 }
 

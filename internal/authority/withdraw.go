@@ -30,7 +30,9 @@ func (s *Store) SetDisabled(actor, id string, disabled bool) (v View, live []Liv
 			return err
 		}
 		if disabled {
-			live = t.store.liveRuns(id)
+			if live, err = t.liveRuns(id); err != nil {
+				return err
+			}
 		}
 		v, err = t.view(id)
 		return err
@@ -40,7 +42,9 @@ func (s *Store) SetDisabled(actor, id string, disabled bool) (v View, live []Liv
 
 // clearState refuses while a call is live. That call has read the state, and would save it again.
 func (t tx) clearState(id string) error {
-	if live := t.store.liveRuns(id); len(live) > 0 {
+	if live, err := t.liveRuns(id); err != nil {
+		return err
+	} else if len(live) > 0 {
 		return refuse(code.Frozen, "wait for it to end, or end it with `postern installation disable`",
 			"the run %s has the state of %s, and would save it again", live[0].ID, id)
 	}

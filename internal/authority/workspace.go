@@ -118,10 +118,10 @@ func (s *Store) SetWorkspace(actor, name string, admins []string, ceiling, platf
 // liveRunsOf returns the live runs of the installations that the query finds.
 func (t tx) liveRunsOf(query string, args ...any) (live []LiveRun, err error) {
 	ids, err := t.column(query, args...)
-	for _, id := range ids {
-		live = append(live, t.store.liveRuns(id)...)
+	if err != nil {
+		return nil, err
 	}
-	return live, err
+	return t.liveRuns(ids...)
 }
 
 // RemoveWorkspace deletes a workspace that has no installations, and returns it as it was.

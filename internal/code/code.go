@@ -38,6 +38,8 @@ const (
 	DigestMismatch   = "DIGEST_MISMATCH"
 	StoreUnavailable = "STORE_UNAVAILABLE"
 	NotRecorded      = "NOT_RECORDED"
+	OutcomeUnknown   = "OUTCOME_UNKNOWN"
+	LeaseLost        = "LEASE_LOST"
 )
 
 // Warnings. HostUnsupported can be one too.

@@ -166,6 +166,9 @@ func (r *Run) prepare(ctx context.Context, call runner.Call) (runner.Call, error
 	}
 	call.Policy = admitted.Policy
 	call.Protect = append(call.Protect, s.regularFiles(r.call.ResultFile, r.call.EventsFile)...)
+	if r.call.Installation == "" {
+		call.Environ = s.Store(r.call.Store).db.WithoutPassword(call.Environ)
+	}
 	call.Conceal = slices.Concat(call.Conceal, s.Store(r.call.Store).db.Paths(), []string{filepath.Dir(s.defaultStore())})
 	if r.call.OnAdmitted != nil {
 		r.call.OnAdmitted(admitted)

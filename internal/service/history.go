@@ -4,8 +4,8 @@ import (
 	"iter"
 	"time"
 
-	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/internal/authoring/suggest"
+	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )

@@ -29,10 +29,16 @@ type LiveRun struct {
 // reloadTimeout bounds the wait for runs. A run that takes longer finds the change when it next reads the store.
 const reloadTimeout = 10 * time.Second
 
+// leasedTimeout is shorter, as a dead host's runs never answer.
+const leasedTimeout = 5 * time.Second
+
 // reload has each run admit its installation again. Those that end first are left out.
 func reload(runs []authority.LiveRun) []LiveRun {
 	ctx, cancel := context.WithTimeout(context.Background(), reloadTimeout)
 	defer cancel()
+	if len(runs) > 0 && runs[0].Leased() {
+		return awaitLeased(ctx, runs)
+	}
 	outcomes := make([]LiveRun, len(runs))
 	var asking sync.WaitGroup
 	for n, run := range runs {
@@ -45,6 +51,24 @@ func reload(runs []authority.LiveRun) []LiveRun {
 	}
 	asking.Wait()
 	return slices.DeleteFunc(outcomes, func(outcome LiveRun) bool { return outcome.ID == "" })
+}
+
+// awaitLeased asks no run, as each may be on another host.
+func awaitLeased(ctx context.Context, runs []authority.LiveRun) []LiveRun {
+	ctx, cancel := context.WithTimeout(ctx, leasedTimeout)
+	defer cancel()
+	outcomes := []LiveRun{}
+	for _, run := range authority.AwaitReloads(ctx, runs) {
+		var err error
+		if run.Report == nil {
+			err = policy.Problem{
+				Code: code.HostUnsupported, Message: "it did not answer: it may be suspended, or its host down or cut off from the store",
+				Hint: "it takes the change by itself, or loses its network when its lease ends",
+			}
+		}
+		outcomes = append(outcomes, outcomeOf(run.ID, run.Report, err))
+	}
+	return outcomes
 }
 
 func outcomeOf(id string, report *policy.Report, err error) LiveRun {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/authority"
+	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/policy"
 )
@@ -25,7 +26,7 @@ type (
 
 // StoreRequest says which store to use, and who is asking.
 type StoreRequest struct {
-	// Path defaults to the caller's $POSTERN_STORE, and then to the caller's own store.
+	// Path is a file or a postgres:// URL. It defaults to the caller's $POSTERN_STORE, and then to the caller's own store.
 	Path string
 	// Actor defaults to the caller's name.
 	Actor string
@@ -46,15 +47,30 @@ func (s *Service) Store(request StoreRequest) Store {
 	// If the caller's user is unknown, its name is empty, which is no workspace's admin.
 	caller := s.surroundings()
 	variable, _ := caller.LookupEnv("POSTERN_STORE")
-	path := cmp.Or(request.Path, variable, s.defaultStore())
-	if absolute, err := s.abs(path); err == nil {
-		path = absolute
-	}
-	db := authority.At(path)
+	db := s.open(cmp.Or(request.Path, variable, s.defaultStore()))
 	if request.Operator {
 		db = db.AsOperator()
 	}
 	return Store{s, db, cmp.Or(request.Actor, caller.Name)}
+}
+
+func (s *Service) open(location string) *authority.Store {
+	if authority.IsURL(location) {
+		// Every run has both folders hidden from it.
+		return authority.AtURL(location, authority.Host{Cache: filepath.Dir(s.defaultStore()), Runtime: runtimeFolder})
+	}
+	if absolute, err := s.abs(location); err == nil {
+		location = absolute
+	}
+	return authority.At(location)
+}
+
+func runtimeFolder() (string, error) {
+	known, err := registry.Open()
+	if err != nil {
+		return "", err
+	}
+	return known.Dir, nil
 }
 
 func (s *Service) defaultStore() string {
