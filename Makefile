@@ -32,6 +32,10 @@ SRT_VERSION := 0.0.78
 SRT_HOME    := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/postern/sandbox-runtime-$(SRT_VERSION)
 SRT         := $(SRT_HOME)/node_modules/.bin/srt
 
+# The modules of this example are installed outside the checkout, and before the lab starts.
+MCP_EXAMPLE := examples/mcp-filesystem
+export MCP_HOME := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/postern/mcp-filesystem
+
 RUN ?= .
 JOBS ?= 2
 SEED ?= 1
@@ -61,6 +65,11 @@ demo: build
 
 test-packages:
 	@scripts/need $(sort $(TEST_PACKAGES))
+ifneq ($(filter platform,$(GROUPS)),)
+	@cmp -s $(MCP_EXAMPLE)/package-lock.json '$(MCP_HOME)/installed' || { \
+		mkdir -p '$(MCP_HOME)' && cp $(MCP_EXAMPLE)/package*.json '$(MCP_HOME)' && cd '$(MCP_HOME)' && rm -f installed && \
+		npm ci --ignore-scripts --no-audit --no-fund && cp package-lock.json installed; }
+endif
 
 # This target needs root anyway, so its unit tests also run with no link out.
 test: UNIT_FLAGS = -exec "'$(ISOLATE)'"

@@ -34,8 +34,6 @@ func (r *run) prepareToKeep() error {
 	switch {
 	case r.KeepChanges == "":
 		return nil
-	case r.Installation != "":
-		return keepProblem(code.InvalidValue, "", "a call of an installation cannot keep changes")
 	case len(r.Policy.Filesystem.Overlay) == 0:
 		return keepProblem(code.Required, "name a folder with --overlay", "there is no overlay whose changes could be kept")
 	}

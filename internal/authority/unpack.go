@@ -76,9 +76,9 @@ func (d *packageData) fetch() error {
 	d.next, d.piece = last+1, 0
 	if size > fileBatchBytes {
 		to = from + fileBatchBytes/pieceSize
-		d.next, d.piece = first, to
+		d.next, d.piece, size = first, to, fileBatchBytes
 	}
-	return d.store.transact(d.ctx, reading, func(t tx) error {
+	err := d.store.transact(d.ctx, reading, func(t tx) error {
 		d.fetched.Reset()
 		var piece sql.RawBytes
 		return t.each(`SELECT p.data FROM package_entries e JOIN file_pieces p ON p.digest = e.digest
@@ -88,4 +88,8 @@ func (d *packageData) fetch() error {
 				return nil
 			})
 	})
+	if err == nil && int64(d.fetched.Len()) != size {
+		return Package{Ref: d.ref}.damaged()
+	}
+	return err
 }

@@ -25,6 +25,7 @@ var measurements = []struct {
 	{"installation", "Start-up of an installation", installation, false},
 	{"store-calls", "Calls of installations in a large store, more is better", storeCalls, false},
 	{"store-connections", "Connections to PostgreSQL with 100 live runs", storeConnections, false},
+	{"large-package", "Start-up of a package with 20,000 files", largePackage, false},
 	{"grants", "Start-up with many grants", grants, false},
 	{"crowd", "Start-up and memory with 100 live runs", crowd, false},
 	{"bulk", "One TCP download, more is better", bulk, true},
