@@ -72,7 +72,7 @@ func (s *Store) RemovePackage(actor, ref string) (p Package, err error) {
 			return err
 		}
 		if len(users) > 0 {
-			return refuse(code.NameInUse, "remove or upgrade each of its installations first",
+			return refuse(code.InUse, "remove or upgrade each of its installations first",
 				"%s is still installed, for example as %s", ref, strings.Join(users, ", "))
 		}
 		return t.exec("DELETE FROM packages WHERE ref = $1", ref)

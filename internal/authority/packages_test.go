@@ -57,7 +57,7 @@ func TestASharedFileIsStoredOnceAndPrunedLast(t *testing.T) {
 		t.Errorf("%d pieces", pieces)
 	}
 	f.refused(errorOf(f.RemovePackage(admin, next)), "NOT_OPERATOR")
-	f.refused(errorOf(f.AsOperator().RemovePackage("root", old)), "NAME_IN_USE")
+	f.refused(errorOf(f.AsOperator().RemovePackage("root", old)), "IN_USE")
 	if files, folders := f.pruneUnused(); files != 0 || folders != 0 {
 		t.Errorf("pruned %d files and %d folders that are in use", files, folders)
 	}
