@@ -117,7 +117,8 @@ func pruneCommand(svc *service.Service) *cobra.Command {
 	}
 	cmd.Flags().Var(once{&before, "TIME"}, "before", "a time, date or age, such as 2026-01-02 or 90d")
 	show := func(p service.Pruned) error {
-		return printFields("Before", p.Before, "Removed", fmt.Sprintf("calls: %d, denials: %d, files: %d", p.Calls, p.Denials, p.Files))
+		return printFields("Before", p.Before,
+			"Removed", fmt.Sprintf("calls %d, denials %d, files %d, unpacked folders %d", p.Calls, p.Denials, p.Files, p.Folders))
 	}
 	return storeCommand(svc, cmd, show, func(store service.Store, _ []string) (service.Pruned, error) { return store.Prune(before) })
 }

@@ -124,7 +124,7 @@ func TestWhatCannotBeApproved(t *testing.T) {
 		program("/usr/bin/*"):                                   "INVALID_VALUE",
 		program("/tmp/\xff"):                                    "INVALID_VALUE",
 	} {
-		t.Log(d)
+		t.Logf("%#v", d)
 		f.call(d)
 		f.refused(errorOf(f.approve(admin, d)), want)
 		if status := f.denial(d).Status; status != pending {

@@ -1,6 +1,10 @@
 package authority
 
-import "time"
+import (
+	"context"
+	"fmt"
+	"time"
+)
 
 // Pruned counts what a prune removed.
 type Pruned struct {
@@ -9,6 +13,8 @@ type Pruned struct {
 	Denials int64  `json:"denials"`
 	// Files are contents that no package has.
 	Files int64 `json:"files"`
+	// Folders are unpacked packages on this host that nothing uses.
+	Folders int `json:"folders,omitempty"`
 }
 
 // Prune removes the calls that were recorded before a time, the denials that were last seen before it, and unused files.
@@ -25,10 +31,17 @@ func (s *Store) Prune(actor string, before time.Time) (p Pruned, err error) {
 		if p.Calls, err = t.remove("DELETE FROM calls WHERE at < $1", p.Before); err != nil {
 			return err
 		}
+		p.Files, err = t.pruneFiles()
 		a.after = p
 		return err
 	})
-	return p, err
+	if err != nil {
+		return p, err
+	}
+	if p.Folders, err = s.pruneCache(context.Background()); err != nil {
+		return p, fmt.Errorf("the store is pruned, but not this host's unpacked packages: %w", err)
+	}
+	return p, nil
 }
 
 // remove runs a DELETE, and counts its rows.

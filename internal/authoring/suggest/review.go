@@ -222,8 +222,9 @@ func (r *review) connection(a attempt) []need {
 	return []need{n}
 }
 
+// nameable reports whether a grant can name just this program. A * in its path would be read as a pattern.
 func nameable(binary string) bool {
-	if binary == "" || strings.TrimSpace(binary) != binary ||
+	if binary == "" || strings.Contains(binary, "*") || strings.TrimSpace(binary) != binary ||
 		strings.ContainsFunc(binary, func(c rune) bool { return !strconv.IsPrint(c) }) {
 		return false
 	}
