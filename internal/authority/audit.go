@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
-	"time"
 )
 
 // Entry is one line of the audit. After a refusal, After is what was asked
@@ -82,6 +81,10 @@ func (t tx) record(a *act, refusal Refusal) error {
 	if len(a.workspaces) == 0 {
 		a.workspaces = []string{""}
 	}
+	at, err := t.nowText()
+	if err != nil {
+		return err
+	}
 	for _, workspace := range a.workspaces {
 		id, err := t.nextID("audit")
 		if err != nil {
@@ -90,7 +93,7 @@ func (t tx) record(a *act, refusal Refusal) error {
 		err = t.exec(`INSERT INTO audit
 			(sequence, at, actor, action, workspace, subject, before_json, after_json, errors_json, outcome, operator)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
-			id, now(), storable(a.actor), a.action, storable(workspace), storable(a.subject),
+			id, at, storable(a.actor), a.action, storable(workspace), storable(a.subject),
 			string(before), string(after), string(problems), outcome, bit(t.store.operator))
 		if err != nil {
 			return err
@@ -98,8 +101,6 @@ func (t tx) record(a *act, refusal Refusal) error {
 	}
 	return nil
 }
-
-func now() string { return timeText(time.Now()) }
 
 // Audit yields the entries of one workspace, or all if it is empty, in the order of their ids.
 func (s *Store) Audit(workspace string, w Window) iter.Seq2[Entry, error] {

@@ -71,7 +71,7 @@ type callNote struct {
 func (c *Session) note(i Installation) string {
 	c.history.version = i.Version
 	c.history.note = callNote{Token: rand.Text(), CallSummary: CallSummary{
-		Run: c.request.Run, Status: lost, Started: now(), Installation: i.ID, Ref: i.Ref,
+		Run: c.request.Run, Status: lost, Started: timeText(time.Now()), Installation: i.ID, Ref: i.Ref,
 		Actor: c.request.Actor, AgentRun: c.request.AgentRun, NetworkAccess: i.NetworkAccess,
 	}}
 	note, _ := json.Marshal(c.history.note) //nolint:errchkjson // it is plain data
@@ -88,6 +88,10 @@ func (t tx) recordLost(note string) error {
 }
 
 func (t tx) insertCall(call callNote, record string) error {
+	at, err := t.nowText()
+	if err != nil {
+		return err
+	}
 	id, err := t.nextID("calls")
 	if err != nil {
 		return err
@@ -101,7 +105,7 @@ func (t tx) insertCall(call callNote, record string) error {
 	workspace, _, _ := strings.Cut(call.Installation, "/")
 	return t.exec(`INSERT INTO calls (id, token, at, workspace, installation, lost, record_json)
 		VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (token) DO NOTHING`,
-		id, call.Token, now(), workspace, call.Installation, bit(call.Status == lost), record)
+		id, call.Token, at, workspace, call.Installation, bit(call.Status == lost), record)
 }
 
 // recordTimeout bounds the wait for a store that is locked or away, as the call's result is waiting.
@@ -109,6 +113,7 @@ const recordTimeout = 15 * time.Second
 
 // Record stores the result of the session's call, and its denials, in one transaction.
 // It comes before Close, so that a call always has either a mark or a record.
+// If it fails, Close leaves the mark, and the call is later recorded as lost.
 func (c *Session) Record(result runner.Result) error {
 	call := c.history.note
 	call.Status = string(result.Status)
@@ -136,11 +141,20 @@ func (c *Session) Record(result runner.Result) error {
 		}
 		return t.insertCall(call, string(record))
 	}
-	return c.store.transact(ctx, recording, write)
+	for {
+		err = c.store.transact(ctx, recording, write)
+		if !worthRetrying(err) || !pause(ctx, 250*time.Millisecond) {
+			c.abandoned = err != nil
+			return err
+		}
+	}
 }
 
 // Calls yields those of a workspace or an installation, or all if both are empty, in the order of their ids.
 func (s *Store) Calls(workspace, installation string, w Window) iter.Seq2[Call, error] {
+	if err := s.sweep(); err != nil {
+		return func(yield func(Call, error) bool) { yield(Call{}, err) }
+	}
 	return pages(s, w, func(t tx, w Window) (calls []Call, last int64, err error) {
 		if workspace != "" && installation != "" && !strings.HasPrefix(installation, workspace+"/") {
 			return nil, 0, refuse(code.NotFound, "", "the workspace %q has no installation %q", workspace, installation)

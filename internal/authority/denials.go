@@ -80,32 +80,36 @@ func (t tx) keepDenials(installation string, version int64, denials denialSet, o
 	if found, err := t.column("SELECT id FROM installations WHERE id = $1", installation); err != nil || len(found) == 0 {
 		return err
 	}
+	at, err := t.nowText()
+	if err != nil {
+		return err
+	}
 	// Writing this row first makes an installation's writers take turns.
 	overflow := denialOf(installation, runner.Denial{Reason: dropped})
 	overflow.Count = omitted
-	if err := t.mergeDenial(overflow, version); err != nil {
+	if err := t.mergeDenial(overflow, at, version); err != nil {
 		return err
 	}
 	for _, id := range slices.Sorted(maps.Keys(denials)) {
-		if err := t.mergeDenial(denials[id], version); err != nil {
+		if err := t.mergeDenial(denials[id], at, version); err != nil {
 			return err
 		}
 	}
 	// Of those seen at the same time, the ones that were tried most stay.
 	const excess = `SELECT id FROM denials WHERE installation = $1 AND status = 'pending' AND id <> $2
 		ORDER BY last_seen DESC, count DESC, id LIMIT 1000000 OFFSET $3`
-	counts, err := t.column("DELETE FROM denials WHERE status = 'pending' AND id IN ("+excess+") RETURNING id",
+	evicted, err := t.column("DELETE FROM denials WHERE status = 'pending' AND id IN ("+excess+") RETURNING id",
 		installation, overflow.ID, mostPending)
-	if err != nil || len(counts) == 0 {
+	if err != nil || len(evicted) == 0 {
 		return err
 	}
-	overflow.Count = int64(len(counts))
-	return t.mergeDenial(overflow, version)
+	overflow.Count = int64(len(evicted))
+	return t.mergeDenial(overflow, at, version)
 }
 
 // mergeDenial makes an approved denial pending again if a call that started after the
 // approval met it: then the addition is gone, or did not help.
-func (t tx) mergeDenial(d Denial, version int64) error {
+func (t tx) mergeDenial(d Denial, at string, version int64) error {
 	return t.exec(`INSERT INTO denials
 		(id, installation, host, address, port, protocol, program, method, path, ref, reason, count, first_seen, last_seen, status, decided_in)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $13, 'pending', 0)
@@ -114,7 +118,7 @@ func (t tx) mergeDenial(d Denial, version int64) error {
 			first_seen = CASE WHEN denials.count = 0 THEN excluded.first_seen ELSE denials.first_seen END,
 			last_seen = CASE WHEN excluded.count = 0 THEN denials.last_seen ELSE excluded.last_seen END,
 			status = CASE WHEN denials.status = 'approved' AND denials.decided_in <= $14 THEN 'pending' ELSE denials.status END`,
-		d.ID, d.Installation, d.Host, d.Address, d.Port, d.Protocol, d.Binary, d.Method, d.Path, d.Ref, d.Reason, d.Count, now(), version)
+		d.ID, d.Installation, d.Host, d.Address, d.Port, d.Protocol, d.Binary, d.Method, d.Path, d.Ref, d.Reason, d.Count, at, version)
 }
 
 // denials returns those whose column has the value, oldest first.

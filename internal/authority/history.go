@@ -85,6 +85,11 @@ func (t tx) checkFilter(kind, name string) error {
 // timeText is a time as the store has it. These sort as the times do.
 func timeText(at time.Time) string { return at.UTC().Format("2006-01-02T15:04:05.000Z") }
 
+func (t tx) nowText() (string, error) {
+	at, err := t.now()
+	return timeText(at), err
+}
+
 // storable replaces what PostgreSQL's text cannot hold: NUL, and bytes that are not UTF-8.
 func storable(text string) string {
 	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")

@@ -61,7 +61,7 @@ func (c *Session) writeDenials() {
 	h.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), denialTimeout)
 	defer cancel()
-	err := c.store.transact(ctx, writing, func(t tx) error { return t.keepDenials(c.request.Installation, h.version, batch, 0) })
+	err := c.store.transact(ctx, recording, func(t tx) error { return t.keepDenials(c.request.Installation, h.version, batch, 0) })
 	if h.written == nil {
 		h.written = denialSet{}
 	}

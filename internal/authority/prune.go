@@ -19,6 +19,9 @@ type Pruned struct {
 
 // Prune removes the calls that were recorded before a time, the denials that were last seen before it, and unused files.
 func (s *Store) Prune(actor string, before time.Time) (p Pruned, err error) {
+	if err := s.sweep(); err != nil {
+		return p, err
+	}
 	a := &act{actor: actor, action: "store.prune", subject: "store"}
 	err = s.change(a, func(t tx) (err error) {
 		p = Pruned{Before: timeText(before)}
