@@ -189,10 +189,14 @@ func TestAnAuditWithBytesThatAreNotTextCanBeCopied(t *testing.T) {
 	h := harness.New(t)
 	source, target := h.UseStore(), pgtest.Fresh(t)
 	h.Install("")
-	h.Exec(harness.PythonArgv(`import sqlite3
-with sqlite3.connect(sys.argv[1]) as db:
-    db.execute("INSERT INTO audit SELECT 4, at, CAST(x'61ffff62' AS TEXT), action, workspace, subject, before_json, after_json,"
-        " errors_json, 'refused' FROM audit LIMIT 1")`, source)...).Exits(0)
+	edit := func(statements string) {
+		h.Exec(harness.PythonArgv("import sqlite3; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])", source, statements)...).Exits(0)
+	}
+	edit(`CREATE TEMP TABLE entry AS SELECT * FROM audit LIMIT 1;
+		UPDATE entry SET sequence = 4, actor = CAST(x'61ff0062' AS TEXT); INSERT INTO audit SELECT * FROM entry`)
 	copyStore(h, source, target.URL).Exits(0)
-	h.Postern("audit", "--json", "--store", target.URL).Says("a\uFFFD")
+	h.Postern("audit", "--json", "--store", target.URL).Says("a\uFFFD\uFFFDb")
+
+	edit("INSERT INTO admins VALUES ('acme', CAST(x'ff' AS TEXT))")
+	copyStore(h, source, pgtest.Fresh(t).URL).Exits(1).Says("INVALID_VALUE", "acme", "admins")
 }

@@ -127,7 +127,7 @@ func TestAHostThatLostItsLeaseLosesItsNetworkAndCannotSave(t *testing.T) {
 	heal := f.a.Partition()
 	keepsPassword(f.a.Call("true").Refused("STORE_UNAVAILABLE").Outcome)
 
-	// This waits for the turn. By then the other host has cut its runs, or is about to.
+	// This call gets the turn once the lease has run out.
 	f.b.Call("echo fresh >> /state/s").Exits(0)
 	awaitReach(cutOff, "web.example", false)
 	awaitReach(unaffected, "other.example", true)
@@ -155,7 +155,7 @@ func TestWhileTheDatabaseIsAwayCallsAreRefusedAndRunsAreCut(t *testing.T) {
 	}
 	keepsPassword(f.c.Sh("--installation "+plainID+" --log log --events events", "true").Refused("STORE_UNAVAILABLE").Outcome)
 	keepsPassword(f.c.Admin("set", plainID, "--add", "other.example:7").Says("STORE_UNAVAILABLE"))
-	keepsPassword(f.c.Postern("store", "backup", "backup.db", "--as-operator").Says("STORE_UNAVAILABLE"))
+	keepsPassword(f.c.Postern("store", "backup", "backup.db", "--as-operator", "--json").Says("STORE_UNAVAILABLE"))
 	for _, run := range runs {
 		awaitReach(run, "web.example", false)
 	}

@@ -17,7 +17,7 @@ import (
 type followedEntry struct {
 	ID      int64
 	Outcome string
-	After   struct{ Settings map[string]string }
+	After   struct{ Settings any } // a package has a list here
 }
 
 // followAudit exports the audit as a log shipper would, a page at a time, until the result is asked for.
@@ -73,7 +73,8 @@ func writeAtOnce(f fleet, disturb func()) (failed int) {
 		if entry.ID != int64(n+1) {
 			f.Fatalf("the reader's entry %d has the id %d", n+1, entry.ID)
 		}
-		if number := entry.After.Settings["N"]; number != "" && entry.Outcome == "applied" {
+		settings, _ := entry.After.Settings.(map[string]any)
+		if number, _ := settings["N"].(string); number != "" && entry.Outcome == "applied" {
 			saves[number]++
 			applied++
 		}

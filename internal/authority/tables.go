@@ -5,6 +5,9 @@ import (
 	"database/sql"
 	"fmt"
 	"strings"
+	"unicode/utf8"
+
+	"github.com/postern/postern/internal/code"
 )
 
 // table is a table that a copy of the store has too.
@@ -108,10 +111,20 @@ type batch struct {
 }
 
 func (b *batch) add(row []any) error {
-	for _, value := range row {
+	for n, value := range row {
 		switch value := value.(type) {
 		case string:
 			b.size += len(value)
+			if b.into.store.isFile() || utf8.ValidString(value) && !strings.ContainsRune(value, 0) {
+				continue
+			}
+			// An entry of the audit cannot be changed or removed, so it must not block a copy.
+			if b.name != "audit" {
+				return refuse(code.InvalidValue, "change or remove it, and copy again",
+					"PostgreSQL cannot hold the %s %.100q of %.100q in %s: it is not UTF-8, or has a NUL byte in it",
+					b.columns[n], value, fmt.Sprint(row[0]), b.name)
+			}
+			row[n] = strings.ReplaceAll(string([]rune(value)), "\x00", "\uFFFD")
 		case []byte:
 			b.size += len(value)
 		}
