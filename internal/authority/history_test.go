@@ -87,6 +87,45 @@ func TestFiltersOfCalls(t *testing.T) {
 	}
 }
 
+func TestAResultReplacesALostRecordButNotTheOtherWay(t *testing.T) {
+	f := newFixture(t)
+	f.install(eligible, Change{})
+	session := must(f.start())
+	defer session.Close()
+	note := string(must(json.Marshal(session.history.note)))
+	findDead := func() {
+		must(0, f.transact(t.Context(), recording, func(t tx) error { return t.recordLost(note) }))
+	}
+	findDead()
+	findDead()
+	first := all(f.Calls("", "", Window{}))
+	must(0, session.Record(resultWith()))
+	findDead()
+	last := all(f.Calls("", "", Window{}))
+	if len(first) != 1 || len(last) != 1 || first[0].Summary().Status != lost || last[0].Summary().Status != "exited" || last[0].ID <= first[0].ID {
+		t.Error(first, last)
+	}
+}
+
+func TestANewWorkspaceDoesNotGetARemovedOnesHistory(t *testing.T) {
+	f := newFixture(t)
+	f.install(eligible, Change{})
+	f.call()
+	killed := must(f.start())
+	killed.abandoned = true
+	killed.Close()
+	must(f.Remove(id, Change{Actor: admin}))
+	must(f.AsOperator().RemoveWorkspace("root", "acme"))
+	time.Sleep(2 * time.Millisecond) // the store's times have milliseconds
+	must(f.AddWorkspace("root", "acme", []string{"next"}, nil, nil))
+	if calls, audit := all(f.Calls("acme", "", Window{})), all(f.Audit("acme", Window{})); len(calls) != 0 || len(audit) != 1 {
+		t.Error(calls, audit)
+	}
+	if ids := f.callIDs(Window{}); len(ids) != 2 {
+		t.Error(ids)
+	}
+}
+
 func TestWindowsAcrossPages(t *testing.T) {
 	f := newFixture(t)
 	const rows = 2*pageSize + 2

@@ -126,6 +126,10 @@ func (t tx) liveRunsOf(query string, args ...any) (live []LiveRun, err error) {
 
 // RemoveWorkspace deletes a workspace that has no installations, and returns it as it was.
 func (s *Store) RemoveWorkspace(actor, name string) (w Workspace, err error) {
+	// A lost call that was recorded later would pass for one of the next workspace with this name.
+	if err := s.sweep(); err != nil {
+		return w, err
+	}
 	a := &act{actor: actor, action: "workspace.remove", subject: name, workspaces: []string{name}}
 	err = s.change(a, func(t tx) error {
 		if err := t.checkOperator("remove a workspace"); err != nil {
