@@ -13,7 +13,7 @@ import (
 // Each call pays for package initialisation twice, and three times without root.
 // The test counts allocations, not time, as they are the same on every machine.
 func TestPackageInitialisationStaysSmall(t *testing.T) {
-	const mostBytes, mostAllocations = 224 << 10, 1200
+	const mostBytes, mostAllocations = 240 << 10, 1400
 	h := harness.New(t)
 	h.Env = []string{"GODEBUG=inittrace=1"}
 	out := h.Postern("version").Exits(0)

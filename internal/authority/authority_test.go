@@ -42,8 +42,18 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func newFixture(t *testing.T) fixture {
-	f := fixture{t, At(filepath.Join(t.TempDir(), "a b?#", "store.db")), t.TempDir()}
+func fileStore(t *testing.T) *Store { return At(filepath.Join(t.TempDir(), "a b?#", "store.db")) }
+
+// emptyStore is on PostgreSQL under the build tag integration, so the same tests run on both backends.
+var emptyStore = fileStore
+
+func newFixture(t *testing.T) fixture { return fixtureOn(t, emptyStore(t)) }
+
+// newFileFixture is for tests of what only SQLite has.
+func newFileFixture(t *testing.T) fixture { return fixtureOn(t, fileStore(t)) }
+
+func fixtureOn(t *testing.T, store *Store) fixture {
+	f := fixture{t, store, t.TempDir()}
 	must(f.AddWorkspace("root", "acme", []string{admin}, source(ceiling), nil))
 	must(f.AddWorkspace("root", "other", []string{"other-admin"}, nil, nil))
 	return f
@@ -92,6 +102,9 @@ func (f fixture) refused(err error, want ...string) {
 }
 
 func (f fixture) sql(query string) error {
+	if !f.isFile() {
+		return f.transact(f.Context(), recording, func(t tx) error { return t.exec(query) })
+	}
 	db := must(sql.Open("sqlite3", f.path))
 	defer db.Close()
 	_, err := db.Exec(query)
@@ -237,7 +250,9 @@ func TestUpgradeKeepsAllButTheTrust(t *testing.T) {
 	if want := "restricted1 map[KEPT:2]cookies[TOKEN=s3cret-value]"; got != want {
 		t.Errorf("want %s, got %s", want, got)
 	}
-	if bytes.Contains(must(os.ReadFile(f.path)), []byte("s3cret-value")) {
+	whole := filepath.Join(f.dir, "backup")
+	must(f.AsOperator().Backup(t.Context(), whole))
+	if bytes.Contains(must(os.ReadFile(whole)), []byte("s3cret-value")) {
 		t.Error("the credential is in the store")
 	}
 }
@@ -351,7 +366,7 @@ func TestTheDatabaseItselfRefusesBadRows(t *testing.T) {
 	for _, query := range []string{
 		"UPDATE installations SET network_access = 'open'", "UPDATE installations SET network_access = 'unrestricted'",
 		"UPDATE installations SET network_access = 'unrestricted', eligible = 1", "UPDATE packages SET reviewed = 0, eligible = 1",
-		"UPDATE packages SET manifest = x'00'", "DELETE FROM audit", "UPDATE audit SET actor = 'x'",
+		"UPDATE packages SET manifest = (SELECT ceiling FROM workspaces WHERE name = 'acme')", "DELETE FROM audit", "UPDATE audit SET actor = 'x'",
 		"INSERT INTO bindings VALUES ('acme/tool', 'A', 'auth', 'a value')",
 		addition("tcp", "", 9, 1), addition("tcp", "", 0, 1), addition("tcp", "", 1, 70000), addition("sctp", "", 1, 1),
 		addition("udp", "/bin/x", 1, 1),
@@ -368,7 +383,7 @@ func TestAStoreThatIsNotOursIsLeftUntouched(t *testing.T) {
 		"UPDATE schema_version SET version = 99": "newer postern", "PRAGMA user_version = 99": "newer postern",
 		"DROP TABLE schema_version": "other program",
 	} {
-		f := newFixture(t)
+		f := newFileFixture(t)
 		if mode := must(os.Stat(f.path)).Mode(); mode != 0o600 {
 			t.Errorf("mode %v", mode)
 		}

@@ -60,7 +60,7 @@ func TestALiveRunKeepsItsFiles(t *testing.T) {
 
 // A manifest of 8 MiB can be six times that as JSON, and the entry for adding it again has it twice.
 func TestTheLargestAuditEntryFits(t *testing.T) {
-	f := newFixture(t)
+	f := newFileFixture(t)
 	text := strings.Repeat("<", document.MaxSize)
 	must(0, f.change(&act{before: text, after: text}, func(tx) error { return nil }))
 }

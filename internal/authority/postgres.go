@@ -32,8 +32,10 @@ const (
 )
 
 // beginWrite has the server end the session of a host that falls silent, which frees its locks.
+// The keepalives find those of its sessions that are still waiting for one.
 const beginWrite = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s';
-	SET LOCAL tcp_user_timeout = '5s'; SET LOCAL lock_timeout = '60s';`
+	SET LOCAL tcp_user_timeout = '5s'; SET LOCAL tcp_keepalives_idle = 1; SET LOCAL tcp_keepalives_interval = 1;
+	SET LOCAL lock_timeout = '60s';`
 
 const (
 	// busyTimeout bounds the retries on a server that has no connection to spare.
@@ -75,7 +77,7 @@ func (p *postgres) transact(t tx, work func(tx) error) error {
 		}
 	}
 	if err != nil && asked.Err() != nil && !failedWith(err, code.OutcomeUnknown) {
-		return errors.Join(asked.Err(), p.explain(err))
+		return fmt.Errorf("%w: %w", asked.Err(), p.explain(err))
 	}
 	return p.explain(err)
 }

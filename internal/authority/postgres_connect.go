@@ -41,10 +41,10 @@ type Host struct {
 }
 
 // IsURL reports whether a store's location is not a path. A misspelt scheme
-// counts, or its password would become a folder's name.
+// counts, as does libpq's other syntax, or the password would become a file's name.
 func IsURL(location string) bool {
 	scheme, _, found := strings.Cut(location, "://")
-	return found && !strings.Contains(scheme, "/")
+	return found && !strings.Contains(scheme, "/") || strings.Contains(" "+location, " password=")
 }
 
 // AtURL returns the store in a PostgreSQL database, whose tables the first change creates.
@@ -77,14 +77,25 @@ func locate(address string, host Host) location {
 	switch {
 	case scheme != "postgres" && scheme != "postgresql":
 		l.name, l.problem = "URL", errors.New("it must begin with postgres:// or postgresql://")
-	case strings.Count(rest, "@") > 1 || strings.ContainsAny(user, "/?"):
+	case strings.Count(rest, "@") > 1 || strings.ContainsAny(user, "/?") || !hasNumericPorts(server):
 		l.problem = errMalformed // It is not clear where the password ends.
 	default:
 		l.name = scheme + "://" + server
 		l.query, _ = url.ParseQuery(query) // pgx reports what is malformed
-		l.password = strings.Contains(user, ":") || strings.Contains(query, "password=")
+		l.password = strings.Contains(user, ":") || strings.Contains(query, "password=") || l.query.Has("password")
 	}
 	return l
+}
+
+// hasNumericPorts is false for a URL such as postgres://user:password, which lacks its host.
+func hasNumericPorts(server string) bool {
+	hosts, _, _ := strings.Cut(server, "/")
+	for host := range strings.SplitSeq(hosts, ",") {
+		if _, port, _ := strings.Cut(host[strings.LastIndex(host, "]")+1:], ":"); strings.Trim(port, "0123456789") != "" {
+			return false
+		}
+	}
+	return true
 }
 
 var errMalformed = errors.New("it is not a valid URL: percent-encode any of @/?%& in a name or password")
@@ -112,6 +123,18 @@ func (s *Store) WithoutPassword(environ []string) []string {
 		}
 		return !s.isFile() && (name == "PGPASSWORD" || name == "PGSSLPASSWORD")
 	})
+}
+
+// checkNotOwn keeps a file with the store's password from being bound as a credential.
+func (s *Store) checkNotOwn(file string) error {
+	info, err := os.Stat(file)
+	if err == nil && slices.ContainsFunc(s.Paths(), func(path string) bool {
+		own, err := os.Stat(path)
+		return err == nil && os.SameFile(info, own)
+	}) {
+		return errors.New(file + " gives access to the store, and is never given to a run")
+	}
+	return nil
 }
 
 // pool has the connections of one Store. It has none while that is idle.

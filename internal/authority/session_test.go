@@ -61,7 +61,7 @@ func TestEveryWaitOfACallCanBeCancelled(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newFixture(t)
+			f := newFileFixture(t)
 			f.install(withState+"input: {type: object}", Change{})
 			request := Request{Installation: id, Run: "r", Stdin: strings.NewReader("{}")}
 			unblock := block(f, &request)
@@ -79,7 +79,7 @@ func TestEveryWaitOfACallCanBeCancelled(t *testing.T) {
 }
 
 func TestAReloadNeedsNoLockUntilTheStoreChanges(t *testing.T) {
-	f := newFixture(t)
+	f := newFileFixture(t)
 	f.install(eligible, Change{})
 	live := must(f.start())
 	defer live.Close()
@@ -102,7 +102,7 @@ func TestAReloadNeedsNoLockUntilTheStoreChanges(t *testing.T) {
 }
 
 func TestAReloadTellsAFailureFromARefusal(t *testing.T) {
-	f := newFixture(t)
+	f := newFileFixture(t)
 	f.install(eligible, Change{})
 	live := must(f.start())
 	defer live.Close()
@@ -122,7 +122,7 @@ func TestAReloadTellsAFailureFromARefusal(t *testing.T) {
 }
 
 func TestAReloadSeesChangesInAWriteAheadLog(t *testing.T) {
-	f := newFixture(t)
+	f := newFileFixture(t)
 	f.install(eligible, Change{})
 	// While another connection is open, no commit is copied into the store's own file.
 	db := must(sql.Open("sqlite3", f.path))
@@ -169,7 +169,7 @@ func TestStatesOfEverySizeComeBack(t *testing.T) {
 }
 
 func TestReadersDoNotStarveAChange(t *testing.T) {
-	f := newFixture(t)
+	f := newFileFixture(t)
 	reader := must(flock.Open(f.path, 0, unix.LOCK_SH))
 	changed := make(chan error)
 	go func() { changed <- errorOf(f.AddWorkspace("root", "new", []string{admin}, nil, nil)) }()

@@ -122,7 +122,12 @@ func (c *Session) prepare(ctx context.Context) error {
 	c.Environ = []string{}
 	for _, name := range i.pkg.Auth {
 		file := strings.TrimPrefix(i.Auth[name], "file:")
-		value, err := blocking.Call(ctx, func() (string, error) { return ReadCredential(c.request.Invoker, file) }, nil)
+		value, err := blocking.Call(ctx, func() (string, error) {
+			if err := c.store.checkNotOwn(file); err != nil {
+				return "", err
+			}
+			return ReadCredential(c.request.Invoker, file)
+		}, nil)
 		if err != nil {
 			return Refusal{{
 				Place: policy.Place{Path: "/auth/" + name}, Code: code.PathNotFound,
