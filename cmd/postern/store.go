@@ -60,7 +60,9 @@ func agentRunCommand(svc *service.Service) *cobra.Command {
 }
 
 func showLiveRuns(outcomes []service.LiveRun) (err error) {
-	meanings := map[string]string{"cut": ", and its network is cut", "pending": ", and it may still have the old grants"}
+	meanings := map[string]string{
+		"cut": ", and its network is cut", "pending": ", and it may still have the old grants", "partial": " in part",
+	}
 	for _, outcome := range outcomes {
 		err = errors.Join(err, printFields("Live run", outcome.ID+": "+outcome.Status+meanings[outcome.Network]))
 		printProblems("run "+outcome.ID+": ", nil, outcome.Errors...)

@@ -59,6 +59,8 @@ var authorityMutants = []mutant{
 		"if unfit ||", "if unfit || err != nil ||"},
 	{"files that change while added", "TestFilesThatChangeWhileTheyAreAddedAreRefused",
 		"internal/authority/files.go", "hexOf(sum) != file.digest", "false"},
+	{"a first rule cuts no other grant", "TestALiveRunKeepsItsOtherGrantsAtItsFirstRule", "internal/authority/firstrule.go",
+		"!slices.ContainsFunc(i.Additions, hasRules)", "true"},
 	{"a file's ctime", "TestEveryChangeBreaksTheSeal", "internal/authority/bundle/seal.go", "entry.mode, entry.ctime}", "entry.mode}"},
 	{"a new name in a package's folder", "TestEveryChangeBreaksTheSeal", "internal/authority/bundle/seal.go",
 		"int64(len(top)), 0", "int64(0*len(top)), 0"},

@@ -5,6 +5,7 @@ package platform
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/postern/postern/integration/internal/harness"
@@ -38,5 +39,27 @@ func TestAnAdditionCanHaveRules(t *testing.T) {
 		h.Admin("show", harness.Installation).Says("refs/heads/x")
 		h.Call("curl -sf https://other.example/").Prints("hello from other.example")
 		h.Call("curl -sf https://other.example/ -d x").Denied("other.example", "request-not-granted").Fails()
+	})
+}
+
+func TestALiveRunKeepsItsOtherGrantsAtItsFirstRule(t *testing.T) {
+	harness.EachStore(t, func(h *harness.Host) {
+		h.Install("policy: {network: {grants: [web.example]}}")
+		h.Admin("set", harness.Installation, "--add", "other.example").Exits(0)
+		live := h.Start("--installation "+harness.Installation, "sh", "-c",
+			"echo ready; while read args; do curl -sSfo /dev/null $args 2>&1 && echo reached; done")
+		expect := func(args, want string) {
+			h.Helper()
+			if got := live.Ask(args); !strings.HasPrefix(got, want) {
+				h.Errorf("curl %s: %s", args, got)
+			}
+		}
+		expect("https://other.example/ -X POST", "reached")
+		h.Admin("set", harness.Installation, "--remove", "other.example", "--add", "GET https://other.example/").
+			Exits(0).Says(`"partial"`, "NOT_ENFORCED")
+		expect("https://other.example/ -X POST", "curl: (")
+		expect("https://web.example/", "reached")
+		h.Admin("set", harness.Installation, "--remove", "GET https://other.example/").Exits(0).Says(`"updated"`)
+		live.Wait().Exits(0)
 	})
 }

@@ -90,6 +90,6 @@ func (c *Session) refresh(asked time.Time) (admission, error) {
 func (c *Session) admit(i Installation) {
 	if next := contentOf(i); !reflect.DeepEqual(next, c.admitted.content) {
 		c.admitted.content = next
-		c.admitted.policy, c.admitted.report = i.admitCall(c.request.narrowing())
+		c.admitted.policy, c.admitted.report = c.admitLive(i)
 	}
 }

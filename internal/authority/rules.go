@@ -27,7 +27,7 @@ type storedGitRule struct {
 
 // rulesText is empty for a grant without rules.
 func rulesText(grant policy.Entry) string {
-	if len(grant.HTTP)+len(grant.Git) == 0 {
+	if !hasRules(grant) {
 		return ""
 	}
 	var stored storedRules

@@ -20,8 +20,8 @@ type LiveRun struct {
 	ID string `json:"id"`
 	// Status is "applied" or "failed".
 	Status string `json:"status"`
-	// Network is "updated", "cut" if the run now reaches nothing, or "pending"
-	// if it may still have the old grants.
+	// Network is "updated", "partial" if the run has the new grants but for those with rules,
+	// "cut" if it now reaches nothing, or "pending" if it may still have the old grants.
 	Network string           `json:"network"`
 	Errors  []policy.Problem `json:"errors"`
 }
@@ -75,6 +75,8 @@ func outcomeOf(id string, report *policy.Report, err error) LiveRun {
 	switch {
 	case err != nil:
 		return LiveRun{id, "failed", "pending", []policy.Problem{ProblemOf(err)}}
+	case hasCode(report.Errors, code.NotEnforced):
+		return LiveRun{id, "failed", "partial", report.Errors}
 	case report.Valid:
 		return LiveRun{id, "applied", "updated", report.Errors}
 	case hasCode(report.Errors, code.StoreUnavailable), hasCode(report.Errors, code.HostUnsupported):
