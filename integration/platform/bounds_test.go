@@ -41,7 +41,7 @@ func TestThePlatformsCeilingBindsAdminsAndLiveRuns(t *testing.T) {
 		reaches("other.example", false)
 		h.Admin("set", id, "--add", "other.example:7").Exits(0)
 		reaches("other.example", true)
-		set("--platform-ceiling", "network: {grants: [git.example]}", "--as-operator").Exits(0).Says(`"network":"cut"`)
+		set("--platform-ceiling", "", "--as-operator").Exits(0).Says(`"network":"cut"`)
 		reaches("other.example", false)
 		h.Call("true").Refused("OUTSIDE_CEILING")
 		h.Postern("explain", "--installation", id, "other.example:7").Exits(125).Says("the platform set")
@@ -59,7 +59,7 @@ func TestDisablingEndsLiveRunsWhileFrozen(t *testing.T) {
 	harness.EachStore(t, func(h *harness.Host) {
 		const id = harness.Installation
 		h.Install("")
-		h.Postern("agent-run", "start", "job", "--installation", id, "--expires", "soon").Exits(125).Says("--expires")
+		h.Postern("agent-run", "start", "job", "--installation", id, "--expires", "soon").Exits(2).Says("--expires")
 		h.Postern("agent-run", "start", "job", "--installation", id, "--expires", "2h", "--json").Exits(0).Says(`"expires":"2`)
 		run := h.Idle("--installation " + id)
 		h.Postern("installation", "disable", id, "--actor", "stranger", "--json").Exits(1).Says("NOT_ADMIN")
@@ -99,6 +99,28 @@ func TestALiveCallCannotBringBackAClearedState(t *testing.T) {
 		h.Admin("set", id, "--clear-state", "--dry-run").Exits(0)
 		h.Call("cat /state/s").Prints("cookie")
 		h.Admin("set", id, "--clear-state").Exits(0)
+		h.Call("test -s /state/s || echo empty").Prints("empty")
+	})
+}
+
+func TestANewWorkspaceInheritsNothingOfARemovedOne(t *testing.T) {
+	harness.EachStore(t, func(h *harness.Host) {
+		const id = harness.Installation
+		h.Install("state: {path: /state/s}")
+		h.Call("echo old > /state/s; curl -s other.example").Denied("other.example", "not-granted")
+		h.Postern("workspace", "remove", "acme", "--as-operator", "--json").Exits(1).Says("IN_USE", id)
+		h.Postern("agent-run", "start", "forgotten", "--installation", id, "--expires", "1ms").Exits(0)
+		h.Postern("agent-run", "list", "--json").Prints("[]")
+		h.Admin("remove", id).Exits(0)
+		h.Postern("workspace", "remove", "acme", "--actor", "admin", "--json").Exits(1).Says("NOT_OPERATOR")
+		h.Postern("workspace", "remove", "acme", "--as-operator").Exits(0)
+
+		h.Install("state: {path: /state/s}")
+		h.Postern("denials", "--installation", id, "--json").Prints("[]")
+		h.Postern("calls", "--workspace", "acme", "--json").Prints("[]")
+		audit := h.Postern("audit", "--workspace", "acme").Says("workspace.add")
+		audit.Expect(!strings.Contains(audit.Out, "remove"), "nothing of the earlier workspace")
+		h.Postern("audit").Says("workspace.remove")
 		h.Call("test -s /state/s || echo empty").Prints("empty")
 	})
 }
