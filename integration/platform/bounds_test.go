@@ -168,7 +168,8 @@ func TestACallUsesTheHostsProxyAndAuthorities(t *testing.T) {
 	h := harness.New(t)
 	h.UseStore()
 	h.Install("policy: {network: {grants: ['GET https://web.example/']}}")
-	log := h.Daemon(address+":8888", map[string]string{"/etc/resolv.conf": h.Read("/etc/resolv.conf")}, "stdbuf", "-oL", "tinyproxy", "-d", "-c",
+	log := h.Daemon(address+":8888", map[string]string{"/etc/resolv.conf": h.Read("/etc/resolv.conf")},
+		"stdbuf", "-oL", "tinyproxy", "-d", "-c",
 		h.Write("tinyproxy.conf", "Listen "+address+"\nPort 8888\nMaxClients 50\nTimeout 60\nLogLevel Connect\n"))
 	h.Write("lab.pem", h.Read(lab.CABundle))
 	h.Replace(lab.CABundle, "")
