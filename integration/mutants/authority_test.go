@@ -43,6 +43,8 @@ var authorityMutants = []mutant{
 		`name == "schema_version"`, `name == "schema_version" || name == "agent_runs"`},
 	{"a failed copy is undone", "TestACopyThatFailsLeavesNothingAndCanBeRepeated", "internal/authority/copy.go",
 		"} else if readErr != nil {", "} else if false {"},
+	{"a connection string is no path", "TestNoErrorShowsTheStoresPassword", "internal/authority/postgres_connect.go",
+		`" password=")`, `" unused=")`},
 	{"a call cannot widen", "TestACallCanOnlyNarrow", "internal/authority/narrow.go",
 		`!isLimit && flag.Name != "deny" && flag.Name != "user" {`, "!isLimit && false {"},
 	{"the package's digest", "TestFilesAreCheckedBeforeEachCall", "internal/authority/cache.go",

@@ -98,7 +98,7 @@ func (i Installation) admit(additions *policy.Source, call Narrowing) (*policy.P
 			Place: access, Code: code.NotEligible, Message: i.pkg.Name + " cannot be unrestricted: " + why,
 		})
 	}
-	report.Errors = slices.Concat(report.Errors, i.checkCustomTool(), i.checkBindings())
+	report.Errors = append(report.Errors, slices.Concat(i.checkCustomTool(), i.checkBindings())...)
 	if len(report.Errors) > 0 {
 		admitted, report.Valid = nil, false
 	}

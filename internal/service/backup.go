@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"strings"
 
 	"github.com/postern/postern/internal/authority"
 )
@@ -12,7 +11,7 @@ type Copied = authority.Copied
 
 // Backup writes the whole store to a new file, which is an SQLite store.
 func (s Store) Backup(ctx context.Context, file string) (Copied, error) {
-	if file == "" || strings.Contains(file, "://") {
+	if file == "" || authority.IsURL(file) {
 		return Copied{}, Usagef("a backup is a file: give its path, or fill a database with `postern store copy --to URL`")
 	}
 	file, err := s.service.abs(file)
