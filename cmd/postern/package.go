@@ -23,7 +23,7 @@ func packageCommand(svc *service.Service) *cobra.Command {
 		storeCommand(svc, &cobra.Command{Use: "show REF", Short: "Show a package", Args: takes("REF")}, showPackage,
 			func(store service.Store, args []string) (service.Package, error) { return store.Package(args[0]) }),
 		revokeCommand(svc),
-		storeCommand(svc, &cobra.Command{Use: "remove REF", Short: "Delete a package that is not installed", Args: takes("REF")}, showPackage,
+		storeCommand(svc, &cobra.Command{Use: "remove REF", Short: "Delete an unused package", Args: takes("REF")}, showPackage,
 			func(store service.Store, args []string) (service.Package, error) { return store.RemovePackage(args[0]) }),
 		storeCommand(svc, &cobra.Command{Use: "list", Short: "List the packages", Args: takes()}, table,
 			func(store service.Store, _ []string) ([]service.Package, error) { return store.Packages() }),

@@ -35,7 +35,8 @@ func TestAnAdditionCanHaveRules(t *testing.T) {
 	harness.EachStore(t, func(h *harness.Host) {
 		h.Install("")
 		h.Admin("set", harness.Installation, "--additions", h.Write("additions.yaml",
-			"network: {grants: [{host: other.example, http: ['GET /']}, {host: git.example, git: [{repo: a/b, push: refs/heads/x}]}]}")).Exits(0)
+			"network: {grants: [{host: other.example, http: ['GET /']}, {host: git.example, git: [{repo: a/b, push: refs/heads/x}]}]}")).
+			Exits(0)
 		h.Admin("show", harness.Installation).Says("refs/heads/x")
 		h.Call("curl -sf https://other.example/").Prints("hello from other.example")
 		h.Call("curl -sf https://other.example/ -d x").Denied("other.example", "request-not-granted").Fails()

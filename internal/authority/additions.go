@@ -22,7 +22,9 @@ type additionRow struct {
 
 func rowsOf(sequence int, grant policy.Entry) (rows []additionRow) {
 	host := policy.Entry{Name: grant.Name, Prefix: grant.Prefix}.Label()
-	row := additionRow{sequence: sequence, id: grant.ID, host: host, protocol: string(grant.Protocol), program: grant.Binary, rules: rulesText(grant)}
+	row := additionRow{
+		sequence: sequence, id: grant.ID, host: host, protocol: string(grant.Protocol), program: grant.Binary, rules: rulesText(grant),
+	}
 	if grant.Protocol == policy.ICMP {
 		return []additionRow{row}
 	}
@@ -96,7 +98,8 @@ func (t tx) saveAdditions(installation string, grants Additions) error {
 			}}
 		}
 		if size += len(rows) * len(rows[0].rules); size > document.MaxSize {
-			return refuse(code.TooLarge, "join single ports into ranges", "the additions' rules are over 8 MiB, counted once for each range of ports")
+			return refuse(code.TooLarge, "join single ports into ranges",
+				"the additions' rules are over 8 MiB, counted once for each range of ports")
 		}
 		for _, r := range rows {
 			err := t.exec(`INSERT INTO additions (installation, sequence, id, host, protocol, program, rules, port_from, port_to)

@@ -332,6 +332,8 @@ func TestFilesAreCheckedBeforeEachCall(t *testing.T) {
 	}
 	must(0, f.sql("DELETE FROM file_pieces WHERE digest IN (SELECT digest FROM package_entries WHERE path = 'a/data')"))
 	f.refused(errorOf(f.start()), "DIGEST_MISMATCH")
+	must(0, f.sql("INSERT INTO file_pieces SELECT digest, 0, 'tampered' FROM package_entries WHERE path = 'a/data' AND ref = '"+ref+"'"))
+	f.refused(errorOf(f.start()), "DIGEST_MISMATCH")
 }
 
 func TestAuditHasChangesAndRefusals(t *testing.T) {

@@ -98,7 +98,7 @@ func (w *pieceWriter) add(file storedFile, data io.Reader) error {
 		}
 		sum.Write(part)
 		w.args, w.rows, w.bytes = append(w.args, file.digest, piece, slices.Clone(part)), w.rows+1, w.bytes+len(part)
-		if w.rows == fileBatchRows || w.bytes >= fileBatchBytes {
+		if w.rows == fileBatchRows || w.bytes >= fileBatchBytes/4 { // a driver makes several copies of what it sends
 			if err := w.flush(); err != nil {
 				return err
 			}

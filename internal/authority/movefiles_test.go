@@ -24,7 +24,8 @@ func TestTheFilesOfVersion1AreMovedWhole(t *testing.T) {
 		files := [][3]string{{"a", "folder", ""}, {"a/large", "file", large}, {"link", "link", "a/large"}, {"main", "program", name}}
 		digest := bundle.NewDigest(manifest)
 		for _, file := range files {
-			must(0, digest.Add(bundle.File{Path: file[0], Kind: bundle.Kind(file[1]), Size: int64(len(file[2]))}, strings.NewReader(file[2])))
+			must(0, digest.Add(bundle.File{Path: file[0], Kind: bundle.Kind(file[1]), Size: int64(len(file[2]))},
+				strings.NewReader(file[2])))
 		}
 		ref := name + "@" + digest.String()
 		must(db.Exec("INSERT INTO packages VALUES (?, ?, 0, 0)", ref, manifest))

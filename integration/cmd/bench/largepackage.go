@@ -59,7 +59,8 @@ func writePackage(dir string, files int) (string, error) {
 	for n := range files {
 		module := fmt.Sprintf("%s/dist/node_modules/module-%d", dir, n/10)
 		text := strings.Repeat(fmt.Sprintf("// line of file %d\n", n), 100)
-		if err := errors.Join(os.MkdirAll(module, 0o755), os.WriteFile(fmt.Sprintf("%s/%d.js", module, n), []byte(text), 0o644)); err != nil {
+		name := fmt.Sprintf("%s/%d.js", module, n)
+		if err := errors.Join(os.MkdirAll(module, 0o755), os.WriteFile(name, []byte(text), 0o644)); err != nil {
 			return "", err
 		}
 	}

@@ -72,7 +72,8 @@ func (r *reader) keyword(n *document.Node) {
 		expect(n.Kind == document.String, "a pointer in quotes, such as '#/$defs/name'")
 	case "$schema":
 		known := []string{
-			"https://json-schema.org/draft/2020-12/schema", "http://json-schema.org/draft-07/schema#", "https://json-schema.org/draft-07/schema#",
+			"https://json-schema.org/draft/2020-12/schema",
+			"http://json-schema.org/draft-07/schema#", "https://json-schema.org/draft-07/schema#",
 		}
 		expect(slices.Contains(known, n.Text), known[0]+" or "+known[1])
 	case "pattern":
@@ -107,7 +108,8 @@ func (r *reader) types(n *document.Node) {
 }
 
 func isNames(n *document.Node) bool {
-	return n.Kind == document.List && !slices.ContainsFunc(n.Children, func(name *document.Node) bool { return name.Kind != document.String })
+	notText := func(name *document.Node) bool { return name.Kind != document.String }
+	return n.Kind == document.List && !slices.ContainsFunc(n.Children, notText)
 }
 
 func numberIn(n *document.Node) (number float64, ok bool) {

@@ -79,7 +79,8 @@ func (r *reader) mount(n *document.Node, taken []string) Mount {
 	}
 	for _, other := range taken {
 		if pathname.Within(at, other) || pathname.Within(other, at) {
-			r.invalid(fields["at"], hint, "%s overlaps %s, which is the state's folder or another mount", document.Quote(at), document.Quote(other))
+			r.invalid(fields["at"], hint, "%s overlaps %s, which is the state's folder or another mount",
+				document.Quote(at), document.Quote(other))
 			return mount
 		}
 	}
