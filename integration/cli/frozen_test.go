@@ -38,6 +38,7 @@ func answersAsThen(h *harness.Host, release string) {
 	}
 	// The files name this folder. /run is the lab's own.
 	h.Write("/run/frozen/token", "a-frozen-token\n")
+	h.Write("/run/frozen/key", "a-frozen-key\n")
 	h.Cleanup(func() { os.RemoveAll("/run/frozen") })
 	h.Env = append(h.Env, "TOKEN=a-frozen-token", "LANG=C")
 	h.Stdin = `{"q": 1}`

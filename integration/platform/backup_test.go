@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/postern/postern/integration/internal/harness"
@@ -181,6 +182,22 @@ func TestACopyThatFailsLeavesNothingAndCanBeRepeated(t *testing.T) {
 		h.Postern("workspace", "list", "--json", "--store", to).Prints("[]")
 		alter("GRANT SELECT ON audit TO postern")
 		copyStore(h, source.URL, to).Exits(0)
+	}
+}
+
+func TestACopyDoesNotHoldTheStoreInMemory(t *testing.T) {
+	const sizeMiB = 128
+	h := harness.New(t)
+	source, database := h.UseStore(), pgtest.Fresh(t)
+	h.Exec("sh", "-c", fmt.Sprintf("mkdir dist; head -c %dM /dev/zero > dist/large", sizeMiB)).Exits(0)
+	h.Install("files: dist")
+	for _, stores := range [][2]string{{source, database.URL}, {database.URL, "back.db"}} {
+		cmd := h.Command(harness.Lab.Postern, "store", "copy", "--store", stores[0], "--to", stores[1], "--as-operator")
+		h.Must(cmd.Run())
+		peakMiB := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10
+		if t.Logf("%d MiB", peakMiB); peakMiB > sizeMiB*3/4 {
+			t.Errorf("a copy of %d MiB took %d MiB", sizeMiB, peakMiB)
+		}
 	}
 }
 
