@@ -11,7 +11,6 @@ import (
 	"io"
 	"net/url"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -73,13 +72,13 @@ type Call struct {
 	Installation string
 	// Ref, Actor and AgentRun describe a call of an installation, and only go into the result.
 	Ref, Actor, AgentRun string
-	// Reload admits an installation's policy anew. It is called at each ReloadInterval, and
+	// Reload admits an installation's policy anew. It is called every second, and
 	// when its admin has changed it. If that is refused, the run goes on with no
 	// network; after the error STORE_UNAVAILABLE it keeps the one that it has, and
 	// after DISABLED it is stopped.
 	Reload func() (*policy.Policy, policy.Report)
-	// ReloadInterval is a second if it is zero.
-	ReloadInterval time.Duration
+	// Changed, if set, has Reload called at once for each value that it gives.
+	Changed <-chan struct{}
 	// Reloaded, if set, gets the outcome of each Reload once that is in force.
 	Reloaded func(policy.Report)
 

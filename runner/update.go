@@ -124,9 +124,10 @@ func (r *run) followInstallation() {
 			select {
 			case <-ended:
 				return
-			case <-time.After(cmp.Or(r.ReloadInterval, reloadInterval)):
-				r.reload(false)
+			case <-r.Changed:
+			case <-time.After(reloadInterval):
 			}
+			r.reload(false)
 		}
 	}()
 }

@@ -1,6 +1,22 @@
 package mutants
 
 var authorityMutants = []mutant{
+	{"one change at a time", "TestManyHostsCreateAndChangeAStoreAtOnce", "internal/authority/postgres.go", "begin+lockChanges", "begin"},
+	{"a start waits for a change's check", "TestNoCallStartsBetweenAChangesCheckAndItsCommit", "internal/authority/postgres.go",
+		"begin += joinStarts", `begin += ""`},
+	{"a lost commit is looked up", "TestACommitWhoseAnswerIsLost", "internal/authority/postgres.go", "if sent && ", "if sent && false && "},
+	{"only the turn's holder saves", "TestAHostThatIsCutOffLosesItsNetworkAndItsTurn", "internal/authority/lease.go",
+		"WHERE token = $1 AND turn AND", "WHERE token = $1 AND"},
+	{"an expired lease cuts a run", "TestALeaseIsNotGrantedAgainAfterAnUpgrade", "internal/authority/lease.go",
+		"if l.expired() {", "if false {"},
+	{"a lease is granted again only for its ref", "TestALeaseIsNotGrantedAgainAfterAnUpgrade", "internal/authority/keeper.go",
+		"AND ref = $5", "AND $5 <> ''"},
+	{"a change needs a run's answer", "TestARunThatDoesNotReloadIsNotReportedAsChanged", "internal/authority/leases.go",
+		"; !current {", "; false {"},
+	{"the password file is no credential", "TestThePasswordFileIsNoCredential", "internal/authority/postgres_connect.go",
+		"os.SameFile(info, own)", "os.SameFile(info, own) && false"},
+	{"a URL's password is not shown", "TestNoErrorShowsAPassword", "internal/authority/postgres_connect.go",
+		`scheme + "://" + server`, "address"},
 	{"only an admin", "TestOnlyACurrentAdminChangesAnything", "internal/authority/workspace.go",
 		"!slices.Contains(w.Admins, actor)", "slices.Contains([]string{}, actor)"},
 	{"only a reviewed package", "TestUnrestrictedNeedsReviewEligibilityAndTheCeiling",

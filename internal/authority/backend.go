@@ -54,14 +54,13 @@ type hold interface {
 	awaitTurn(ctx context.Context) error
 	// take freezes i, in the transaction that read it. It returns false if the call has to await its turn.
 	take(t tx, i Installation, note string) (bool, error)
-	// follow is called once the transaction of take has committed.
-	follow()
+	// follow is called once the transaction of take has committed. Its channel, which may
+	// be nil, says that changed has something new.
+	follow() <-chan struct{}
 	// changed returns the installation if it may differ from the last one returned, and else nil.
 	changed() (*Installation, error)
 	// reloaded reports what the run made of that.
 	reloaded(policy.Report)
-	// interval is how often a run asks for changes.
-	interval() time.Duration
 	// save commits write if the call still has its turn.
 	save(write func(tx) error) error
 	// release ends the hold. Unless forget is set, sweep finds the run dead.

@@ -61,11 +61,11 @@ func (b board) names(kind string) []string {
 
 // isDead is true if the lease's run was on this host, and has ended.
 func (b board) isDead(token string) bool {
-	if flock.Held(b.path("marks", token)) {
-		return false
-	}
-	_, err := os.Stat(b.path("marks", token))
-	return err == nil
+	return !flock.Held(b.path("marks", token)) && b.has("marks", token)
+}
+
+func (b board) has(kind, token string) bool {
+	return unix.Access(b.path(kind, token), unix.F_OK) == nil
 }
 
 // sinceBoot is a clock that all processes share, that nobody sets, and that goes on while the host sleeps.

@@ -49,6 +49,8 @@ type lease struct {
 	queue flock.Lock
 	mark  flock.Lock
 	stop  context.CancelFunc
+	// keeping is set while this run is, or stands to be, its host's keeper.
+	keeping atomic.Bool
 
 	// received is the latest update, until its outcome has been reported.
 	received atomic.Pointer[update]
@@ -109,7 +111,8 @@ func (l *lease) freeTurn(t tx) (bool, error) {
 	return err == nil && len(freed) > 0, err
 }
 
-func (l *lease) follow() {
+// follow does all of a run's polling on one timer, as waking is what an idle run costs.
+func (l *lease) follow() <-chan struct{} {
 	l.queue.Release()
 	l.queue = flock.Lock{}
 	ctx, stop := context.WithCancel(context.Background())
@@ -117,16 +120,27 @@ func (l *lease) follow() {
 		stop()
 		l.board.resign(l.token)
 	}
+	news := make(chan struct{}, 1)
 	go func() {
-		for pause(ctx, followInterval) {
-			if l.board.hasNoKeeper() {
-				(&keeper{store: l.store, board: l.board, token: l.token}).serve(ctx)
+		for wasExpired := false; pause(ctx, followInterval); {
+			expired := l.expired()
+			if expired != wasExpired || l.board.has("updates", l.token) {
+				select {
+				case news <- struct{}{}:
+				default:
+				}
+			}
+			wasExpired = expired
+			if l.board.hasNoKeeper() && l.keeping.CompareAndSwap(false, true) {
+				go func() {
+					defer l.keeping.Store(false)
+					(&keeper{store: l.store, board: l.board, token: l.token}).serve(ctx)
+				}()
 			}
 		}
 	}()
+	return news
 }
-
-func (l *lease) interval() time.Duration { return followInterval }
 
 func (l *lease) expired() bool { return l.board.hasExpired(l.token) }
 

@@ -98,7 +98,7 @@ func (f fixture) running(name string) (c *Session, stop func()) {
 			select {
 			case <-ended:
 				return
-			case <-time.After(c.ReloadInterval()):
+			case <-c.Changed:
 				_, report := c.Reload()
 				c.Reloaded(report)
 			}

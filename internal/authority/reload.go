@@ -27,9 +27,6 @@ type admission struct {
 // suspension refuses a run its network only for as long as its hold reports it.
 type suspension struct{ Refusal }
 
-// ReloadInterval is how often a run calls Reload.
-func (c *Session) ReloadInterval() time.Duration { return c.hold.interval() }
-
 // Reloaded tells the admin who waits on another host what the run made of the last Reload.
 func (c *Session) Reloaded(report policy.Report) { c.hold.reloaded(report) }
 

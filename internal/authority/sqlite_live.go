@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -58,9 +57,8 @@ func (h *fileHold) take(t tx, i Installation, note string) (taken bool, err erro
 }
 
 // The command that saves a change tells each run itself, and gets its answer.
-func (h *fileHold) follow()                 {}
+func (h *fileHold) follow() <-chan struct{} { return nil }
 func (h *fileHold) reloaded(policy.Report)  {}
-func (h *fileHold) interval() time.Duration { return time.Second }
 
 func (h *fileHold) changed() (*Installation, error) {
 	if h.db.unchangedSince(h.stamp) {

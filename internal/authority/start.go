@@ -51,6 +51,8 @@ type Session struct {
 	// State is nil if the package keeps none, and StateData if none was saved yet.
 	State     *manifest.State
 	StateData []byte
+	// Changed, which may be nil, says when to call Reload without waiting for the next second.
+	Changed <-chan struct{}
 
 	store   *Store
 	request Request
@@ -103,7 +105,7 @@ func (c *Session) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.hold.follow()
+	c.Changed = c.hold.follow()
 	c.admit(i)
 	if !c.admitted.report.Valid {
 		return Refusal(c.admitted.report.Errors)

@@ -81,7 +81,7 @@ func useSession(call *runner.Call, session *authority.Session) {
 	call.Ref = session.Ref
 	call.Stdin, call.Environ = session.Stdin, session.Environ
 	call.Conceal, call.Reload = session.CredentialFiles, session.Reload
-	call.ReloadInterval, call.Reloaded = session.ReloadInterval(), session.Reloaded
+	call.Changed, call.Reloaded = session.Changed, session.Reloaded
 	if session.Files != "" {
 		call.Mounts = []runner.Mount{{Source: session.Files, Target: manifest.Folder}}
 	}
