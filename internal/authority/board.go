@@ -92,6 +92,15 @@ func (b board) remove(tokens ...string) {
 	}
 }
 
+// dropOrphans removes the updates that were posted just as their runs ended.
+func (b board) dropOrphans() {
+	for _, token := range b.names("updates") {
+		if !b.has("marks", token) {
+			os.Remove(b.path("updates", token))
+		}
+	}
+}
+
 // post gives value to each token, in place of one that was not collected. They share one file.
 func (b board) post(kind string, value any, tokens ...string) error {
 	data, err := json.Marshal(value)

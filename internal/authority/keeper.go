@@ -123,6 +123,7 @@ func (k *keeper) renew(ctx context.Context, tokens []string) (renewed []string, 
 	})
 	if err == nil {
 		k.board.remove(dead...)
+		k.board.dropOrphans()
 	}
 	return renewed, time.Duration(seconds * float64(time.Second)), err
 }
