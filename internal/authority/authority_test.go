@@ -362,13 +362,14 @@ func TestTheDatabaseItselfRefusesBadRows(t *testing.T) {
 	f := newFixture(t)
 	f.install("name: tool\ncommand: x", Change{})
 	addition := func(protocol, program string, from, to int) string {
-		return fmt.Sprintf("INSERT INTO additions VALUES ('acme/tool', 0, '', 'a.example', '%s', '%s', %d, %d)", protocol,
+		return fmt.Sprintf("INSERT INTO additions VALUES ('acme/tool', 0, '', 'a.example', '%s', '%s', %d, %d, '')", protocol,
 			program, from, to)
 	}
 	for _, query := range []string{
 		"UPDATE installations SET network_access = 'open'", "UPDATE installations SET network_access = 'unrestricted'",
 		"UPDATE installations SET network_access = 'unrestricted', eligible = 1", "UPDATE packages SET reviewed = 0, eligible = 1",
-		"UPDATE packages SET manifest = (SELECT ceiling FROM workspaces WHERE name = 'acme')", "DELETE FROM audit", "UPDATE audit SET actor = 'x'",
+		"UPDATE packages SET manifest = (SELECT ceiling FROM workspaces WHERE name = 'acme')",
+		"DELETE FROM audit", "UPDATE audit SET actor = 'x'",
 		"INSERT INTO bindings VALUES ('acme/tool', 'A', 'auth', 'a value')",
 		addition("tcp", "", 9, 1), addition("tcp", "", 0, 1), addition("tcp", "", 1, 70000), addition("sctp", "", 1, 1),
 		addition("udp", "/bin/x", 1, 1),
