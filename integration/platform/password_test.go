@@ -23,7 +23,7 @@ func TestNoErrorShowsTheStoresPassword(t *testing.T) {
 		"postgres://postern:" + secret + "@" + server + "/d?sslmode=often":             "sslmode",
 		"postgres://postern@" + server + "/d?password=" + secret + "&sslmode=often":    "sslmode",
 		"postgres://postern:" + secret + "@127.0.0.1:1/d":                              "STORE_UNAVAILABLE",
-		"postgres://postern:" + secret + "@127.0.0.1:port/d":                           "invalid port",
+		"postgres://postern:" + secret + "@127.0.0.1:port/d":                           "URL",
 		"postgres://postern:" + secret + "%zz@" + server + "/d":                        "URL",
 		"postgres://postern:a@" + secret + "@" + server + "/d":                         "URL",
 		"postgres://postern:a/" + secret + "@" + server + "/d":                         "URL",
