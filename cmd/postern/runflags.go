@@ -46,6 +46,7 @@ func (f *runFlags) groups() []flagGroup {
 			set.BoolVar(&f.json, "json", false, "print only the result, with the captured output")
 			set.Var(once{&f.ResultFile, "FILE"}, "result", "write the result there, without the output")
 			set.Var(once{&f.EventsFile, "FILE"}, "events", "write JSON lines there as things happen")
+			set.Var(once{&f.Log, "FILE"}, "log", "append the result and the command there, or send them to syslog (default: $POSTERN_LOG)")
 			set.BoolVar(&f.FailOnDenial, "fail-on-denial", false, "exit 123 if the command succeeded although something was denied")
 			set.BoolVarP(&f.quiet, "quiet", "q", false, "write nothing to stderr if the command runs")
 		}},
@@ -108,6 +109,7 @@ func scanFlags(args []string) *runFlags {
 		}
 		switch name {
 		case "--":
+			found.Args = args[n+1 : min(n+2, len(args))] // an argument may hold a secret that a bad flag names
 			return found
 		case "--json":
 			found.json = !hasValue || value == "true"
@@ -115,8 +117,10 @@ func scanFlags(args []string) *runFlags {
 			found.Name = value
 		case "--label":
 			found.Labels = append(found.Labels, value)
-		case "--secret", "--env": // so that the labels are masked
-			found.Policy.Flags = append(found.Policy.Flags, policy.Flag{Name: name[len("--"):], Value: value})
+		case "--secret": // so that the labels are masked
+			found.Policy.Flags = append(found.Policy.Flags, policy.Flag{Name: "secret", Value: value})
+		case "-e", "--env":
+			found.Policy.Flags = append(found.Policy.Flags, policy.Flag{Name: "env", Value: value})
 		case "--installation":
 			found.Installation = value
 		case "--agent-run":
@@ -125,6 +129,8 @@ func scanFlags(args []string) *runFlags {
 			found.Store.Actor = value
 		case "--result":
 			found.ResultFile = value
+		case "--log":
+			found.Log = value
 		case "--events":
 			found.EventsFile = value
 		case "-p", "--policy", "--ceiling":

@@ -11,7 +11,7 @@ func suggestCommand(svc *service.Service) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "suggest RESULT...", Short: "Print a policy that allows what runs were denied", Args: takes("RESULT..."),
 		Long: `Print the smallest policy that also allows what these runs were denied. A RESULT
-comes from run --result or run --json. What is left out is said on stderr.
+comes from run --result, --log or --json. What is left out is said on stderr.
 From a run with --trace-files, it proposes paths and toolchains too.`,
 		Example: "  sudo postern run --learn --result run.json -- make\n  postern suggest run.json > policy.yaml",
 	}

@@ -36,7 +36,7 @@ func TestAFullDiskGivesAClearError(t *testing.T) {
 		dir, fill, _ := smallDisk(h)
 		fill()
 		h.Postern("run", "--result", dir+"/out", "--", "true").Exits(125).Says(full, dir+"/out")
-		h.Postern("run", "--events", dir+"/out", "--", "true").Exits(0).Says("warning", full, dir+"/out")
+		h.Postern("run", "--events", dir+"/out", "--", "true").Exits(125).Says(full, dir+"/out")
 	})
 	t.Run("output", func(t *testing.T) {
 		harness.New(t).Exec(append([]string{"sh", "-c", `exec "$@" >/dev/full`, "sh"},

@@ -44,6 +44,8 @@ type Call struct {
 
 	// ResultFile and EventsFile, if named, are written even for a refused call.
 	ResultFile, EventsFile string
+	// Log gets a line for the call, even a refused one. It is a file or "syslog", and defaults to the caller's $POSTERN_LOG.
+	Log string
 
 	// These are as in [runner.Call].
 	Stdin                             io.Reader
@@ -99,7 +101,7 @@ func (s *Service) Start(ctx context.Context, call Call) *Run {
 }
 
 // Refuse completes a call in which the front end has found a problem. It writes
-// the call's result and event files, and does not read its policy.
+// the call's result file, event file and log, and does not read its policy.
 func (s *Service) Refuse(call Call, problem policy.Problem) Outcome {
 	files := &outputs{service: s, call: call}
 	result := runner.Refusal(call.Name, append([]policy.Problem{problem}, files.open(Admission{})...)...)
@@ -110,7 +112,7 @@ func (s *Service) Refuse(call Call, problem policy.Problem) Outcome {
 // AwaitEnd returns once the sandbox is gone, and nothing reads the call's Signals.
 func (r *Run) AwaitEnd() { r.Handle.Wait() }
 
-// Wait is AwaitEnd, and then audits a refusal and writes the result file. Those can block.
+// Wait is AwaitEnd, and then audits a refusal and writes the log and the result file. Those can block.
 func (r *Run) Wait() Outcome { return r.outcome() }
 
 func (r *Run) complete() Outcome {
@@ -165,7 +167,7 @@ func (r *Run) prepare(ctx context.Context, call runner.Call) (runner.Call, error
 		return call, err
 	}
 	call.Policy = admitted.Policy
-	call.Protect = append(call.Protect, s.regularFiles(r.call.ResultFile, r.call.EventsFile)...)
+	call.Protect = append(call.Protect, s.regularFiles(r.call.ResultFile, r.call.EventsFile, s.logFile(r.call))...)
 	if r.call.Installation == "" {
 		call.Environ = s.Store(r.call.Store).db.WithoutPassword(call.Environ)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/output"
+	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/internal/text/label"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
@@ -61,7 +62,7 @@ func (o *outputs) secrets() *output.Secrets {
 	}
 	var names []string
 	if file := admitted.input.File; file != nil {
-		names = words(string(file.Data))
+		names = words(string(document.UTF8(file.Data)))
 	}
 	for _, flag := range o.call.Policy.Flags {
 		switch flag.Name {

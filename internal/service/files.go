@@ -113,7 +113,7 @@ func (s *Service) createOutput(name string, view *fs.Request) (file *os.File, er
 		})
 	}
 	if err != nil {
-		return nil, fileProblem("write", name, err)
+		return nil, err
 	}
 	return file, nil
 }

@@ -1,12 +1,17 @@
 package service
 
 import (
+	"bytes"
 	"cmp"
+	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/code"
@@ -19,7 +24,7 @@ import (
 // exitFailure is the exit code of a call that postern refused or failed.
 const exitFailure = 125
 
-// outputs is a call's result file and event file.
+// outputs is a call's result file, event file and log.
 type outputs struct {
 	service *Service
 	call    Call
@@ -28,6 +33,7 @@ type outputs struct {
 	opening        sync.Once
 	admitted       atomic.Pointer[Admission]
 	result, events atomic.Pointer[os.File]
+	log            atomic.Pointer[openLog]
 
 	// If the event file's reader stalls, writeEvent can outlast the run.
 	mu         sync.Mutex
@@ -40,38 +46,67 @@ type outputs struct {
 func (o *outputs) open(admitted Admission) (problems []policy.Problem) {
 	o.opening.Do(func() {
 		o.admitted.Store(&admitted)
-		inUse := o.service.inputFiles(o.call)
-		open := func(flag, name string) *os.File {
-			if name == "" {
-				return nil
-			}
-			if slices.ContainsFunc(inUse, func(other string) bool { return o.service.sameFile(name, other) }) {
+		s := o.service
+		inUse, view := s.inputFiles(o.call), s.writableView(admitted.Policy)
+		claim := func(flag, name string) bool {
+			if slices.ContainsFunc(inUse, func(other string) bool { return s.sameFile(name, other) }) {
 				problems = append(problems, policy.Problem{
 					Place: policy.Place{Flag: flag}, Code: code.InvalidValue,
 					Message: name + " is named twice, and writing it would lose what is in it",
 				})
-				return nil
+				return false
 			}
 			inUse = append(inUse, name)
-			file, err := o.service.createOutput(name, o.service.writableView(admitted.Policy))
+			return true
+		}
+		check := func(flag, name string, err error) {
 			if err != nil {
-				problem := ProblemOf(err)
-				problem.Flag = flag
-				problems = append(problems, problem)
+				problems = append(problems, writeProblem(flag, name, err))
 			}
+		}
+		create := func(flag, name string) *os.File {
+			if name == "" || !claim(flag, name) {
+				return nil
+			}
+			file, err := s.createOutput(name, view)
+			if err == nil {
+				err = reserve(file, firstRoom)
+			}
+			check(flag, name, err)
 			return file
 		}
-		o.result.Store(open("--result", o.call.ResultFile))
-		o.events.Store(open("--events", o.call.EventsFile))
+		// The log is first, so that neither of the others can truncate it.
+		if name, origin := s.logName(o.call); name != "" && claim(origin, s.logFile(o.call)) {
+			log, err := s.openLog(name, view)
+			o.log.Store(log)
+			check(origin, name, err)
+		}
+		o.result.Store(create("--result", o.call.ResultFile))
+		o.events.Store(create("--events", o.call.EventsFile))
 	})
 	return problems
+}
+
+func writeProblem(flag, name string, err error) policy.Problem {
+	problem := fileProblem("write", name, err)
+	problem.Flag = flag
+	if isDiskFull(err) {
+		problem.Hint = "free some space on that file system"
+	}
+	return problem
 }
 
 // openLate is for a call that ended before it opened the files. If it was
 // cancelled, one of them may be what it was waiting for, so the wait is short.
 func (o *outputs) openLate(cancelled bool) []policy.Problem {
 	opened := make(chan []policy.Problem, 1)
-	go func() { opened <- o.open(Admission{Policy: o.service.rereadPolicy(o.call.Policy)}) }()
+	go func() {
+		var admitted Admission
+		if o.call.Installation == "" { // An installation's flags do not tell where it can write.
+			admitted.Policy = o.service.rereadPolicy(o.call.Policy)
+		}
+		opened <- o.open(admitted)
+	}()
 	var giveUp <-chan time.Time
 	if cancelled {
 		giveUp = time.After(500 * time.Millisecond)
@@ -106,50 +141,82 @@ func (s *Service) writableView(p *policy.Policy) *fs.Request {
 	return &fs.Request{Filesystem: p.Filesystem, Home: user.Home}
 }
 
+// writeEvent stops at the first error, so that nothing follows a line that was cut.
 func (o *outputs) writeEvent(event runner.Event) {
 	file := o.events.Load()
-	if file == nil {
+	if _, err := o.eventState(); file == nil || err != nil {
 		return
 	}
 	err := jsonline.Write(file, event)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.wroteEnded, o.eventErr = event.Type == "ended", cmp.Or(err, o.eventErr)
+	o.wroteEnded, o.eventErr = event.Type == "ended", err
+}
+
+func (o *outputs) eventState() (wroteEnded bool, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.wroteEnded, o.eventErr
 }
 
 // finish adds admission's warnings to the result, and completes and closes the files.
+// Its order lets the log and the result file each tell of the other's full disk.
 func (o *outputs) finish(result runner.Result) Outcome {
 	admitted := cmp.Or(o.admitted.Load(), &Admission{})
-	warnings := append([]policy.Problem{}, admitted.Warnings...)
-	result.Warnings = append(append(warnings, result.Warnings...), o.finishEvents(result)...)
-	if file := o.result.Load(); file != nil {
-		defer file.Close()
-		if err := jsonline.Write(file, result.WithoutOutput()); err != nil {
-			result.Status, result.ExitCode = runner.Failed, exitFailure
-			result.Errors = append(result.Errors, fileProblem("write", o.call.ResultFile, err))
+	result.Warnings = append(append([]policy.Problem{}, admitted.Warnings...), result.Warnings...)
+	o.finishEvents(&result)
+	file := o.result.Load()
+	if log := o.log.Load(); log != nil {
+		if file != nil {
+			var text bytes.Buffer
+			_ = jsonline.Write(&text, result.WithoutOutput()) // it is plain data
+			failIf(&result, "--result", o.call.ResultFile, reserve(file, int64(text.Len())))
 		}
+		name, origin := o.service.logName(o.call)
+		failIf(&result, origin, name, o.service.appendToLog(log, o.logLine(result)))
 	}
-	if file := o.events.Load(); file != nil {
-		file.Close()
+	if file != nil {
+		failIf(&result, "--result", o.call.ResultFile, cmp.Or(jsonline.Write(file, result.WithoutOutput()), file.Close()))
 	}
 	return Outcome{result, *admitted}
 }
 
-// finishEvents writes the "ended" event of a call that was refused before the file
-// was open. It returns a warning if events were lost.
-func (o *outputs) finishEvents(result runner.Result) []policy.Problem {
-	o.mu.Lock()
-	wroteEnded, err := o.wroteEnded, o.eventErr
-	o.mu.Unlock()
-	switch {
-	case result.Status == runner.Refused && !wroteEnded:
+// failIf makes a record that could not be written an error of the run, once for each flag.
+func failIf(result *runner.Result, flag, name string, err error) {
+	if err == nil || slices.ContainsFunc(result.Errors, func(p policy.Problem) bool { return p.Flag == flag }) {
+		return
+	}
+	problem := writeProblem(flag, name, err)
+	problem.Code = code.OutputLost
+	if result.Status != runner.Refused && result.Status != runner.Failed {
+		problem.Message += fmt.Sprintf(" (the run had ended as %s, with status %d)", result.Status, result.ExitCode)
+		result.Status = runner.Failed
+	}
+	result.ExitCode, result.Errors = exitFailure, append(result.Errors, problem)
+}
+
+// finishEvents writes the "ended" event of a call that was refused before the file was
+// open. Lost events are a warning if their reader left or stalled, and otherwise an error.
+func (o *outputs) finishEvents(result *runner.Result) {
+	file := o.events.Load()
+	if file == nil {
+		return
+	}
+	if wroteEnded, _ := o.eventState(); result.Status == runner.Refused && !wroteEnded {
 		o.writeEvent(runner.Event{
 			Type: "ended", Time: time.Now().UTC(), ID: result.ID, Status: result.Status, ExitCode: &result.ExitCode,
 		})
-	case err != nil:
-		return []policy.Problem{{Code: code.OutputLost, Message: fileProblem("write", o.call.EventsFile, err).Message}}
-	case !wroteEnded && o.events.Load() != nil:
-		return []policy.Problem{{Code: code.OutputLost, Message: "some events were not written, as nothing was reading them"}}
 	}
-	return nil
+	wroteEnded, err := o.eventState()
+	warn := func(message string) {
+		result.Warnings = append(result.Warnings, policy.Problem{Code: code.OutputLost, Message: message})
+	}
+	switch err = cmp.Or(err, file.Close()); {
+	case errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET):
+		warn(fileProblem("write", o.call.EventsFile, err).Message)
+	case err != nil:
+		failIf(result, "--events", o.call.EventsFile, err)
+	case !wroteEnded:
+		warn("some events were not written, as nothing was reading them")
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/postern/postern/internal/authority/manifest"
+	"github.com/postern/postern/internal/service/runlog"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )
@@ -82,7 +83,7 @@ func typeFields(of reflect.Type, path string) (paths []string) {
 }
 
 func TestResultAndEventSchemasHaveTheFieldsThatAreWritten(t *testing.T) {
-	for kind, of := range map[string]reflect.Type{"result": reflect.TypeFor[runner.Result](), "event": reflect.TypeFor[runner.Event]()} {
+	for kind, of := range map[string]reflect.Type{"result": reflect.TypeFor[runlog.Line](), "event": reflect.TypeFor[runner.Event]()} {
 		if described, written := schemaFields(t, kind), typeFields(of, ""); !slices.Equal(described, written) {
 			t.Errorf("%s:\nschema %v\ntype   %v", kind, described, written)
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
@@ -31,6 +32,8 @@ type Run struct {
 	} `json:"files"`
 
 	file string
+	// cutLines counts the lines of a log that were skipped. Only a file's first run has it.
+	cutLines int
 	// granted has the paths and toolchains of a traced run.
 	granted *policy.Policy
 }
@@ -59,26 +62,35 @@ type attempt struct {
 	Requests int             `json:"requests"`
 }
 
-// Read returns the results in a file, which may hold several in a row. Its
-// error is a [policy.Problem].
+// Read returns the results in a file, which may hold several in a row, as a log
+// does. Its error is a [policy.Problem].
 func Read(source policy.Source) ([]Run, error) {
 	refuse := func(code, why string) ([]Run, error) {
 		return nil, policy.Problem{
 			Place: policy.Place{File: source.Name}, Code: code, Message: "not the result of a run: " + why,
-			Hint: "give a file from `postern run --result FILE`, or the output of `postern run --json`",
+			Hint: "give a file from `postern run --result FILE` or `--log FILE`, or the output of `postern run --json`",
 		}
 	}
 	if len(source.Data) > MaxResultSize {
 		return refuse(code.TooLarge, "it is larger than 256 MiB")
 	}
 	var runs []Run
-	for decoder := json.NewDecoder(bytes.NewReader(document.UTF8(source.Data))); ; {
-		run := Run{file: source.Name}
+	data, cutLines := document.UTF8(source.Data), 0
+	for decoder := json.NewDecoder(bytes.NewReader(data)); ; {
+		run, offset := Run{file: source.Name}, decoder.InputOffset()
 		err := decoder.Decode(&run)
+		if rest, cut := skipCutLine(data[offset:], err); cut {
+			data, decoder = rest, json.NewDecoder(bytes.NewReader(rest))
+			cutLines++
+			continue
+		}
 		mistyped, isMistyped := errors.AsType[*json.UnmarshalTypeError](err)
 		switch {
 		case errors.Is(err, io.EOF) && len(runs) > 0:
+			runs[0].cutLines = cutLines
 			return runs, nil
+		case errors.Is(err, io.EOF) && cutLines > 0:
+			return refuse(code.Syntax, "it is not JSON: it was cut short")
 		case errors.Is(err, io.EOF):
 			return refuse(code.Syntax, "it is empty, as it is until the run ends")
 		case isMistyped && mistyped.Field != "":
@@ -103,8 +115,23 @@ func Read(source policy.Source) ([]Run, error) {
 	}
 }
 
+// skipCutLine returns what follows the first line of data, if err is because that is the
+// beginning of a result, as a crash leaves it in a log.
+func skipCutLine(data []byte, err error) (rest []byte, cut bool) {
+	if _, isSyntax := errors.AsType[*json.SyntaxError](err); !isSyntax && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, false
+	}
+	const opening = `{"version":1,"id":"`
+	line, rest, _ := bytes.Cut(bytes.TrimSpace(data), []byte("\n"))
+	line, rest = bytes.TrimSpace(line), bytes.TrimSpace(rest)
+	return rest, strings.HasPrefix(opening, string(line[:min(len(line), len(opening))])) && (len(rest) == 0 || rest[0] == '{')
+}
+
 // gaps says why the run may not show all that its job needs.
 func (r Run) gaps() (warnings []string) {
+	if r.cutLines > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s: %d of its lines were cut short, so those runs are left out", r.file, r.cutLines))
+	}
 	if r.Status != "exited" {
 		warnings = append(warnings,
 			fmt.Sprintf("%s: the run's status is %s, so the job may need more", r.file, document.Quote(r.Status)))
