@@ -34,6 +34,10 @@ inputs:
     description: Names that the script may set through $GITHUB_OUTPUT, one a line. They are in the output values.
   variables:
     description: Names of variables that the script may set for later steps through $GITHUB_ENV, one a line.
+  labels:
+    description: Labels for the result and the log, as KEY=VALUE, one a line.
+  log:
+    description: A file to append a line for the run to, or syslog.
   timeout:
     description: End the script after this long, such as 10m.
   learn:
@@ -86,6 +90,8 @@ runs:
         POSTERN_INPUT_UPSTREAM_CA: ${{ inputs.upstream-ca }}
         POSTERN_INPUT_OUTPUTS: ${{ inputs.outputs }}
         POSTERN_INPUT_VARIABLES: ${{ inputs.variables }}
+        POSTERN_INPUT_LABELS: ${{ inputs.labels }}
+        POSTERN_INPUT_LOG: ${{ inputs.log }}
         POSTERN_INPUT_TIMEOUT: ${{ inputs.timeout }}
         POSTERN_INPUT_LEARN: ${{ inputs.learn }}
         POSTERN_INPUT_LEARN_REQUESTS: ${{ inputs.learn-requests }}

@@ -58,7 +58,13 @@ def declared_variables() -> list[str]:
 
 def environment() -> dict[str, str]:
     """postern's own environment, from which it takes the variables to pass."""
-    return variables.environment(names("env") + names("secrets"), lines("policy"))
+    found = variables.environment(names("env") + names("secrets"), lines("policy"))
+    found.pop("POSTERN_LOG", None)  # it would log the action's own checks too
+    return found
+
+
+def log() -> str:
+    return os.path.expanduser(text("log") or os.environ.get("POSTERN_LOG", ""))
 
 
 def matches(pattern: str) -> list[str]:
@@ -91,6 +97,7 @@ def flags(workspace: Path) -> list[str]:
     """Each value is joined to its flag, so that none can be read as another flag."""
     listed = ("allow", "deny", "policy", "read", "write", "overlay", "with", "timeout", "upstream-ca", "learn-requests")
     args = [f"--{flag}={value}" for flag in listed for value in lines(flag)]
+    args += [f"--label={line}" for line in lines("labels")]
     args += [f"--{flag}" for flag in ("learn", "fail-on-denial") if switch(flag)]
     secrets = zip(names("secrets"), lines("secrets"))
     args += [f"--secret={line}" for name, line in secrets if name not in empty_secrets()]

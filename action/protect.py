@@ -54,6 +54,8 @@ def refuse_changed(what: str, file: Path, history: History) -> None:
 def check_inputs(history: History) -> None:
     for path in inputs.paths("read", "write", "overlay"):
         refuse_planted_link(path, history)
+    if inputs.log() not in ("", "syslog"):
+        refuse_planted_link(Path(inputs.log()), history)
     for what in ("policy", "upstream-ca"):
         for name in inputs.lines(what):
             refuse_changed(what, Path(name), history)

@@ -134,7 +134,8 @@ def run(binary: str, flags: list[str], script: list[str], result: Path, history:
     if status != 0:
         return status, flags
     flags += protections(bytes.fromhex(listing.decode()), start, history)
-    return launch(binary, [f"--result={result}", *flags, *script]), flags
+    log = [f"--log={inputs.log()}"] if inputs.log() else []
+    return launch(binary, [f"--result={result}", *log, *flags, *script]), flags
 
 
 def mask(binary: str, flags: list[str], folder: Path, data: bytes) -> bytes:

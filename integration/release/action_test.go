@@ -183,3 +183,13 @@ func TestActionBuildsPostern(t *testing.T) {
 	j.expectNoEscape()
 	expectInstalled(j.Host, j.Build(j.Dir, `. "$1"; echo "$binary"`, j.commandFile("output")))
 }
+
+func TestActionLogsTheScriptsRunWithItsLabels(t *testing.T) {
+	j := newJob(t)
+	log := j.home + "/runs.jsonl"
+	j.Env = []string{"POSTERN_LOG=" + log}
+	j.do(inputs{"labels": "job=a b\nrun=7", "run": "echo first"}).Exits(0)
+	j.do(inputs{"log": j.home + "/other.jsonl", "run": "echo second"}).Exits(0)
+	j.Exec("jq", "-c", "[.labels, .command[-1]]", log, j.home+"/other.jsonl").
+		Prints(`[{"job":"a b","run":"7"},"echo first"]` + "\n" + `[null,"echo second"]`)
+}

@@ -55,8 +55,13 @@ func Make(in Input) (Suggestion, error) {
 	files := reviewFiles(in, base)
 	s.AddedFiles, s.LeftOut = files.added, r.leftOut
 	s.LeftOut = append(s.LeftOut, files.leftOut...)
+	said := map[string]bool{}
 	for _, run := range in.Runs {
-		s.Warnings = append(s.Warnings, run.gaps()...)
+		for _, gap := range run.gaps() {
+			if !said[gap] { // many of a log's runs have the same one
+				said[gap], s.Warnings = true, append(s.Warnings, gap)
+			}
+		}
 	}
 	err := s.write(in, files)
 	return s, err
