@@ -100,8 +100,8 @@ func TestAFullDiskFailsTheRun(t *testing.T) {
 		for _, flag := range []string{"--log", "--events", "--result"} {
 			file := dir + "/" + flag[2:]
 			fill()
-			r := h.Run(flag+" "+file, "echo", "started").Refused("PATH_NOT_FOUND").Says(full, file, "free some space")
-			r.Expect(r.Out == "" && len(r.Errors) == 1, "no start, and one error")
+			r := h.Run(flag+" "+file, "echo", "started").Refused("HOST_UNSUPPORTED")
+			r.Says(full, file, "free some space").Expect(r.Out == "" && len(r.Errors) == 1, "no start, and one error")
 			h.Must(os.Remove(dir + "/filler"))
 
 			// Each of the three files outgrows the room that was reserved for it.
