@@ -181,3 +181,44 @@ func TestACallsCeilingBindsThePackageToo(t *testing.T) {
 	f.refused(under("network: {grants: [web.example]}"), "OUTSIDE_CEILING")
 	f.refused(under("network: {access: unrestricted}"))
 }
+
+func TestAnAdminCannotUndoTheOperatorsDisabling(t *testing.T) {
+	f := newFixture(t)
+	f.install(eligible, Change{})
+	set := func(s *Store, disabled bool) error { _, _, err := s.SetDisabled(admin, id, disabled); return err }
+	// The admin's own disabling, before or after the operator's, makes no difference.
+	for _, s := range []*Store{f.Store, f.AsOperator(), f.Store} {
+		f.refused(set(s, true))
+	}
+	f.refused(set(f.Store, false), "NOT_OPERATOR")
+	f.refused(errorOf(f.Remove(id, Change{Actor: admin})), "NOT_OPERATOR")
+	f.refused(errorOf(f.start()), "DISABLED")
+
+	f.refused(set(f.AsOperator(), false))
+	f.refused(set(f.Store, true))
+	f.refused(set(f.Store, false))
+
+	f.refused(set(f.AsOperator(), true))
+	must(f.AsOperator().Remove(id, Change{}))
+	f.install(eligible, Change{})
+	f.refused(set(f.Store, true))
+	f.refused(set(f.Store, false))
+}
+
+func TestOnlyTheOperatorRestoresARevokedReview(t *testing.T) {
+	f := newFixture(t)
+	ref := must(f.register(eligible, true)).Ref
+	operator := fixture{t, f.AsOperator(), f.dir}
+	_, _, err := operator.RevokePackage("root", ref)
+	f.refused(err)
+	f.refused(errorOf(f.register(eligible, true)), "NOT_OPERATOR")
+	must(operator.RemovePackage("root", ref))
+	f.refused(errorOf(f.register(eligible, true)), "NOT_OPERATOR")
+	if must(f.register(eligible, false)).Reviewed {
+		t.Error("the review is back")
+	}
+	if !must(operator.register(eligible, true)).Reviewed {
+		t.Error("the operator could not restore the review")
+	}
+	f.refused(errorOf(f.register(eligible, true)))
+}

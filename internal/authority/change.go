@@ -164,6 +164,9 @@ func (s *Store) Remove(id string, c Change) (i Installation, err error) {
 		if i, err = t.current(a, id, c); err != nil {
 			return err
 		}
+		if err := t.checkMayEnable(i, "remove"); err != nil {
+			return err
+		}
 		if err := t.checkNotFrozen(id); err != nil {
 			return err
 		}

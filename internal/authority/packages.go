@@ -39,12 +39,18 @@ func (s *Store) AddPackage(actor string, u *Upload, reviewed bool) (Package, err
 		known, err := t.pkg(p.Ref)
 		p.Reviewed = reviewed || known.Reviewed
 		a.subject, a.after = p.Ref, p
+		if _, absent := errors.AsType[Refusal](err); err != nil && !absent {
+			return err
+		}
+		if reviewed && !known.Reviewed {
+			if err := t.checkMayReview(p.Ref); err != nil {
+				return err
+			}
+		}
 		if err == nil {
 			a.before = known
 			return t.exec("UPDATE packages SET reviewed = $1, eligible = $2 WHERE ref = $3", bit(p.Reviewed),
 				bit(p.mayBeUnrestricted()), p.Ref)
-		} else if _, absent := errors.AsType[Refusal](err); !absent {
-			return err
 		}
 		err = t.exec("INSERT INTO packages (ref, manifest, reviewed, eligible) VALUES ($1, $2, $3, $4)",
 			p.Ref, p.source.Data, bit(p.Reviewed), bit(p.mayBeUnrestricted()))

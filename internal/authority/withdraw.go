@@ -6,7 +6,7 @@ import "github.com/postern/postern/internal/code"
 
 // disabled is the refusal of a call, and what ends a live run.
 func (i Installation) disabled() Refusal {
-	return refuse(code.Disabled, "its admin can run `postern installation enable`", "the installation %s is disabled", i.ID)
+	return refuse(code.Disabled, "whoever disabled it can run `postern installation enable`", "the installation %s is disabled", i.ID)
 }
 
 // SetDisabled disables or enables an installation, even one that is frozen or no
@@ -21,6 +21,11 @@ func (s *Store) SetDisabled(actor, id string, disabled bool) (v View, live []Liv
 		i, err := t.current(a, id, c)
 		if err != nil {
 			return err
+		}
+		if !disabled {
+			if err := t.checkMayEnable(i, "enable"); err != nil {
+				return err
+			}
 		}
 		if i.Disabled != disabled {
 			i.Disabled, i.Version = disabled, i.Version+1
