@@ -160,16 +160,19 @@ func TestBadMountsCredentialsAndSchemasAreRefused(t *testing.T) {
 		f.refused(errorOf(f.register(eligible+extra, true)), want)
 	}
 	must(f.register(eligible+"input: {$schema: 'http://json-schema.org/draft-07/schema#', title: t, type: [object, 'null'], "+
+		"x-order: [n], examples: [{any: thing}], description: d, $comment: c, deprecated: false, "+
 		"properties: {type: {enum: [a], default: a}, n: {multipleOf: 0.5, minimum: -1}, l: {items: true, maxItems: 2}}}", true))
 }
 
 func TestAStoredPackageWithABadSchemaStillOpens(t *testing.T) {
 	f := newFixture(t)
 	must(0, f.change(&act{}, func(t tx) error {
-		return t.exec("INSERT INTO packages (ref, manifest, reviewed, eligible) VALUES ('old', $1, 0, 0)",
+		return t.exec("INSERT INTO packages (ref, manifest, reviewed, eligible) VALUES ('tool@old', $1, 0, 0)",
 			[]byte(eligible+"input: {type: Object}"))
 	}))
-	if _, err := f.Package("old"); err != nil {
+	v := must(f.Install("tool@old", "acme", "", Change{Actor: admin}))
+	// This is how a live run on PostgreSQL gets its installation.
+	if _, err := (&update{Content: contentOf(v.Installation)}).installation(); err != nil {
 		t.Error(err)
 	}
 }

@@ -57,7 +57,7 @@ func (u *update) installation() (*Installation, error) {
 	i.workspace = Workspace{Name: i.Workspace, ceiling: c.Ceiling, platformCeiling: c.PlatformCeiling}
 	i.pkg = Package{Ref: i.Ref, Reviewed: c.Reviewed, source: policy.Source{Name: i.Ref, Data: c.Manifest}}
 	var problems []policy.Problem
-	if i.pkg.Manifest, problems = manifest.Read(i.pkg.source); problems != nil {
+	if i.pkg.Manifest, problems = manifest.ReadStored(i.pkg.source); problems != nil {
 		return nil, Refusal(problems)
 	}
 	if c.Additions != nil {
