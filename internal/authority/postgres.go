@@ -164,6 +164,9 @@ func (p *postgres) explain(err error) error {
 	case hasState(err, "22021"):
 		return refuse(code.InvalidValue, "", "a name or value is not UTF-8, or has a NUL byte in it, which the store cannot hold")
 	case hasState(err, "28", "3D", "42"): // a wrong password, database or privilege
+		if cause, ok := errors.AsType[*pgconn.PgError](err); ok && unreached {
+			return cause // err has a line for each attempt, with and without TLS
+		}
 		return err
 	case unreached, errors.Is(err, errDisconnected), errors.Is(err, context.DeadlineExceeded),
 		hasState(err, "08", "40", "53", "57", "55P03", "25006"): // also a lock timeout, and a standby

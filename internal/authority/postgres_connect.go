@@ -28,6 +28,9 @@ import (
 const (
 	// silenceTimeout is how long a server may take to accept a connection, or to acknowledge a packet.
 	silenceTimeout = 5 * time.Second
+	// answerTimeout is how long a server whose kernel still acknowledges packets may leave a statement
+	// unanswered. It is longer than the wait for a lock.
+	answerTimeout = 90 * time.Second
 	// idleTimeout is how long a connection is kept for the next transaction.
 	idleTimeout = 250 * time.Millisecond
 )
@@ -64,11 +67,13 @@ type location struct {
 	password bool
 	problem  error
 	host     Host
+	// patience is answerTimeout, except in tests.
+	patience time.Duration
 }
 
 func locate(address string, host Host) location {
 	scheme, rest, _ := strings.Cut(address, "://")
-	l := location{address: address, name: scheme + "://...", host: host, password: true}
+	l := location{address: address, name: scheme + "://...", host: host, password: true, patience: answerTimeout}
 	user, server, hasUser := strings.Cut(rest, "@")
 	if !hasUser {
 		user, server = "", rest
@@ -157,9 +162,7 @@ func (l location) open() (*pool, error) {
 		return nil, errMalformed // The cause may quote the password.
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, silenceTimeout)
-	config.DialFunc = (&net.Dialer{
-		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second}, Control: boundSilence,
-	}).DialContext
+	config.DialFunc = l.dial
 	settings := config.RuntimeParams
 	settings["application_name"], settings["client_encoding"] = cmp.Or(settings["application_name"], "postern"), "UTF8"
 
@@ -173,6 +176,26 @@ func (l location) open() (*pool, error) {
 		p.db.SetMaxIdleConns(1)
 	})
 	return p, nil
+}
+
+func (l location) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	dialer := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second}, Control: boundSilence}
+	conn, err := dialer.DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return timedConn{conn, l.patience}, nil
+}
+
+// timedConn closes a connection on which one read has waited for limit. It cannot use deadlines, which pgx sets and clears.
+type timedConn struct {
+	net.Conn
+	limit time.Duration
+}
+
+func (c timedConn) Read(buffer []byte) (int, error) {
+	defer time.AfterFunc(c.limit, func() { c.Close() }).Stop()
+	return c.Conn.Read(buffer)
 }
 
 // boundSilence makes a partition an error, where TCP would try for a quarter of an hour.

@@ -144,3 +144,29 @@ func TestThePasswordFileIsNoCredential(t *testing.T) {
 	t.Setenv("PGPASSFILE", file)
 	f.refused(errorOf(f.start()), "PATH_NOT_FOUND /auth/A")
 }
+
+func TestAChangeGivesUpOnAServerThatDoesNotAnswer(t *testing.T) {
+	address := pgtest.Fresh(t).URL
+	f := fixtureOn(t, onNewHost(t, address))
+	hasty := onNewHost(t, address)
+	p := hasty.db.(*postgres)
+	p.patience = time.Second
+	p.connect = sync.OnceValues(p.open)
+	err := hasty.change(&act{}, func(t tx) error {
+		return errors.Join(t.exec("DELETE FROM admins"), t.exec("SELECT pg_sleep(20)"))
+	})
+	if !failedWith(err, "STORE_UNAVAILABLE") {
+		t.Error(err)
+	}
+	if w := must(f.Workspaces())[0]; len(w.Admins) == 0 {
+		t.Error("the change was applied")
+	}
+}
+
+func TestAWrongDatabaseIsReportedInOneLine(t *testing.T) {
+	db := pgtest.Fresh(t)
+	_, err := onNewHost(t, strings.Replace(db.URL, "/"+db.Name, "/misspelt", 1)).Workspaces()
+	if text := fmt.Sprint(err); !strings.Contains(text, `"misspelt" does not exist`) || strings.Contains(text, "\n") {
+		t.Error(text)
+	}
+}
