@@ -185,3 +185,13 @@ func TestTheSystemsLogGetsEveryLineWhole(t *testing.T) {
 		out.Expect(len(lines) == 2 && lines[0].Command[1] == "short" && lines[1].Command[1] == long && !h.Exists("syslog"), "both lines")
 	})
 }
+
+func TestNoRecordIsWrittenOverTheStore(t *testing.T) {
+	h := harness.New(t)
+	h.Postern("workspace", "add", "acme", "--admin", "admin", "--store", "own.db").Exits(0)
+	before := h.Read("own.db")
+	for _, flag := range []string{"--log", "--result", "--events"} {
+		h.Postern("run", "--store", "own.db", flag, "./own.db", "--", "true").Exits(125).Says("belongs to the store").
+			Expect(h.Read("own.db") == before, "the store unchanged")
+	}
+}

@@ -49,15 +49,21 @@ func (o *outputs) open(admitted Admission) (problems []policy.Problem) {
 		s := o.service
 		inUse, view := s.inputFiles(o.call), s.writableView(admitted.Policy)
 		claim := func(flag, name string) bool {
-			if slices.ContainsFunc(inUse, func(other string) bool { return s.sameFile(name, other) }) {
-				problems = append(problems, policy.Problem{
-					Place: policy.Place{Flag: flag}, Code: code.InvalidValue,
-					Message: name + " is named twice, and writing it would lose what is in it",
-				})
-				return false
+			same := func(other string) bool { return s.sameFile(name, other) }
+			var why string
+			switch {
+			case slices.ContainsFunc(inUse, same):
+				why = " is named twice"
+			case slices.ContainsFunc(s.Store(o.call.Store).db.Paths(), same):
+				why = " belongs to the store"
+			default:
+				inUse = append(inUse, name)
+				return true
 			}
-			inUse = append(inUse, name)
-			return true
+			problems = append(problems, policy.Problem{
+				Place: policy.Place{Flag: flag}, Code: code.InvalidValue, Message: name + why + ", and writing it would lose what is in it",
+			})
+			return false
 		}
 		check := func(flag, name string, err error) {
 			if err != nil {
