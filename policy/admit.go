@@ -26,8 +26,8 @@ type Source struct {
 
 // Flag is one command-line flag, by its long name without the dashes: allow,
 // deny, unrestricted, learn, learn-requests, read, write, overlay, mount, hide,
-// workdir, with, permit, env, secret, user, timeout, grace, memory, cpus, pids,
-// max-output or scratch. For unrestricted and learn, an empty Value means true.
+// workdir, image, rootfs, with, permit, env, secret, user, timeout, grace, memory,
+// cpus, pids, max-output or scratch. For unrestricted and learn, an empty Value means true.
 type Flag struct{ Name, Value string }
 
 // Input is all that a policy is made from. Every part is optional.
@@ -57,7 +57,7 @@ func Admit(in Input) (*Policy, Report) {
 	if in.Package != nil {
 		d.readPackage(*in.Package, in.File)
 	} else if in.File != nil {
-		d.readFile(*in.File, "version", "network", "filesystem", "with", "permit", "env", "secrets", "user", "limits")
+		d.readFile(*in.File, "version", "network", "image", "rootfs", "filesystem", "with", "permit", "env", "secrets", "user", "limits")
 	}
 	d.grants = slices.Grow(d.grants, len(in.Flags)+len(in.Entries))
 	for _, flag := range in.Flags {
@@ -111,6 +111,7 @@ type draft struct {
 	unrestricted, learn *lazyPlace
 	ids                 map[string]*document.Node
 	env                 []variable
+	root                rootChoice
 	// listed keeps repeats out of the lists of paths and secrets.
 	listed map[listing]bool
 }
@@ -194,6 +195,8 @@ func (r *reader) readSections(root *document.Node, sections ...string) {
 		r.check(fields["version"], invalid("this postern reads version 1", "unknown version %s", document.Quote(version)))
 	}
 	r.readNetwork(fields["network"])
+	r.readRoot("image", fields["image"])
+	r.readRoot("rootfs", fields["rootfs"])
 	r.readFilesystem(fields["filesystem"])
 	for _, field := range [...]string{"with", "permit"} {
 		for _, n := range document.Items(fields[field]) {
@@ -229,6 +232,8 @@ func (d *draft) readFlag(flag Flag, dir string) {
 		r.readHosts(n, &d.learnRequests)
 	case "read", "write", "overlay", "hide", "workdir":
 		r.readPath(flag.Name, n)
+	case "image", "rootfs":
+		r.readRoot(flag.Name, n)
 	case "mount":
 		r.readMount(n)
 	case "with", "permit":

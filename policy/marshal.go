@@ -16,6 +16,8 @@ type policyFile struct {
 		Grants []any  `json:"grants,omitempty"`
 		Deny   []any  `json:"deny,omitempty"`
 	} `json:"network"`
+	Image      string `json:"image,omitempty"`
+	Rootfs     string `json:"rootfs,omitempty"`
 	Filesystem struct {
 		Read    []any  `json:"read,omitempty"`
 		Write   []any  `json:"write,omitempty"`
@@ -44,6 +46,7 @@ type policyFile struct {
 // learning policy is written as the unrestricted one that is in force.
 func (p *Policy) MarshalJSON() ([]byte, error) {
 	f := policyFile{Version: 1, With: p.With, Permit: p.Permit, Env: p.Env, Secrets: p.secretForms(), User: p.User}
+	f.Image, f.Rootfs = p.Image, pathText(p.Rootfs.Name)
 	f.Network.Access = accessRestricted
 	if n := p.Network; n != nil {
 		f.Network.Grants, f.Network.Deny = entryForms(n.grants.entries), entryForms(n.deny.entries)

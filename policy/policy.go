@@ -13,6 +13,10 @@ import "time"
 type Policy struct {
 	Network    *Network
 	Filesystem Filesystem
+	// Image names the container image that is the root, in its full form. A path in it is as [Path.Name].
+	Image string
+	// Rootfs is a folder that is the root, if it has a Name. A policy has at most one of the two.
+	Rootfs Path
 	// With names toolchains to show as the caller has them.
 	With []string
 	// Permit names what the syscall filter would otherwise refuse: "user-namespaces" or "perf".

@@ -66,6 +66,7 @@ type run struct {
 	ledger  *ledger.Ledger
 	network func() (*boundary.Boundary, error) // waits for the sandbox's namespace
 
+	root       root
 	toolchains toolchains
 	layout     *fs.Layout
 	kept       keptChanges

@@ -35,7 +35,7 @@ func (r *run) update(in policy.Input) policy.Report {
 	}
 	if r.changesMoreThanNetwork(next) {
 		report.Warnings = append(report.Warnings, policy.Problem{
-			Code: code.NotEnforced, Message: "only network is replaced: the run keeps the paths, variables, user and limits that it started with",
+			Code: code.NotEnforced, Message: "only network is replaced: the run keeps the root, paths, variables, user and limits that it started with",
 		})
 	}
 	return r.enforce(next.Network, report)

@@ -77,6 +77,8 @@ func (p *policyFlags) addNetwork(set *pflag.FlagSet) {
 }
 
 func (p *policyFlags) addFilesystem(set *pflag.FlagSet) {
+	p.add(set, "image", "", "REF", "run in a container image: NAME[:TAG|@DIGEST], oci:PATH[:TAG] or docker-archive:FILE")
+	p.add(set, "rootfs", "", "DIR", "run with this folder as the root, and leave it unchanged")
 	p.add(set, "read", "r", "PATH", "make a path visible, read-only")
 	p.add(set, "write", "w", "PATH", "make a path visible and writable; a missing folder is created")
 	p.add(set, "overlay", "", "PATH", "make a folder visible and writable, and leave the host's copy unchanged")
