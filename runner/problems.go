@@ -103,6 +103,8 @@ func (r *run) explainStart(err error) error {
 	case pid1.User:
 		return unsupported(fmt.Errorf("create a second user namespace: %w", err),
 			"raise the sysctl user.max_user_namespaces, or run postern with sudo")
+	case pid1.Root:
+		return unsupported(fmt.Errorf("enter the root file system: %w", err), container.PrivilegeHint)
 	case pid1.Limits:
 		return unsupported(fmt.Errorf("join the run's cgroup: %w", err), "run postern with sudo, or without --memory, --cpus and --pids")
 	}

@@ -40,5 +40,8 @@ func config(spec Spec) configs.Config {
 		setfcap := []string{"CAP_SETFCAP"}
 		config.Capabilities = &configs.Capabilities{Bounding: setfcap, Permitted: setfcap, Effective: setfcap}
 	}
+	if spec.ForeignRoot {
+		config.Capabilities = withPivot(config.Capabilities)
+	}
 	return config
 }

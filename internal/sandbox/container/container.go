@@ -33,6 +33,9 @@ type Spec struct {
 	// NetNamespace is the path of the network namespace to join. UserNamespace is
 	// that of the user namespace which owns it, or empty.
 	NetNamespace, UserNamespace string
+	// ForeignRoot says that Root is not made of the host's system folders, so that nothing in
+	// it can be trusted. It stays writable, and its /dev must be a mount of its own.
+	ForeignRoot bool
 	// Terminal gives PID 1 a controlling terminal.
 	Terminal bool
 	// MapTrees, if set, gets the container's user namespace before Trees are attached.
@@ -122,6 +125,9 @@ func (c *Container) describeProcess(spec Spec) (process *libcontainer.Process, w
 		Init: true, Args: []string{"/proc/self/exe"}, Env: []string{pid1.Env, "HOME=/"}, Cwd: "/", UID: uid, GID: gid,
 		Stdout: c.log, Stderr: c.log, ExtraFiles: []*os.File{c.initEnd}, LogLevel: stageLogLevel(),
 	}
+	if spec.ForeignRoot {
+		process.Env[0] = pid1.BootEnv
+	}
 	if spec.User.Mode == Direct {
 		process.AdditionalGroups = spec.User.Groups
 	}
@@ -131,7 +137,7 @@ func (c *Container) describeProcess(spec Spec) (process *libcontainer.Process, w
 		spec.Root.Trees[name] = pid1.FD + len(process.ExtraFiles)
 		process.ExtraFiles = append(process.ExtraFiles, tree)
 	}
-	data, err := json.Marshal(stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil})
+	data, err := json.Marshal(stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil, BootRoot: spec.ForeignRoot})
 	if err == nil {
 		work, err = memoryFile(append([][]byte{data}, spec.Root.Contents()...)...)
 	}

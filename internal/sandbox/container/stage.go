@@ -25,6 +25,8 @@ type stageWork struct {
 	Root rootfs.Spec
 	// WaitForMapping has the stage wait while the runner idmaps the trees.
 	WaitForMapping bool
+	// BootRoot has it put the boot root around the sandbox's.
+	BootRoot bool
 }
 
 // Init returns at once, unless this process is a stage. Then it builds the root,
@@ -63,6 +65,11 @@ func buildRoot() error {
 	built, err := rootfs.Build(work.Root)
 	if err != nil {
 		return err
+	}
+	if work.BootRoot {
+		if err := mountBootRoot(work.Root.Dir); err != nil {
+			return fmt.Errorf("mount the root in which PID 1 starts: %w", err)
+		}
 	}
 	return pid1.SendFiles(built...)
 }

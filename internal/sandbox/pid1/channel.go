@@ -26,6 +26,10 @@ import (
 const (
 	// Env is the environment in which this executable becomes PID 1.
 	Env = C.PID1_VARIABLE + "=1"
+	// BootEnv replaces Env if PID 1 has to move /proc and /dev into SandboxRoot, and
+	// make that its root. It then needs CAP_SYS_ADMIN and CAP_SETPCAP.
+	BootEnv     = C.PID1_VARIABLE + "=" + C.IN_BOOT_ROOT
+	SandboxRoot = C.SANDBOX_ROOT
 	// FD is the descriptor at which PID 1 expects its end of the channel.
 	FD = C.CHANNEL
 )
@@ -85,6 +89,7 @@ type Step int32
 
 // The steps whose failures have a remedy of their own.
 const (
+	Root     Step = C.FAILED_ROOT
 	User     Step = C.FAILED_USER
 	Seccomp  Step = C.FAILED_SECCOMP
 	Listener Step = C.FAILED_LISTENER

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
+#include <linux/mount.h>
 #include <linux/seccomp.h>
 #include <poll.h>
 #include <sched.h>
@@ -96,6 +97,37 @@ static void receive_command(struct command *c)
 	c->envp = take_strings(&next, c->launch.envc);
 }
 
+static void empty_bounding_set(void)
+{
+	for (int cap = 0; prctl(PR_CAPBSET_DROP, cap) == 0; cap++)
+		;
+	require(errno == EINVAL, FAILED_USER); // There is no such capability.
+}
+
+// Enters an image. Every library is loaded by now, and nothing in this file makes the C
+// library open another, or any file of settings. move_mount follows no link of the image.
+static void leave_boot_root(void)
+{
+	const int detach = 2; // MNT_DETACH, whose header conflicts with the kernel's in some C libraries
+	struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY };
+	require(syscall(SYS_mount_setattr, AT_FDCWD, "/dev", 0, &read_only, sizeof read_only) == 0, FAILED_ROOT);
+	require(chdir(SANDBOX_ROOT) == 0, FAILED_ROOT);
+	require(syscall(SYS_move_mount, AT_FDCWD, "/dev", AT_FDCWD, "dev", 0) == 0, FAILED_ROOT);
+	require(syscall(SYS_move_mount, AT_FDCWD, "/proc", AT_FDCWD, "proc", 0) == 0, FAILED_ROOT);
+	// This leaves the boot root on top of the new one, from where it is unmounted.
+	require(syscall(SYS_pivot_root, ".", ".") == 0, FAILED_ROOT);
+	require(syscall(SYS_umount2, ".", detach) == 0, FAILED_ROOT);
+	empty_bounding_set();
+
+	// What remap needs stays until confine.
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct held[2];
+	require(syscall(SYS_capget, &header, held) == 0, FAILED_ROOT);
+	const uint32_t setfcap = held[0].permitted & CAP_TO_MASK(CAP_SETFCAP);
+	struct __user_cap_data_struct kept[2] = { { .effective = setfcap, .permitted = setfcap } };
+	require(syscall(SYS_capset, &header, kept) == 0, FAILED_ROOT);
+}
+
 static void map_id(const char *file, uint32_t id)
 {
 	int fd = open(file, O_WRONLY | O_CLOEXEC);
@@ -110,9 +142,7 @@ static void remap(uint32_t uid, uint32_t gid)
 	require(unshare(CLONE_NEWUSER) == 0, FAILED_USER);
 	map_id("/proc/self/uid_map", uid);
 	map_id("/proc/self/gid_map", gid);
-	for (int cap = 0; prctl(PR_CAPBSET_DROP, cap) == 0; cap++)
-		;
-	require(errno == EINVAL, FAILED_USER); // There is no such capability.
+	empty_bounding_set();
 }
 
 // The runner gets the only copy, so the command can never answer its own notifications.
@@ -295,11 +325,14 @@ static void supervise(pid_t command, int children)
 
 __attribute__((constructor)) static void pid1(void)
 {
-	if (getenv(PID1_VARIABLE) == NULL || getpid() != 1)
+	const char *where = getenv(PID1_VARIABLE);
+	if (where == NULL || getpid() != 1)
 		return;
 	prctl(PR_SET_NAME, "postern-init");
 	require(syscall(SYS_close_range, CHANNEL + 1, ~0U, 0) == 0, FAILED_SETUP);
 	require(fcntl(CHANNEL, F_SETFD, FD_CLOEXEC) == 0, FAILED_SETUP);
+	if (strcmp(where, IN_BOOT_ROOT) == 0)
+		leave_boot_root();
 
 	// SIGTTOU would stop the command while it takes over the terminal.
 	sigset_t blocked;

@@ -2,6 +2,9 @@
 #include <stdint.h>
 
 #define PID1_VARIABLE "_POSTERN_PID1"
+// With this value of the variable, PID 1 starts in the boot root, which has the sandbox's at SANDBOX_ROOT.
+#define IN_BOOT_ROOT "boot"
+#define SANDBOX_ROOT "/sandbox"
 enum { CHANNEL = 3, MAX_FILES = 16 };
 
 // The runner sends a launch, with descriptors attached: one for each bit of
@@ -26,13 +29,14 @@ struct request {
 	uint8_t whom, signal;
 };
 
-// PID 1 sends reports: READY once it exists, LISTENING with the filter's listener
+// PID 1 sends reports: READY once it is in the sandbox's root, LISTENING with the filter's listener
 // attached if there is one, then the changes of the command's
 // state, and EMPTY once no other process is left. For the failures, value is an
 // errno; for EXITED and EMPTY, the command's wait status.
 enum {
 	READY, LISTENING, STARTED, STOPPED, EXITED, EMPTY,
-	FAILED_SETUP, FAILED_USER, FAILED_SECCOMP, FAILED_LISTENER, FAILED_FORK, FAILED_LIMITS, FAILED_WORKDIR, FAILED_EXEC
+	FAILED_SETUP, FAILED_USER, FAILED_SECCOMP, FAILED_LISTENER, FAILED_FORK, FAILED_LIMITS, FAILED_WORKDIR, FAILED_EXEC,
+	FAILED_ROOT
 };
 struct report {
 	int32_t kind, value;
