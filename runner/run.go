@@ -230,12 +230,11 @@ func (r *run) awaitNetwork() error {
 		return err
 	}
 	r.result.Warnings = append(r.result.Warnings, warnings...)
-	if slices.ContainsFunc(r.Policy.Network.Grants(), func(grant policy.Entry) bool { return grant.Binary != "" }) {
-		if err := r.awaitRoot(); err != nil {
-			return err
-		}
+	image, err := r.prepareBinaries()
+	if err != nil {
+		return err
 	}
-	network.Attach(r.container.PID, r.Policy.Network)
+	network.Attach(r.container.PID, image, r.Policy.Network)
 	return r.entry.LinkNamespace(network.GatewayNamespace())
 }
 

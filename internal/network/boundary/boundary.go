@@ -163,12 +163,12 @@ func (b *Boundary) Ready() ([]policy.Problem, error) {
 }
 
 // Attach names the sandbox's PID 1 by its pid on the host, once its root is built. Until then no
-// connection has a known owner, and grants with a binary deny.
-func (b *Boundary) Attach(pid int, network *policy.Network) {
+// connection has a known owner, and grants with a binary deny. image is nil unless that root is writable.
+func (b *Boundary) Attach(pid int, image *owner.Image, network *policy.Network) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.err == nil && b.sockets.diag != nil {
-		finder := owner.New(b.sockets.diag, pid)
+		finder := owner.New(b.sockets.diag, pid, image)
 		finder.Bind(network)
 		b.finder.Store(finder)
 		b.sockets.diag = nil // The finder closes it.

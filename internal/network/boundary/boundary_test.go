@@ -225,7 +225,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 	for i := range 20 {
 		b := must(Open(config(network(`grants: [web.test, "localhost:7008"]`))))
 		if i%2 == 0 {
-			b.Attach(os.Getpid(), &policy.Network{})
+			b.Attach(os.Getpid(), nil, &policy.Network{})
 			b.Drain(t.Context())
 		}
 		b.Close()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,8 +19,9 @@ type fileID struct{ device, inode uint64 }
 
 // executable is the file that a process runs. The process may have chosen its path, by mounting or renaming.
 type executable struct {
-	id   fileID
-	path string
+	id      fileID
+	path    string
+	changed unix.Timespec
 }
 
 // location is where a grant's binary is: at rest, which may be a pattern, below an open folder.
@@ -35,6 +37,9 @@ type location struct {
 // one, and put another program at its path. Binaries in writable folders are looked
 // up at each connection, as the command may yet install them.
 func (f *Finder) Bind(network *policy.Network) {
+	if f.image != nil { // It has kept all that is needed.
+		return
+	}
 	f.boundMu.Lock()
 	defer f.boundMu.Unlock()
 	for _, grant := range network.Grants() {
@@ -52,6 +57,10 @@ func (f *Finder) Bind(network *policy.Network) {
 
 // allRun reports whether binary is among the executables of each ancestry.
 func (f *Finder) allRun(binary string, ancestries [][]executable) bool {
+	if f.image != nil {
+		lacks := func(ancestry []executable) bool { return !f.image.hasAny(binary, ancestry) }
+		return len(ancestries) > 0 && !slices.ContainsFunc(ancestries, lacks)
+	}
 	f.boundMu.RLock()
 	defer f.boundMu.RUnlock()
 	at, bound := f.bound[binary]

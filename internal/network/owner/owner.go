@@ -17,8 +17,10 @@ const maxAncestors = 1024
 
 // Finder answers for one sandbox. It is safe for concurrent use.
 type Finder struct {
-	// root is the sandbox's root folder, as the host reaches it.
-	root string
+	// root is the sandbox's root folder and procfs its /proc, as the host reaches them.
+	root, procfs string
+	// image is nil unless the root is writable.
+	image *Image
 
 	mu       sync.Mutex // Pairs each query on diag with its reply.
 	diag     *os.File
@@ -29,10 +31,16 @@ type Finder struct {
 }
 
 // New returns a finder for the sandbox whose PID 1 has that id on the host. It
-// takes over diag, which comes from [OpenDiag].
-func New(diag *os.File, pid1 int) *Finder {
-	return &Finder{root: "/proc/" + strconv.Itoa(pid1) + "/root", diag: diag, bound: map[string]location{}}
+// takes over diag, which comes from [OpenDiag]. image may be nil.
+func New(diag *os.File, pid1 int, image *Image) *Finder {
+	f := &Finder{root: rootOf(pid1), procfs: rootOf(pid1) + "/proc", image: image, diag: diag, bound: map[string]location{}}
+	if image != nil {
+		f.procfs = image.procPath()
+	}
+	return f
 }
+
+func rootOf(pid int) string { return "/proc/" + strconv.Itoa(pid) + "/root" }
 
 // Close releases the socket and the folders. Every owner is unknown from then on.
 func (f *Finder) Close() {
@@ -63,12 +71,12 @@ func (f *Finder) Find(src, dst netip.AddrPort) (exe string, runs func(binary str
 }
 
 // proc names a file in the sandbox's own procfs, which lists no one else.
-func (f *Finder) proc(pid, file string) string { return f.root + "/proc/" + pid + "/" + file }
+func (f *Finder) proc(pid, file string) string { return f.procfs + "/" + pid + "/" + file }
 
 // holders returns the processes that have the socket open.
 func (f *Finder) holders(inode uint32) (pids []string) {
 	want := "socket:[" + strconv.FormatUint(uint64(inode), 10) + "]"
-	for _, pid := range list(f.root + "/proc") {
+	for _, pid := range list(f.procfs) {
 		if pid[0] < '0' || pid[0] > '9' || pid == "1" {
 			continue
 		}
@@ -89,7 +97,7 @@ func (f *Finder) ancestry(pid string) (executables []executable) {
 		var stat unix.Stat_t
 		if unix.Stat(f.proc(pid, "exe"), &stat) == nil {
 			path, _ := os.Readlink(f.proc(pid, "exe"))
-			executables = append(executables, executable{fileID{stat.Dev, stat.Ino}, path})
+			executables = append(executables, executable{fileID{stat.Dev, stat.Ino}, path, stat.Ctim})
 		}
 		// The process chooses its name, which ends at the last parenthesis.
 		line, _ := os.ReadFile(f.proc(pid, "stat"))

@@ -21,7 +21,7 @@ func must[T any](value T, err error) T {
 // connect returns a connected socket, and a finder for which the whole machine
 // is the sandbox.
 func connect(t *testing.T) (finder *Finder, socket *os.File, src, dst netip.AddrPort) {
-	finder = New(must(OpenDiag()), os.Getpid())
+	finder = New(must(OpenDiag()), os.Getpid(), nil)
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	conn := must(net.Dial("tcp", listener.Addr().String())).(*net.TCPConn)
 	socket = must(conn.File())
