@@ -26,7 +26,8 @@ packages_of     = $(sort $(LAB_PACKAGES) $(foreach folder,$(1),$(shell cut -d ' 
 BUILD_PACKAGES := gcc libc6-dev
 LAB_PACKAGES   := ca-certificates curl git iproute2 nftables
 TEST_PACKAGES   = $(call packages_of,$(GROUP_TESTS)) $(if $(LIBRARY_TESTS),iputils-ping postgresql)
-BENCH_PACKAGES := $(LAB_PACKAGES) bubblewrap mitmproxy nodejs npm passt postgresql ripgrep runc socat
+BENCH_PACKAGES := $(LAB_PACKAGES) bubblewrap busybox-static docker-registry mawk mitmproxy nodejs npm passt podman postgresql \
+	python3-pip python3-pytest ripgrep runc socat time
 
 SRT_VERSION := 0.0.78
 SRT_HOME    := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/postern/sandbox-runtime-$(SRT_VERSION)

@@ -27,7 +27,7 @@ func crowd(l *lab.Lab) (table, error) {
 	for _, each := range []struct {
 		sandbox
 		turns int // fewer for the one whose crowd takes a minute to start
-	}{{postern(l), 3}, {runc(l), 3}, {bubblewrap(), 3}, {pasta(), 3}, {sandboxRuntime(l), 1}} {
+	}{{postern(l), 3}, {runc(l, ""), 3}, {bubblewrap(), 3}, {pasta(), 3}, {sandboxRuntime(l), 1}} {
 		var alone, beside, size []float64
 		sample := func(into *[]float64) error {
 			time.Sleep(settleTime)

@@ -26,6 +26,8 @@ var measurements = []struct {
 	{"store-calls", "Calls of installations in a large store, more is better", storeCalls, false},
 	{"store-connections", "Connections to PostgreSQL with 100 live runs", storeConnections, false},
 	{"large-package", "Start-up of a package with 20,000 files", largePackage, false},
+	{"image-start", "Start-up in a cached image", imageStart, false},
+	{"image-pull", "Pulling and unpacking an image", imagePull, false},
 	{"grants", "Start-up with many grants", grants, false},
 	{"crowd", "Start-up and memory with 100 live runs", crowd, false},
 	{"bulk", "One TCP download, more is better", bulk, true},

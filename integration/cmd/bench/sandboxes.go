@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
@@ -72,16 +73,16 @@ func sandboxRuntime(l *lab.Lab, names ...string) sandbox {
 }
 
 // runc uses its own default container, which has no network and no seccomp
-// filter, over the host's system folders.
-func runc(l *lab.Lab) sandbox {
+// filter. Its root is that folder, or if root is empty, the host's system folders.
+func runc(l *lab.Lab, root string) sandbox {
 	return sandbox{"runc", func(command ...string) ([]string, error) {
-		bundle, err := runcBundle(l, command)
+		bundle, err := runcBundle(l, root, command)
 		// The id names machine-wide cgroups.
 		return []string{"runc", "run", "--bundle", bundle, "bench-" + rand.Text()}, err
 	}}
 }
 
-func runcBundle(l *lab.Lab, command []string) (string, error) {
+func runcBundle(l *lab.Lab, root string, command []string) (string, error) {
 	bundle, err := os.MkdirTemp(l.Dir, "runc-")
 	if err != nil {
 		return "", err
@@ -100,13 +101,16 @@ func runcBundle(l *lab.Lab, command []string) (string, error) {
 	}
 	spec.Process.Args, spec.Process.Terminal = command, false
 	spec.Mounts = slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool { return m.Type == "cgroup" })
-	for _, dir := range systemFolders() {
-		spec.Mounts = append(spec.Mounts, specs.Mount{Source: dir, Destination: dir, Type: "bind", Options: []string{"rbind", "ro"}})
+	if root == "" {
+		for _, dir := range systemFolders() {
+			spec.Mounts = append(spec.Mounts, specs.Mount{Source: dir, Destination: dir, Type: "bind", Options: []string{"rbind", "ro"}})
+		}
 	}
+	spec.Root.Path = cmp.Or(root, filepath.Join(bundle, spec.Root.Path))
 	if data, err = json.Marshal(spec); err != nil {
 		return "", err
 	}
-	if err := os.Mkdir(filepath.Join(bundle, spec.Root.Path), 0o755); err != nil {
+	if err := os.MkdirAll(spec.Root.Path, 0o755); err != nil {
 		return "", err
 	}
 	return bundle, os.WriteFile(config, data, 0o644)

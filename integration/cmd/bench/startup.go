@@ -16,7 +16,7 @@ func starts(rounds int, sandboxes ...sandbox) (table, error) {
 }
 
 func startup(l *lab.Lab) (table, error) {
-	t, err := starts(*rounds, postern(l), runc(l), bubblewrap(), pasta(), sandboxRuntime(l))
+	t, err := starts(*rounds, postern(l), runc(l, ""), bubblewrap(), pasta(), sandboxRuntime(l))
 	if err != nil {
 		return nil, err
 	}
