@@ -210,13 +210,13 @@ func TestACommandCannotSuspendTheProgramThatCallsPostern(t *testing.T) {
 	h.Exec("cp", fmt.Sprintf("/proc/%d/exe", os.Getpid()), "embedder").Exits(0)
 	const stopsItself = ` sh -c 'kill -STOP $$; echo a$((1+1))'`
 	h.Write("script", "$P run --"+stopsItself+"; :")
-	term := newTerminal(h)
+	term := h.Terminal()
 	for _, caller := range []string{"./embedder " + onTerminal + stopsItself, "sh script"} {
-		term.types(caller+"; echo status $?\n").sees("a2", "status 0", "outside> ")
+		term.Types(caller+"; echo status $?\n").Sees("a2", "status 0", "outside> ")
 	}
 	// As a shell's own job, postern does stop with its command.
-	term.types("$P run --"+stopsItself+"\n").sees("Stopped", "outside> ").types("fg\n").sees("a2", "outside> ")
+	term.Types("$P run --"+stopsItself+"\n").Sees("Stopped", "outside> ").Types("fg\n").Sees("a2", "outside> ")
 	// So does a script, at Ctrl-Z.
 	h.Write("script", `$P run -- sh -c 'echo a$((1+1)); read x'; :`)
-	term.types("sh script\n").sees("a2").types("\x1a").sees("Stopped", "outside> ").types("kill %1; fg\n").sees("outside> ")
+	term.Types("sh script\n").Sees("a2").Types("\x1a").Sees("Stopped", "outside> ").Types("kill %1; fg\n").Sees("outside> ")
 }

@@ -26,8 +26,8 @@ func (h *Host) imagesIn(folder string) string {
 	return folder + "/images"
 }
 
-// shareImages gives a test with no cache of its own the lab's cache for its user, so that an image is unpacked once.
-func (h *Host) shareImages() {
+// ShareImages gives a test with no cache of its own the lab's cache for its user, so that an image is unpacked once.
+func (h *Host) ShareImages() {
 	if slices.ContainsFunc(h.Env, func(v string) bool { return strings.HasPrefix(v, imagesVariable) }) {
 		return
 	}
@@ -42,7 +42,7 @@ func (h *Host) shareImages() {
 // Layout writes an image to a new folder.
 func (h *Host) Layout(image oci.Image) oci.Layout {
 	h.Helper()
-	h.shareImages()
+	h.ShareImages()
 	layout, err := image.Write(h.Folder())
 	h.Must(err)
 	return layout
@@ -85,7 +85,7 @@ var debian = sync.OnceValues(func() (oci.Layout, error) {
 // DebianLayout is [oci.Debian], trusting the lab's authority. It is written once, so do not change it.
 func (h *Host) DebianLayout() oci.Layout {
 	h.Helper()
-	h.shareImages()
+	h.ShareImages()
 	layout, err := debian()
 	h.Must(err)
 	return layout

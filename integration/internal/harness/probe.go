@@ -1,6 +1,9 @@
 package harness
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Probe builds testdata/probe.c, and returns a command that makes its usual tries and these.
 func (h *Host) Probe(tries ...string) []string {
@@ -27,4 +30,40 @@ var SystemTries = strings.Fields(`mount:/ mount:/usr mount:/etc mount:/proc/sys 
 // WithDescriptor leaks a descriptor to a command, as a careless caller would.
 func WithDescriptor(argv ...string) []string {
 	return append([]string{"sh", "-c", `exec "$@" 7<.`, "sh"}, argv...)
+}
+
+// ProbeOutside makes the tries as root with no sandbox, beside a PID 1 that is the test's own.
+func (h *Host) ProbeOutside(tries ...string) map[string]string {
+	h.Helper()
+	h.Exec(WithDescriptor(slices.Concat([]string{"unshare", "--pid", "--fork", "--mount-proc", "sh", "-c",
+		`"$@"; exit`, "sh"}, h.Probe(tries...))...)...).Exits(0)
+	outside := h.Probed()
+	if len(outside) < 55 {
+		h.Fatalf("too few tries: %v", outside)
+	}
+	return outside
+}
+
+// ExpectConfined checks that each try of the last probe failed, and that it had not failed so outside.
+func (h *Host) ExpectConfined(outside map[string]string) {
+	h.Helper()
+	inside := h.Probed()
+	for try, unconfined := range outside {
+		var want []string
+		switch {
+		case try == "call clone3":
+			want = []string{"ENOSYS"}
+		case strings.HasPrefix(try, "call "):
+			want = []string{"EPERM"}
+		case try == "x32", try == "i386":
+			want = []string{"SYS"}
+		default:
+			want = []string{"no", "EPERM", "EACCES", "ENOENT", "EROFS"}
+		}
+		// A kernel may be built without these.
+		absent := try == "i386" && unconfined == "SEGV" || try == "read:/proc/kpageflags" && unconfined == "ENOENT"
+		if !absent && (!slices.Contains(want, inside[try]) || slices.Contains(want, unconfined)) {
+			h.Errorf("%s: want one of %s inside and only there, got %q inside and %q outside", try, want, inside[try], unconfined)
+		}
+	}
 }
