@@ -77,3 +77,9 @@ const (
 
 // Conflict is the error of `postern apply` for a file that has changed on the host.
 const Conflict = "CONFLICT"
+
+// Errors of an image's source. DigestMismatch can be one too.
+const (
+	ImageNotFound    = "IMAGE_NOT_FOUND"
+	ImageUnavailable = "IMAGE_UNAVAILABLE"
+)
