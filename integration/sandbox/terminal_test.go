@@ -56,7 +56,7 @@ func TestInteractiveShellHasJobControl(t *testing.T) {
 }
 
 func TestTerminalBesidePipesAndInTheBackground(t *testing.T) {
-	term := newTerminal(harness.New(t))
+	term := harness.New(t).Terminal()
 	const which = `sh -c 'for n in 0 1 2; do test -t $n && printf T || printf P; done; echo'`
 	term.Types("echo | $P run -- "+which+"\n").Sees("PTT\r\n", "outside> ")
 	term.Types("$P run -- "+which+" | cat\n").Sees("TPT\r\n", "outside> ")
@@ -83,10 +83,10 @@ func TestCtrlCEndsTheCallersLoop(t *testing.T) {
 }
 
 func TestARunStartedInTheBackgroundGetsAnOrdinaryTerminal(t *testing.T) {
-	term := newTerminal(harness.New(t))
+	term := harness.New(t).Terminal()
 	term.Types("stty -icanon -icrnl; $P run -- sh -c 'echo a$((1+1)); read x; echo got $x' &\n").Sees("a2")
 	term.Types("fg; stty sane\n")
-	term.h.Eventually(func() error {
+	term.H.Eventually(func() error {
 		if term.Modes().Lflag&unix.ISIG != 0 {
 			return errors.New("postern has not taken the keyboard")
 		}

@@ -12,7 +12,7 @@ import (
 
 // Terminal is an interactive bash on a pseudo-terminal, outside any sandbox.
 type Terminal struct {
-	h      *Host
+	H      *Host
 	Master *os.File
 
 	mu     sync.Mutex
@@ -26,7 +26,7 @@ func (h *Host) Terminal() *Terminal {
 	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setctty = true, true
 	master, err := pty.StartWithAttrs(cmd, &pty.Winsize{Rows: 24, Cols: 80}, cmd.SysProcAttr)
 	h.Must(err)
-	term := &Terminal{h: h, Master: master}
+	term := &Terminal{H: h, Master: master}
 	go func() {
 		buffer := make([]byte, 4096)
 		for n, err := master.Read(buffer); err == nil; n, err = master.Read(buffer) {
@@ -45,15 +45,15 @@ func (h *Host) Terminal() *Terminal {
 
 func (term *Terminal) Types(keys string) *Terminal {
 	_, err := term.Master.WriteString(keys)
-	term.h.Must(err)
+	term.H.Must(err)
 	return term
 }
 
 // Sees waits for each text in turn.
 func (term *Terminal) Sees(texts ...string) *Terminal {
-	term.h.Helper()
+	term.H.Helper()
 	for _, text := range texts {
-		term.h.Eventually(func() error {
+		term.H.Eventually(func() error {
 			term.mu.Lock()
 			defer term.mu.Unlock()
 			_, rest, found := strings.Cut(term.screen, text)
@@ -69,6 +69,6 @@ func (term *Terminal) Sees(texts ...string) *Terminal {
 
 func (term *Terminal) Modes() unix.Termios {
 	modes, err := unix.IoctlGetTermios(int(term.Master.Fd()), unix.TCGETS)
-	term.h.Must(err)
+	term.H.Must(err)
 	return *modes
 }
