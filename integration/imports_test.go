@@ -19,7 +19,7 @@ var layers = []string{
 	"policy",
 	"firewall", "netns", "fs", "seccomp",
 	"internal/sandbox", "internal/network",
-	"internal/runs",
+	"internal/runs", "internal/image",
 	"runner",
 	"internal/authority", "internal/authoring",
 	"internal/service",

@@ -59,6 +59,7 @@ func (r *run) describeCommandLine() {
 // describedBy returns r with what says whose run it is.
 func (r Result) describedBy(run control.Run) Result {
 	r.Started, r.User, r.Labels = run.Started.Format(startedLayout), run.User, run.Labels
+	r.Image = run.Image
 	r.Installation, r.Ref, r.Actor, r.AgentRun = run.Installation, run.Ref, run.Actor, run.AgentRun
 	return r
 }

@@ -51,6 +51,8 @@ type Result struct {
 	// User is the name of the command's user. For a run that was refused early, it is the caller's.
 	User   string            `json:"user,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
+	// Image is the root's image as NAME@DIGEST, once that is known.
+	Image string `json:"image,omitempty"`
 	// These four are for a call of an installation.
 	Installation string `json:"installation,omitempty"`
 	Ref          string `json:"ref,omitempty"`

@@ -45,6 +45,8 @@ type run struct {
 	// a signal or a time limit, which matters only until the command has started.
 	running, starting    context.Context
 	stop, interruptStart context.CancelCauseFunc
+	// startLimit is nil unless the policy has a timeout.
+	startLimit *time.Timer
 	// step is the name of the latest step to begin.
 	step atomic.Pointer[string]
 	// commandSent is set from the moment at which the command may be running.

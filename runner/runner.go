@@ -54,6 +54,8 @@ type Call struct {
 	Mounts []Mount
 	// State is a file that outlives the run, or nil.
 	State *State
+	// Images is for a policy that has an image. Its cache is hidden from every command.
+	Images Images
 
 	// KeepChanges is a new or empty folder that gets what the command changed in
 	// its overlays, for `postern diff` and `postern apply`. Otherwise that is dropped.
@@ -150,6 +152,8 @@ func steps() []step {
 		{"start the network", (*run).openNetwork},
 		{"identify the user", (*run).identifyUser},
 		{"check the permits", (*run).checkPermits},
+		{"get the image", (*run).getImage},
+		{"hide the image cache", (*run).concealImages},
 		{"read the variables", (*run).readEnvironment},
 		{"make the certificate authority", (*run).makeAuthority},
 		{"find the toolchains", (*run).findToolchains},

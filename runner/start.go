@@ -105,6 +105,7 @@ func (r *run) limitStart() {
 	}
 	limit := max(r.Policy.Limits.Timeout, shortestStartLimit)
 	timer := time.AfterFunc(limit, func() { r.interruptStart(interruption(fmt.Sprint("ran out of time after ", limit))) })
+	r.startLimit = timer
 	r.onEnd(func() { timer.Stop() })
 }
 

@@ -40,7 +40,7 @@ func printRun(run service.RunInfo) error {
 	fields := []string{
 		"Run", run.ID, "Status", run.Status, "Command", commandLine(run.Command), "User", run.User,
 		"Started", localTime(run.Started), "Installation", run.Installation,
-		"Ref", run.Ref, "Actor", run.Actor, "Agent run", run.AgentRun, "Labels", labelList(run.Labels),
+		"Image", run.Image, "Ref", run.Ref, "Actor", run.Actor, "Agent run", run.AgentRun, "Labels", labelList(run.Labels),
 		"Policy", cmp.Or(string(run.Policy), result.PolicyDigest),
 	}
 	for _, problem := range result.Errors {

@@ -87,6 +87,7 @@ paths that you grant can be reached, and nothing is left afterwards.`,
 	}
 	group("Runs", runCommand(svc, args), psCommand(svc), inspectCommand(svc), stopCommand(svc), updateCommand(svc))
 	group("Kept changes", diffCommand(svc), applyCommand(svc))
+	group("Images", imageCommand(svc))
 	group("Policies", validateCommand(svc), explainCommand(svc), rulesCommand(svc),
 		suggestCommand(svc), importCommand(svc), presetsCommand(), schemaCommand())
 	group("Installations", workspaceCommand(svc), packageCommand(svc), installationCommand(svc),

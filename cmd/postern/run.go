@@ -22,6 +22,9 @@ func (f *runFlags) run(svc *service.Service, args []string) error {
 	call.Stdin, call.Stdout, call.Stderr = os.Stdin, os.Stdout, os.Stderr
 	call.Signals, call.JobControl = signals, true
 	call.OnAdmitted, call.OnEvent = report.announce, report.event
+	if report.printsWarnings() {
+		call.OnProgress = showProgress
+	}
 	run := svc.Start(context.Background(), call)
 	run.AwaitEnd()
 	go exitOnSignal(signals)

@@ -35,6 +35,7 @@ func (f *runFlags) groups() []flagGroup {
 		}},
 		{"Files", func(set *pflag.FlagSet) {
 			p.addFilesystem(set)
+			set.Var(once{&f.Pull, "WHEN"}, "pull", "when to pull the image: missing, always or never (default: missing)")
 			set.Var(once{&f.KeepChanges, "DIR"}, "keep-changes", "keep the overlays' changes there, for diff and apply")
 			set.BoolVar(&f.TraceFiles, "trace-files", false, "record the files that the sandbox withholds, for suggest")
 		}},

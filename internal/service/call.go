@@ -35,6 +35,9 @@ type Call struct {
 	UpstreamProxy string
 	// UpstreamCA names PEM files that decrypted hosts are verified against, besides the host's roots.
 	UpstreamCA []string
+	// Pull and OnProgress are as in [runner.Images].
+	Pull       string
+	OnProgress func(line string)
 
 	Installation, AgentRun string
 	// Binds has a folder for each mount that the installation's package declares.
@@ -144,6 +147,7 @@ func (r *Run) event(event runner.Event) {
 // look-up, for files that may be FIFOs, and for an installation's state. The runner
 // calls it, so that a signal or `postern stop` ends the wait.
 func (r *Run) prepare(ctx context.Context, call runner.Call) (runner.Call, error) {
+	call.Images = r.service.imagesFor(r.call)
 	resolve := r.resolveCommand
 	if r.call.Installation != "" {
 		resolve = r.resolveInstallation

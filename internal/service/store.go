@@ -74,15 +74,7 @@ func runtimeFolder() (string, error) {
 }
 
 func (s *Service) defaultStore() string {
-	caller := s.surroundings()
-	if caller.Privileged {
-		return "/var/lib/postern/store.db"
-	}
-	state, _ := caller.LookupEnv("XDG_STATE_HOME")
-	if !filepath.IsAbs(state) {
-		state = filepath.Join(caller.Home, ".local/state")
-	}
-	return filepath.Join(state, "postern/store.db")
+	return filepath.Join(s.surroundings().StateDir(), "store.db")
 }
 
 // asRefusal turns the store's refusal into a Refusal, whose problems may point

@@ -45,6 +45,7 @@ type Run struct {
 	Status string `json:"status"`
 	// These are as in the result.
 	Labels   map[string]string `json:"labels,omitempty"`
+	Image    string            `json:"image,omitempty"`
 	Ref      string            `json:"ref,omitempty"`
 	Actor    string            `json:"actor,omitempty"`
 	AgentRun string            `json:"agentRun,omitempty"`

@@ -58,6 +58,18 @@ func (c Caller) LookupEnv(name string) (string, bool) {
 	return "", false
 }
 
+// StateDir returns the folder of the caller's default store and image cache.
+func (c Caller) StateDir() string {
+	if c.Privileged {
+		return "/var/lib/postern"
+	}
+	state, _ := c.LookupEnv("XDG_STATE_HOME")
+	if !filepath.IsAbs(state) {
+		state = filepath.Join(c.Home, ".local/state")
+	}
+	return filepath.Join(state, "postern")
+}
+
 // Abs puts Dir before a relative path. It does not clean the result: after a
 // link, only the file system knows where ".." leads.
 func (c Caller) Abs(name string) (string, error) {
