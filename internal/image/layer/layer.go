@@ -61,7 +61,7 @@ func Apply(root string, stream io.Reader, budget *Budget) (err error) {
 	return u.unpack()
 }
 
-// begin finds out whether there are lower layers, and gives a new root the mode of an implicit folder.
+// begin finds out whether there are lower layers, and gives a new root the mode and time of an implicit folder.
 func (u *unpacker) begin() error {
 	if err := u.enter("."); err != nil {
 		return err
@@ -71,6 +71,7 @@ func (u *unpacker) begin() error {
 	if err != nil || u.budget.files > 0 {
 		return err
 	}
+	u.current.mtime = unix.Timespec{}
 	return unix.Fchmod(u.current.fd, implicitMode)
 }
 

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Absolute paths in examples are in /proc, where a faulty unpacker could make nothing on the host.
 type example struct{ name, layers, want string }
 
 func check(t *testing.T, examples []example) {
@@ -43,7 +44,7 @@ func TestLaterEntriesReplaceEarlierOnes(t *testing.T) {
 		{"link over folder", "d/a; d -> e", "d -> e"},
 		{"FIFO over file", "a=1; a|", "a|"},
 		{"the folder of the last entry", "d/a, d=1, d/, d/b", "d/, d/b"},
-		{"spellings", "./, ./a, /b, //d//./c, d/../e", "a, b, d/, d/c, e"},
+		{"spellings", "./, ./a, /proc/b, //proc//./c, d/../e", "a, e, proc/, proc/b, proc/c"},
 	})
 }
 
@@ -66,7 +67,7 @@ func TestWhiteoutsHideOnlyLowerLayers(t *testing.T) {
 		{"opaque root", "a, d/b; c, .wh..wh..opq", "c"},
 		{"opaque with links", "e/a, d/l -> ../e; d/.wh..wh..opq", "d/, e/, e/a"},
 		{"opaque, then a whiteout", "d/a; d/.wh..wh..opq, .wh.d, b", "b"},
-		{"through a link", "usr/lib/a, usr/lib/b, lib -> /usr/lib; lib/.wh.a", "lib -> /usr/lib, usr/, usr/lib/, usr/lib/b"},
+		{"through a link", "proc/d/a, proc/d/b, l -> /proc/d; l/.wh.a", "l -> /proc/d, proc/, proc/d/, proc/d/b"},
 		{"added by another name", "d/a, l -> d; l/new, d/.wh..wh..opq", "d/, d/new, l -> d"},
 		{"AUFS's files", "a; .wh..wh.aufs, .wh..wh.plnk/, .wh..wh.plnk/1.2", "a"},
 	})
@@ -83,7 +84,7 @@ func TestOpaqueEmptiesALargeFolder(t *testing.T) {
 func TestLinksAreResolvedInTheImage(t *testing.T) {
 	check(t, []example{
 		{"relative", "usr/bin/, bin -> usr/bin; bin/sh", "bin -> usr/bin, usr/, usr/bin/, usr/bin/sh"},
-		{"absolute", "x7/, var/l -> /x7; var/l/d/a", "var/, var/l -> /x7, x7/, x7/d/, x7/d/a"},
+		{"absolute", "e/l -> /proc; e/l/d/a", "e/, e/l -> /proc, proc/, proc/d/, proc/d/a"},
 		{"above the root", "l -> ../../d, l/a", "d/, d/a, l -> ../../d"},
 		{"chain", "d/e/, l -> d/e, m -> l/.., m/a", "d/, d/a, d/e/, l -> d/e, m -> l/.."},
 		{"replaced through itself", "l -> ., l/l -> d, l/a", "d/, d/a, l -> d"},
@@ -234,4 +235,14 @@ func TestDamagedStreamsAreRefused(t *testing.T) {
 	}
 	// Some builders write no end marker, or nothing at all for an empty layer.
 	equal(t, "files", list(t, unpacked(t, layer[:1536], nil)), "a=content, b")
+}
+
+func TestTheRootMayBeGivenByItsDescriptor(t *testing.T) {
+	root := newRoot(t)
+	dir, err := os.Open(root)
+	must(t, err)
+	defer dir.Close()
+	must(t, os.Rename(root, root+"-moved"))
+	must(t, applyAll(fmt.Sprint("/proc/self/fd/", dir.Fd()), Budget{}, layersOf(t, "l -> d; l/a")...))
+	equal(t, "files", list(t, root+"-moved"), "d/, d/a, l -> d")
 }
