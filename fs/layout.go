@@ -34,6 +34,8 @@ type Step struct {
 	Writable bool
 	// Create says that Source is a folder which has to be made first.
 	Create bool
+	// InRoot says that a Scratch or Home folder is no mount, but a part of the request's Root.
+	InRoot bool `json:",omitempty"`
 	// At is where the policy named the path.
 	At policy.Place
 }
@@ -46,9 +48,13 @@ type Layout struct {
 	Steps   []Step
 	Home    string
 	Workdir string
+	// Extra has the request's, at the paths that they got.
+	Extra []Step
+	// Pins are the folders of a Root that must not be renamed, each before what is inside it.
+	Pins []string
 
-	tree tree
-	host iofs.FS
+	tree       tree
+	host, root iofs.FS
 }
 
 // Shows reports whether the host's file or folder is visible inside, at the same path.

@@ -82,7 +82,7 @@ func (p *planner) restrictAt(views []string, e entry) {
 // checkMountPoints refuses a step whose mount point would have to be created in
 // one of the host's folders. Only a moved path can cause that.
 func (p *planner) checkMountPoints() {
-	if len(p.moved) == 0 {
+	if len(p.moved) == 0 && p.Root == nil {
 		return
 	}
 	for _, step := range p.tree.sorted() {

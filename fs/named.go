@@ -32,6 +32,8 @@ type entry struct {
 	access access
 	// target is where it is shown, if that is not at real.
 	target string
+	// inPlace is set if the policy gives no target. In a Root it can get one all the same, or be refused.
+	inPlace, refused bool
 	// closed is the permission error that stopped the resolution of a hidden path at real.
 	closed error
 }
@@ -48,11 +50,16 @@ func (p *planner) addNamed() {
 	}
 	var unverified []entry
 	// In this order, the narrowest wins when a path is named twice.
-	for _, e := range slices.Concat(writes, p.entries(files.Read, read), p.entries(files.Hide, hide)) {
+	all := slices.Concat(writes, p.entries(files.Read, read), p.entries(files.Hide, hide))
+	if p.Root != nil {
+		p.checkRoot(writable)
+		all = p.placeEntries(all)
+	}
+	for _, e := range all {
 		if e.access != write {
 			p.held = append(p.held, e.links...)
 		}
-		if e.access != hide && e.target == "" {
+		if e.access != hide && e.target == "" && p.Root == nil {
 			p.links = append(p.links, e.links...)
 		}
 		if _, planted := plantedLink(e.resolved, writable); planted || e.closed != nil {
@@ -86,7 +93,9 @@ func (p *planner) add(e entry) {
 	switch {
 	case e.target != "":
 		p.moved = append(p.moved, e)
-		return
+		if !e.inPlace {
+			return
+		}
 	case e.access != hide:
 		p.tree[e.real] = e.step(e.real)
 	case !e.missing:
@@ -130,8 +139,8 @@ func (p *planner) entries(paths []policy.Path, wanted access) []entry {
 	for _, named := range paths {
 		name := p.expand(named.Name)
 		r, err := resolve(p.host, name)
-		e := entry{resolved: r, name: name, at: named.At, access: wanted, target: named.Target}
-		if p.expand(e.target) == r.real {
+		e := entry{resolved: r, name: name, at: named.At, access: wanted, target: named.Target, inPlace: named.Target == ""}
+		if p.expand(e.target) == r.real && p.Root == nil {
 			e.target = ""
 		}
 		missing := err == nil && r.missing || errors.Is(err, syscall.ENOTDIR)

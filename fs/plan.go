@@ -16,6 +16,8 @@ import (
 // Request is all that decides a layout. Its paths are absolute.
 type Request struct {
 	Filesystem policy.Filesystem
+	// Root, if set, takes the place of the host's system folders. Defaults must then be empty.
+	Root *Root
 	// Defaults are more paths, such as a toolchain's. Each applies only if it is in
 	// none of those in Filesystem, and the links on its way are taken on trust.
 	Defaults policy.Filesystem
@@ -47,6 +49,11 @@ type planner struct {
 	// entries that are shown elsewhere, and restrictions the read-only and hidden ones.
 	roots               []string
 	moved, restrictions []entry
+	// concealed are the request's that exist.
+	concealed []entry
+	// mounts has the visible paths, for looking up others in a Root, and pins the folders that lead to them.
+	mounts tree
+	pins   []string
 	// matches counts the paths that patterns have matched.
 	matches  int
 	problems []policy.Problem
@@ -55,7 +62,7 @@ type planner struct {
 // Plan lays out a sandbox on host, which is the host's root as the invoking
 // user sees it. It reports every path that it has to refuse.
 func Plan(host iofs.FS, req Request) (*Layout, []policy.Problem) {
-	p := &planner{Request: req, host: host, tree: tree{}}
+	p := &planner{Request: req, host: host, tree: tree{}, mounts: tree{}}
 	p.addSpellings()
 	p.addSystem()
 	p.addNamed()
@@ -68,11 +75,19 @@ func Plan(host iofs.FS, req Request) (*Layout, []policy.Problem) {
 	p.applyPatterns()
 	p.protect()
 	p.conceal()
-	p.dropIdleRestrictions()
-	p.addLinks()
-	p.checkMountPoints()
-	layout := &Layout{Home: home, tree: p.tree, host: host}
-	layout.Workdir = p.workdir(layout)
+	layout := &Layout{Home: home, Extra: p.Extra, tree: p.tree, host: host}
+	if p.Root == nil {
+		p.dropIdleRestrictions()
+		p.addLinks()
+		p.checkMountPoints()
+		layout.Workdir = p.workdir(layout)
+	} else {
+		p.hideInRoot()
+		p.checkMountPoints()
+		p.pinRootFolders()
+		layout.root, layout.Pins = p.Root.Files, p.pins
+		layout.Workdir = p.workdirInRoot(layout)
+	}
 	if len(p.problems) > 0 {
 		return nil, p.problems
 	}
@@ -84,6 +99,9 @@ func Plan(host iofs.FS, req Request) (*Layout, []policy.Problem) {
 // addScratch returns the home folder. A policy that names one of these folders
 // gets the host's instead, and so does one that names a parent of home.
 func (p *planner) addScratch() string {
+	if p.Root != nil {
+		return p.addRootFolders()
+	}
 	scratch := func(kind Kind, name string) {
 		if !p.tree[name].isNamed() {
 			p.tree[name] = Step{Kind: kind, Path: name, Writable: true}
@@ -112,6 +130,9 @@ func (p *planner) addScratch() string {
 }
 
 func (p *planner) addExtra() {
+	if p.Root != nil {
+		p.placeExtra()
+	}
 	for _, step := range p.Extra {
 		_, taken := p.tree[step.Path]
 		linked := slices.ContainsFunc(p.links, func(k link) bool { return pathname.Within(step.Path, k.at) })
@@ -161,6 +182,7 @@ func (p *planner) conceal() {
 		}
 		p.held = append(p.held, r.links...)
 		p.restrict(entry{resolved: r, access: hide})
+		p.concealed = append(p.concealed, entry{resolved: r, access: hide})
 	}
 }
 

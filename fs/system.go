@@ -26,6 +26,14 @@ func systemData() []string {
 }
 
 func (p *planner) addSystem() {
+	if p.Root != nil {
+		for _, name := range systemData() {
+			if isKernels(name) {
+				p.addSystemData(name)
+			}
+		}
+		return
+	}
 	for _, name := range systemFolders() {
 		r, err := resolve(p.host, name)
 		if err != nil || r.missing || r.real == "/" {

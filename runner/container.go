@@ -47,8 +47,14 @@ func (r *run) startContainer() error {
 	if r.who.Mode == container.MappedRoot && len(r.trees) > 0 {
 		spec.MapTrees = r.idmapTrees
 	}
+	if r.hasRoot() {
+		if err := r.addRoot(&spec); err != nil {
+			return err
+		}
+	}
 	r.background.Go(func() { r.precompute(network) })
 	err = box.Start(spec)
+	spec.Trees["/"].Close()
 	r.closeTrees()
 	if err != nil || !spec.Terminal {
 		return err

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -85,12 +86,18 @@ func (r *run) sudoHint(name string) string {
 // environment is all that the command gets.
 func (r *run) environment() []string {
 	env := map[string]string{"PATH": r.searchPath(), "HOME": r.layout.Home, "USER": r.who.Name, "LANG": "C.UTF-8"}
-	for _, name := range []string{"LANG", "LANGUAGE", "TERM"} {
+	passed := []string{"TERM"}
+	if r.hasRoot() {
+		maps.Copy(env, r.root.variables()) // The root may not have the caller's locale.
+	} else {
+		passed = append(passed, "LANG", "LANGUAGE")
+		maps.Copy(env, r.locale())
+	}
+	for _, name := range passed {
 		if value, set := r.caller.LookupEnv(name); set {
 			env[name] = value
 		}
 	}
-	maps.Copy(env, r.locale())
 	maps.Copy(env, r.toolchains.Env)
 	maps.Copy(env, r.env)
 	r.configureGit(env)
@@ -117,6 +124,9 @@ func (r *run) callersPath() []string {
 
 // searchPath keeps the order of the caller's PATH. A toolchain that was found elsewhere comes first.
 func (r *run) searchPath() string {
+	if r.hasRoot() {
+		return cmp.Or(r.root.variables()["PATH"], usualPath)
+	}
 	callers, found := append(r.callersPath(), nixosPath), r.toolchains.Path
 	first := slices.DeleteFunc(slices.Clone(found), func(dir string) bool { return slices.Contains(callers, dir) })
 	visible := slices.DeleteFunc(callers, func(dir string) bool { return !slices.Contains(found, dir) && !r.layout.Shows(dir) })

@@ -20,6 +20,10 @@ func (r *run) etcFiles(resolvConf []byte) map[string][]byte {
 		// The host's own entries come through the resolver, which filters them.
 		"/etc/hosts": []byte("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 " + hostname + "\n"),
 	}
+	if r.hasRoot() {
+		maps.Copy(files, r.root.etc)
+		return files
+	}
 	if _, err := os.Lstat("/etc/resolv.conf"); err != nil {
 		r.warn(code.HostUnsupported, "create it, even empty",
 			"names will not resolve: the host has no /etc/resolv.conf to put the sandbox's over")

@@ -34,7 +34,7 @@ func (r *run) planFiles() error {
 	}
 	request := fs.Request{
 		Filesystem: r.Policy.Filesystem, User: r.who.Name, Home: r.who.Home, Dir: r.caller.Dir,
-		Protect: protect, Program: program, Conceal: append(conceal, r.registry.Dir),
+		Protect: protect, Program: program, Conceal: append(conceal, r.registry.Dir), Root: r.rootRequest(),
 	}
 	for _, mount := range r.Mounts {
 		source, err := r.caller.Abs(mount.Source)
@@ -56,6 +56,12 @@ func (r *run) planFiles() error {
 	}
 	if err := r.who.invoker.Do(func() error { return plan(request) }); err != nil {
 		return err
+	}
+	r.extraSteps = r.layout.Extra
+	if r.hasRoot() {
+		if err := r.who.invoker.Do(r.planRootEtc); err != nil {
+			return err
+		}
 	}
 	return r.checkOverlays()
 }

@@ -75,6 +75,11 @@ func sysctl(name string) int {
 func (r *run) protectedInWritable() (protected, writable string) {
 	steps := indexSteps(r.layout)
 	for _, step := range r.layout.Steps {
+		// In the root it would uncover a hidden file, or replace a program that a grant names.
+		inRoot := r.layout.InRoot(path.Dir(step.Path)) && !step.Writable
+		if inRoot && (step.Kind == fs.Hidden || step.Kind == fs.Named && r.grantsBinaries()) {
+			return step.Path, "/"
+		}
 		over := steps.over(path.Dir(step.Path))
 		matters := over.Kind == fs.Named || over.Kind == fs.Overlay && (step.Kind == fs.Hidden || r.KeepChanges != "")
 		if matters && over.Writable && (!step.Writable || step.Kind == fs.Overlay) {
@@ -103,4 +108,8 @@ func (r *run) couldChangeCgroup() bool {
 		}
 	}
 	return false
+}
+
+func (r *run) grantsBinaries() bool {
+	return slices.ContainsFunc(r.Policy.Network.Grants(), func(grant policy.Entry) bool { return grant.Binary != "" })
 }

@@ -37,6 +37,9 @@ const (
 // Result is what happened in one run. Its JSON is what `postern run --json`
 // prints, and its lists are never nil.
 type Result struct {
+	// DefaultCommand is the image's command, if the call had none. Secrets in it are not masked.
+	DefaultCommand []string `json:"-"`
+
 	Version int    `json:"version"`
 	ID      string `json:"id"`
 	Status  Status `json:"status"`

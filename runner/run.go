@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -129,19 +128,24 @@ func (r *run) prepare() (err error) {
 	return all.orNil()
 }
 
+const commandHint = "postern run [flags] -- COMMAND [ARG...]"
+
 func (r *run) check() error {
 	switch {
 	case !initialised:
 		return invalid("call runner.Init first in main", "the program cannot start a sandbox")
 	case r.Policy == nil || r.Policy.Network == nil:
 		return invalid("get one from policy.Admit", "there is no admitted policy")
-	case len(r.Args) == 0 || r.Args[0] == "":
-		return policy.Problem{Code: code.Required, Message: "there is no command to run", Hint: "postern run [flags] -- COMMAND [ARG...]"}
-	case slices.ContainsFunc(r.Args, func(arg string) bool { return strings.ContainsRune(arg, 0) }):
+	case len(r.Args) == 0 && r.Policy.Image == "", len(r.Args) > 0 && r.Args[0] == "":
+		return policy.Problem{Code: code.Required, Message: "there is no command to run", Hint: commandHint}
+	case slices.ContainsFunc(r.Args, hasNUL):
 		return invalid("", "an argument has a NUL byte in it")
 	}
 	if err := label.Check(r.Labels); err != nil {
 		return invalid("", "%v", err)
+	}
+	if err := r.checkRootOptions(); err != nil {
+		return err
 	}
 	r.live.network = r.Policy.Network
 	r.background.Go(container.WarmUp)

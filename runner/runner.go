@@ -23,6 +23,7 @@ import (
 // Call is one command, with its policy and its streams.
 type Call struct {
 	// Args is the command and its arguments. It is never given to a shell.
+	// With an image it can be empty, for the image's Entrypoint and Cmd.
 	Args []string
 	// Policy comes from [policy.Admit].
 	Policy *policy.Policy
@@ -154,6 +155,7 @@ func steps() []step {
 		{"check the permits", (*run).checkPermits},
 		{"get the image", (*run).getImage},
 		{"hide the image cache", (*run).concealImages},
+		{"open the root", (*run).findRoot},
 		{"read the variables", (*run).readEnvironment},
 		{"make the certificate authority", (*run).makeAuthority},
 		{"find the toolchains", (*run).findToolchains},

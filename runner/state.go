@@ -36,7 +36,8 @@ func (r *run) restoreState() (err error) {
 	if err := r.awaitRoot(); err != nil {
 		return err
 	}
-	if r.stateDir, err = os.Open(fmt.Sprintf("/proc/%d/root%s", r.container.PID, filepath.Dir(r.State.Path))); err != nil {
+	dir := r.extraSteps[len(r.extraSteps)-1].Path // It has no link in it, which would lead to the host's files.
+	if r.stateDir, err = os.Open(fmt.Sprintf("/proc/%d/root%s", r.container.PID, dir)); err != nil {
 		return err
 	}
 	r.onEnd(func() { r.stateDir.Close() })

@@ -38,7 +38,12 @@ func (r *run) checkScript() {
 
 // sandbox describes the run to package warning.
 func (r *run) sandbox() warning.Sandbox {
+	var root iofs.FS
+	if r.hasRoot() {
+		root = r.root.files
+	}
 	return warning.Sandbox{
+		Root: root, RootsWorkdir: r.root.workingDir != "",
 		Host: untrustedHost{}, Layout: r.layout, Policy: r.Policy,
 		Dir: r.caller.Dir, Home: r.caller.Home, Installation: r.Installation != "",
 	}

@@ -22,7 +22,7 @@ var filesMutants = []mutant{
 	{"chmod has the command's access", "TestRootsToolsWork", "internal/sandbox/notify/attributes.go",
 		"return user.Do(", "return account.Account{}.Do("},
 	{"dropped writes are reported", "TestWritesBesideANamedPathAreNotLostSilently", "internal/sandbox/warning/discarded.go",
-		"if inScratch && !isCache {", "if inScratch && isCache {"},
+		"s.onlyLeads(dir)) && !isCache {", "s.onlyLeads(dir)) && isCache {"},
 	{"hidden tracked paths are reported", "TestGitIsNotMisledSilently", "internal/sandbox/warning/git.go",
 		"if len(tracked) == 0 {", "if len(tracked) >= 0 {"},
 	{"an installation is told no path", "TestAnInstallationIsToldNoPathAndNoFlag", "internal/sandbox/warning/discarded.go",

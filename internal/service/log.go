@@ -135,6 +135,9 @@ func (o *outputs) logLine(result runner.Result) runlog.Line {
 	if args == nil {
 		args = o.call.Args
 	}
+	if len(args) == 0 {
+		args = result.DefaultCommand
+	}
 	if o.call.Policy.File != "" && admitted.Policy == nil && admitted.input.File == nil {
 		args = args[:min(len(args), 1)] // The policy was not read, so any argument may hold one of its secrets.
 	}

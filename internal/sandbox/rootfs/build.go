@@ -55,13 +55,23 @@ func (b *builder) build() error {
 			trees[step.Path] = tree
 		}
 	}
+	lower, err := b.cloneLower()
+	if err != nil {
+		return fmt.Errorf("%s: %w", b.Lower, err)
+	}
 	if err := b.begin(); err != nil {
 		return fmt.Errorf("mount the scratch space: %w", err)
+	}
+	if err := b.mountRoot(lower); err != nil {
+		return fmt.Errorf("mount the root: %w", err)
 	}
 	for n, step := range steps {
 		if err := b.take(partName(n), step, trees[step.Path]); err != nil {
 			return fmt.Errorf("%s: %w", step.Path, err)
 		}
+	}
+	if err := b.pinRootFolders(); err != nil {
+		return err
 	}
 	if b.NestedNamespaces {
 		if err := b.mountSpareProc(); err != nil {
@@ -110,14 +120,27 @@ func (b *builder) begin() error {
 		return err
 	}
 	b.built = append(b.built, os.NewFile(uintptr(b.tmpfs), "scratch space"))
-	root, err := b.newFolder(b.newName(), 0o755, false)
+	return nil
+}
+
+// mountRoot covers the scratch space with an overlay of lower, or if that is nil with an empty folder.
+func (b *builder) mountRoot(lower *os.File) (err error) {
+	var root *os.File
+	if lower == nil {
+		root, err = b.newFolder(b.newName(), 0o755, false)
+	} else {
+		root, err = b.overlay(rootPart, lower)
+	}
 	if err != nil {
 		return err
 	}
 	if b.root, err = unix.FcntlInt(root.Fd(), unix.F_DUPFD_CLOEXEC, 0); err != nil {
 		return err
 	}
-	return attach(root, b.tmpfs)
+	if err := attach(root, b.tmpfs); err != nil || lower == nil {
+		return err
+	}
+	return b.coverKernelFolders()
 }
 
 func (b *builder) filesSize() (size int64) {
@@ -130,6 +153,9 @@ func (b *builder) filesSize() (size int64) {
 }
 
 func (b *builder) take(part string, step fs.Step, tree *os.File) (err error) {
+	if step.InRoot {
+		return b.rootFolder(step)
+	}
 	switch step.Kind {
 	case fs.Link:
 		return b.inParent(step.Path, func(dir int, name string) error { return unix.Symlinkat(step.Source, dir, name) })
@@ -217,6 +243,11 @@ func (b *builder) cover(name string, data []byte) error {
 // create makes a file of the command's own.
 func (b *builder) create(name string, data []byte) error {
 	return b.inParent(name, func(dir int, base string) error {
+		if b.Lower != "" {
+			if err := remove(dir, base); err != nil {
+				return err
+			}
+		}
 		fd, err := openAt(dir, base, unix.O_CREAT|unix.O_EXCL|unix.O_WRONLY, 0o644)
 		if err != nil {
 			return err

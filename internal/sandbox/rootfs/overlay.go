@@ -35,6 +35,9 @@ func (b *builder) overlay(part string, lower *os.File) (*os.File, error) {
 	if err := unix.Mount("overlay", layers+"/merged", "overlay", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
 		return nil, fmt.Errorf("%s: %w", OverlayFailure, err)
 	}
+	if part == rootPart {
+		return cloneAt(b.tmpfs, part+"/merged", 0)
+	}
 	forRunner, err := cloneAt(b.tmpfs, part+"/merged", 0)
 	if err != nil {
 		return nil, err

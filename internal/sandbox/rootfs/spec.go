@@ -15,6 +15,10 @@ type Spec struct {
 	// Dir is the folder to mount it on.
 	Dir   string
 	Steps []fs.Step
+	// Lower, if set, is the host's folder that the root is an overlay of. Its path in Trees is "/".
+	// NewFiles then replace what is there, and Pins are folders that cannot be renamed.
+	Lower string
+	Pins  []string
 	// Trees has, by path, the descriptors of sources that were cloned already.
 	Trees map[string]int
 	// Files cover files of the host, read-only.
@@ -78,9 +82,11 @@ func (s Spec) mapPaths(change func(string) string) Spec {
 	for n, step := range s.Steps {
 		s.Steps[n].Path, s.Steps[n].Source = change(step.Path), change(step.Source)
 	}
-	s.Listable = slices.Clone(s.Listable)
-	for n, name := range s.Listable {
-		s.Listable[n] = change(name)
+	s.Lower, s.Listable, s.Pins = change(s.Lower), slices.Clone(s.Listable), slices.Clone(s.Pins)
+	for _, names := range [][]string{s.Listable, s.Pins} {
+		for n, name := range names {
+			names[n] = change(name)
+		}
 	}
 	s.Trees, s.Files, s.NewFiles = mapKeys(s.Trees, change), mapKeys(s.Files, change), mapKeys(s.NewFiles, change)
 	return s

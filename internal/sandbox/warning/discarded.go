@@ -38,7 +38,8 @@ func (s Sandbox) Discarded(end End) (warnings []policy.Problem) {
 			name := entry.Name()
 			// At home, dot files are settings and caches, but for these two in a working folder.
 			isSetting := dir == end.Home && name[0] == '.' && (!misplaced || name != ".git" && name != ".venv")
-			if !isSetting && !expected[path.Join(dir, name)] {
+			isWhiteout := entry.Type()&iofs.ModeCharDevice != 0
+			if !isSetting && !isWhiteout && !expected[path.Join(dir, name)] {
 				left = append(left, entry)
 			}
 		}
@@ -54,7 +55,7 @@ func (s Sandbox) Discarded(end End) (warnings []policy.Problem) {
 }
 
 func (s Sandbox) startedAtHome() bool {
-	return !s.Installation && s.Dir != "" && s.Policy.Filesystem.Workdir.Name == "" &&
+	return !s.Installation && !s.RootsWorkdir && s.Dir != "" && s.Policy.Filesystem.Workdir.Name == "" &&
 		s.Layout.Workdir == s.Layout.Home && s.over(s.Layout.Home).Source != s.real(s.Dir) && !s.Layout.Shows(s.Dir)
 }
 
@@ -99,7 +100,7 @@ func (s Sandbox) watched(home string) []string {
 			over := s.over(dir)
 			inScratch := over.Kind == fs.Home || over.Kind == fs.Scratch && over.Path != dir
 			isCache := home != "" && strings.HasPrefix(dir, home+"/.") && !pathname.Within(s.Layout.Workdir, dir)
-			if inScratch && !isCache {
+			if (inScratch || s.onlyLeads(dir)) && !isCache {
 				watched[dir] = true
 			}
 		}

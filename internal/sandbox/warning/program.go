@@ -26,7 +26,7 @@ const maxInterpreters, maxLinks = 4, 40
 // Differs warns if the command, or the interpreter that it asks env for, would be
 // another program than outside, because the caller's is not visible.
 func (p Programs) Differs(command string) []policy.Problem {
-	if p.Installation {
+	if p.Installation || p.hasRoot() {
 		return nil
 	}
 	name := command
@@ -79,6 +79,9 @@ func (p Programs) leadsPath(name, file string) bool {
 
 // IsInside reports whether the sandbox's search path has a file of that name, executable or not.
 func (p Programs) IsInside(name string) bool {
+	if p.hasRoot() {
+		return p.findInRoot(name) != ""
+	}
 	return slices.ContainsFunc(candidates(name, p.Inside), p.Layout.Shows)
 }
 
@@ -96,6 +99,9 @@ func (p Programs) onHost(command string) string {
 
 // NotFound explains why the kernel found no program to execute.
 func (p Programs) NotFound(command string) policy.Problem {
+	if p.hasRoot() {
+		return p.notFoundInRoot(command)
+	}
 	name, onHost := printable.Word(command), p.onHost(command)
 	if onHost == "" || p.Installation {
 		return problem(code.PathNotFound, "", "%s: command not found", command)

@@ -28,9 +28,13 @@ type Host interface {
 
 // Sandbox describes one run. Its paths are absolute.
 type Sandbox struct {
-	Host   Host
-	Layout *fs.Layout
-	Policy *policy.Policy
+	Host Host
+	// Root has the files of an image or a rootfs, or is nil.
+	Root iofs.FS
+	// RootsWorkdir says that the image chooses the default working folder.
+	RootsWorkdir bool
+	Layout       *fs.Layout
+	Policy       *policy.Policy
 	// Dir and Home are the caller's working and home folders.
 	Dir, Home string
 	// Installation says that the caller can add no flag, and may not learn the host's paths.
