@@ -18,7 +18,7 @@ var layerMutants = []mutant{
 	{"layers: a whiteout names a file", "TestBadEntriesAreRefusedByName", layerFolder + "whiteout.go",
 		`name == "" || name == "." || name == ".."`, "false"},
 	{"layers: a whiteout spares its own layer", "TestWhiteoutsHideOnlyLowerLayers", layerFolder + "whiteout.go",
-		"u.added.has(parent.inode, name)", "false"},
+		"u.added.has(parent.join(name))", "false"},
 	{"layers: no file is setuid", "TestNothingPrivilegedIsLeftOnTheHost", layerFolder + "entry.go",
 		"header.Mode & 0o777)", "header.Mode & 0o7777)"},
 	{"layers: no folder is setgid", "TestNothingPrivilegedIsLeftOnTheHost", layerFolder + "entry.go",
@@ -38,7 +38,7 @@ var layerMutants = []mutant{
 	{"layers: resolving a path is bounded", "TestBadEntriesAreRefusedByName", layerFolder + "folder.go",
 		" || b.names > 2*maxDepth", ""},
 	{"layers: a folder is cleared once", "TestManyOpaqueMarkersReadAFolderOnce", layerFolder + "whiteout.go",
-		`!u.cleared.has(dir.inode, "")`, "true"},
+		`!u.cleared.has(dir.path)`, "true"},
 	{"layers: names in errors are quoted", "TestBadEntriesAreRefusedByName", layerFolder + "names.go",
 		"return strconv.Quote(name)", `return strconv.Quote("")[:1] + name + "\""`},
 }

@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"errors"
 	"fmt"
-	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -38,7 +37,7 @@ func (u *unpacker) entry(header *tar.Header) error {
 		return err
 	}
 	if u.current.path != dir {
-		if err := checkSize(path.Join(u.current.path, base)); err != nil {
+		if err := checkSize(u.current.join(base)); err != nil {
 			return err
 		}
 	}
@@ -60,7 +59,7 @@ func (u *unpacker) create(name, base string, header *tar.Header) (err error) {
 	case tar.TypeLink:
 		return u.makeHardLink(base, header.Linkname) // the mode and time are the target's
 	case tar.TypeChar, tar.TypeBlock:
-		u.devices.add(0, name)
+		u.devices.add(name)
 		return removeAll(u.current, base)
 	default:
 		return fmt.Errorf("unknown type of entry %q", header.Typeflag)
@@ -157,7 +156,7 @@ func (u *unpacker) link(name, target string) error {
 	if dir, err = u.resolve(dir); err != nil {
 		return err
 	}
-	from, err := openBelow(u.root, dir)
+	from, err := openBelow(u.root.fd, dir)
 	if err != nil {
 		return err
 	}
@@ -172,7 +171,7 @@ func (u *unpacker) link(name, target string) error {
 		}
 		return err
 	})
-	if missing(err) && u.devices.has(0, target) {
+	if missing(err) && u.devices.has(target) {
 		return removeAll(u.current, name)
 	}
 	return err

@@ -19,8 +19,7 @@ const implicitMode = 0o755
 // time, so no list of folders has to be kept until the end of the image.
 type folder struct {
 	fd     int
-	path   string // from the root, with no link in it; set only for unpacker.current
-	inode  uint64
+	path   string // from the root, with no link in it
 	mtime  unix.Timespec
 	buffer []byte // for names
 }
@@ -33,8 +32,8 @@ func openBelow(dir int, name string) (int, error) {
 	})
 }
 
-func openFolder(dir int, name string) (*folder, error) {
-	fd, err := openBelow(dir, name)
+func (f *folder) open(name string) (*folder, error) {
+	fd, err := openBelow(f.fd, name)
 	if err != nil {
 		return nil, err
 	}
@@ -43,8 +42,10 @@ func openFolder(dir int, name string) (*folder, error) {
 		unix.Close(fd)
 		return nil, err
 	}
-	return &folder{fd: fd, inode: stat.Ino, mtime: stat.Mtim}, nil
+	return &folder{fd: fd, path: f.join(name), mtime: stat.Mtim}, nil
 }
+
+func (f *folder) join(name string) string { return path.Join(f.path, name) }
 
 func (f *folder) close() error {
 	defer unix.Close(f.fd)
@@ -95,11 +96,8 @@ func (u *unpacker) enter(dir string) (err error) {
 	if err := u.leave(); err != nil {
 		return err
 	}
-	if u.current, err = openFolder(u.root, dir); err != nil {
-		return err
-	}
-	u.current.path = dir
-	return nil
+	u.current, err = u.root.open(dir)
+	return err
 }
 
 // enterParent makes dir the current folder, following the image's links and making what is missing.

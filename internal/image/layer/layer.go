@@ -21,7 +21,7 @@ import (
 // unpacker holds the state of one layer.
 type unpacker struct {
 	rootPath string
-	root     int
+	root     *folder
 	budget   *Budget
 	archive  *tar.Reader
 	buffer   []byte
@@ -31,9 +31,9 @@ type unpacker struct {
 
 	// first is set if the root was empty. Everything in it is then this layer's, and added stays empty.
 	first   bool
-	added   nameSet // what this layer made, which its whiteouts leave alone
-	cleared nameSet // the folders that hold nothing of a lower layer any more
-	devices nameSet // the devices that were left out, by their paths in the archive
+	added   pathSet // what this layer made, which its whiteouts leave alone
+	cleared pathSet // the folders that hold nothing of a lower layer any more
+	devices pathSet // the devices that were left out, by their paths in the archive
 }
 
 // Apply unpacks an uncompressed tar stream into the folder root, over the layers that are there.
@@ -46,14 +46,16 @@ func Apply(root string, stream io.Reader, budget *Budget) (err error) {
 		budget:  budget,
 		archive: tar.NewReader(meter{bufio.NewReaderSize(stream, 32<<10), budget}),
 		buffer:  make([]byte, 256<<10),
+		added:   newPathSet(), cleared: newPathSet(), devices: newPathSet(),
 	}
 	if u.rootPath, err = filepath.Abs(root); err != nil {
 		return err
 	}
-	if u.root, err = unix.Open(root, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
+	u.root = &folder{path: "."}
+	if u.root.fd, err = unix.Open(root, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
 		return fmt.Errorf("open %s: %w", root, err)
 	}
-	defer unix.Close(u.root)
+	defer unix.Close(u.root.fd)
 	defer func() { err = cmp.Or(err, u.leave()) }()
 	if err := u.begin(); err != nil {
 		return fmt.Errorf("prepare %s: %w", root, err)

@@ -60,32 +60,18 @@ func quote(name string) string {
 	return strconv.Quote(name)
 }
 
-// nameSet is a set of names in folders, which are given by their inodes. It keeps a hash of 8 bytes
-// for each, so that long names cost no more. The seed is random, so a layer cannot aim at a collision.
-type nameSet struct {
+// pathSet is a set of clean paths. It keeps a hash of 8 bytes for each, so that long
+// paths cost no more. The seed is random, so a layer cannot aim at a collision.
+type pathSet struct {
 	seed   maphash.Seed
 	hashes map[uint64]struct{}
 }
 
-func (s *nameSet) hash(inode uint64, name string) uint64 {
-	type key struct {
-		inode uint64
-		name  string
-	}
-	return maphash.Comparable(s.seed, key{inode, name})
-}
+func newPathSet() pathSet { return pathSet{maphash.MakeSeed(), map[uint64]struct{}{}} }
 
-func (s *nameSet) add(inode uint64, name string) {
-	if s.hashes == nil {
-		s.seed, s.hashes = maphash.MakeSeed(), map[uint64]struct{}{}
-	}
-	s.hashes[s.hash(inode, name)] = struct{}{}
-}
+func (s pathSet) add(name string) { s.hashes[maphash.String(s.seed, name)] = struct{}{} }
 
-func (s *nameSet) has(inode uint64, name string) bool {
-	if s.hashes == nil {
-		return false
-	}
-	_, found := s.hashes[s.hash(inode, name)]
+func (s pathSet) has(name string) bool {
+	_, found := s.hashes[maphash.String(s.seed, name)]
 	return found
 }

@@ -33,7 +33,7 @@ func (u *unpacker) whiteout(dir, marker string) error {
 // markAdded records that this layer has made name in the current folder.
 func (u *unpacker) markAdded(name string) {
 	if !u.first {
-		u.added.add(u.current.inode, name)
+		u.added.add(u.current.join(name))
 	}
 }
 
@@ -43,7 +43,7 @@ func (u *unpacker) removeLower(parent *folder, name string) error {
 	if u.first {
 		return nil
 	}
-	added := u.added.has(parent.inode, name)
+	added := u.added.has(parent.join(name))
 	if !added {
 		if gone, err := unlink(parent, name); gone || err != nil {
 			return err
@@ -67,12 +67,12 @@ func (u *unpacker) clearLower(parent *folder, name string) error {
 	if u.first {
 		return nil
 	}
-	dir, err := openFolder(parent.fd, name)
+	dir, err := parent.open(name)
 	if err != nil {
 		return err
 	}
-	if !u.cleared.has(dir.inode, "") {
-		u.cleared.add(dir.inode, "")
+	if !u.cleared.has(dir.path) {
+		u.cleared.add(dir.path)
 		err = forEach(dir, u.removeLower)
 	}
 	return cmp.Or(err, dir.close())
@@ -83,7 +83,7 @@ func removeAll(parent *folder, name string) error {
 	if gone, err := unlink(parent, name); gone || err != nil {
 		return err
 	}
-	dir, err := openFolder(parent.fd, name)
+	dir, err := parent.open(name)
 	if err != nil {
 		return err
 	}
