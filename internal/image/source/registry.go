@@ -127,7 +127,7 @@ func (r *registry) get(ctx context.Context, path string, offset int64) (*http.Re
 	case response.StatusCode == http.StatusOK:
 		_, err = io.CopyN(io.Discard, response.Body, offset)
 	case response.StatusCode != http.StatusPartialContent || offset == 0:
-		err = refusalIn(response)
+		err = r.refusalIn(response)
 	}
 	if err != nil {
 		response.Body.Close()

@@ -19,8 +19,12 @@ import (
 
 const maxErrorBody = 8 << 10
 
-// refusalIn returns the error that the library has for a token server's refusal.
-func refusalIn(response *http.Response) error {
+// refusalIn returns the error for an unsuccessful response. The library has the same type for a token server's.
+func (r *registry) refusalIn(response *http.Response) error {
+	if host := response.Request.URL.Host; host != r.base.Host && response.StatusCode != http.StatusNotFound {
+		// It got no login, so the login is not the cause.
+		return problem(code.ImageUnavailable, "try again later", "after a redirect, %s answered %s", short(host), statusName(response.StatusCode))
+	}
 	var body struct{ Errors errcode.Errors }
 	_ = json.NewDecoder(io.LimitReader(response.Body, maxErrorBody)).Decode(&body) // the status is enough
 	return &errcode.ErrorResponse{URL: response.Request.URL, StatusCode: response.StatusCode, Errors: body.Errors}
@@ -69,8 +73,11 @@ func (r *registry) explainRefusal(refusal *errcode.ErrorResponse, what string) e
 		return problem(code.ImageUnavailable, "wait, or get a higher limit by logging in: "+r.login.command(),
 			"the registry's rate limit is reached%s", said)
 	}
-	status := strings.TrimSpace(fmt.Sprint(refusal.StatusCode, " ", http.StatusText(refusal.StatusCode)))
-	return problem(code.ImageUnavailable, "try again later", "%s answered %s%s", short(refusal.URL.Host), status, said)
+	return problem(code.ImageUnavailable, "try again later", "%s answered %s%s", short(refusal.URL.Host), statusName(refusal.StatusCode), said)
+}
+
+func statusName(status int) string {
+	return strings.TrimSpace(fmt.Sprint(status, " ", http.StatusText(status)))
 }
 
 func plainHTTP(host string) error {

@@ -61,8 +61,10 @@ func parseRemote(text string) (r Reference, err error) {
 
 // checkNotAnotherForm explains what other tools accept, and what would be read as a name on Docker Hub by mistake.
 func checkNotAnotherForm(text string) error {
-	transport, _, hasColon := strings.Cut(text, ":")
+	transport, _, hasColon := strings.Cut(strings.ToLower(text), ":")
 	switch {
+	case hasColon && (transport == "oci" || transport == "docker-archive"):
+		return errors.New("write oci: and docker-archive: in lower case")
 	case strings.Contains(text, "://"):
 		return errors.New("an image's name is not a URL: leave out the part up to ://")
 	case strings.ContainsAny(text[:1], "/.~"):
