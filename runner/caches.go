@@ -36,7 +36,7 @@ func (r *run) overlayObstacle(dir string) string {
 	}
 	var stat unix.Statfs_t
 	idmapped := []uint32{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, unix.TMPFS_MAGIC}
-	if r.who.UID == 0 && (unix.Statfs(dir, &stat) != nil || !slices.Contains(idmapped, uint32(stat.Type))) {
+	if r.who.Mode == container.MappedRoot && (unix.Statfs(dir, &stat) != nil || !slices.Contains(idmapped, uint32(stat.Type))) {
 		return "root needs a file system with idmapped mounts for that"
 	}
 	return ""

@@ -18,8 +18,12 @@ type identity struct {
 	invoker account.Account
 }
 
-// identify resolves the policy's user, which is USER[:GROUP] or empty for the invoker.
-func identify(invoker account.Account, user string) (who identity, err error) {
+// isInvoker reports whether the files that the command makes belong to the invoker on the host.
+func (who identity) isInvoker() bool { return who.UID == who.invoker.UID || who.Mode == container.Rootless }
+
+// identify resolves the policy's user, which is USER[:GROUP] or empty for the invoker. In an
+// image or a rootfs anyone can be root, who without privilege is the invoker on the host.
+func identify(invoker account.Account, user string, hasRoot bool) (who identity, err error) {
 	who.invoker = invoker
 	wanted := invoker
 	if user != "" {
@@ -31,6 +35,7 @@ func identify(invoker account.Account, user string) (who identity, err error) {
 	case os.Geteuid() == 0:
 	case invoker.UID != os.Geteuid():
 		return who, unsupported(fmt.Errorf("only root can make a call for %s", invoker.Name), "leave the call's Caller out")
+	case wanted.UID == 0 && hasRoot:
 	case wanted.UID != invoker.UID || strings.Contains(user, ":") && wanted.GID != invoker.GID:
 		return who, unsupported(fmt.Errorf("only root can run a command as %s", user), "run postern with sudo, or leave --user out")
 	default:

@@ -125,7 +125,7 @@ func (r *run) openPaths() error {
 func (r *run) chownNew(folders []*os.File) error {
 	defer closeAll(folders...)
 	for _, folder := range folders {
-		if r.who.UID == r.who.invoker.UID {
+		if r.who.isInvoker() {
 			break
 		}
 		if err := unix.Fchownat(int(folder.Fd()), "", r.who.UID, r.who.GID, unix.AT_EMPTY_PATH); err != nil {

@@ -161,7 +161,7 @@ func (r *run) identifyUser() (err error) {
 	if r.caller, err = identifyCaller(r.Call); err != nil {
 		return invalid("", "%v", err)
 	}
-	r.who, err = identify(r.caller.Account, r.Policy.User)
+	r.who, err = identify(r.caller.Account, r.Policy.User, r.hasRoot())
 	return err
 }
 

@@ -59,7 +59,7 @@ func (r *run) planWithToolchains(request fs.Request) error {
 	obstacles := map[string]string{}
 	for _, cache := range t.Caches {
 		// Another user could not write to the caller's files.
-		if cache.Real == "" || r.who.UID != r.who.invoker.UID {
+		if cache.Real == "" || !r.who.isInvoker() {
 			continue
 		}
 		obstacles[cache.Real] = r.overlayObstacle(cache.Real)

@@ -32,12 +32,16 @@ type User struct {
 	uids, gids []configs.IDMap
 }
 
-// UserFor chooses the mode. Without root, the account must be this process's own.
+// UserFor chooses the mode. Without root, the account must be this process's own,
+// or root's, which then stands for it.
 func UserFor(a account.Account) (u User, err error) {
 	u.Account = a
 	switch {
 	case os.Geteuid() != 0:
 		u.Mode = Rootless
+		if a.UID == 0 {
+			a.UID, a.GID = os.Geteuid(), os.Getegid()
+		}
 		u.uids = []configs.IDMap{{HostID: int64(a.UID), Size: 1}}
 		u.gids = []configs.IDMap{{HostID: int64(a.GID), Size: 1}}
 	case a.UID == 0:
@@ -80,7 +84,9 @@ func mapRoot(file string) ([]configs.IDMap, error) {
 // OnHost returns the account with the ids that the host sees for the command.
 func (u User) OnHost() account.Account {
 	a := account.Account{Name: u.Name, UID: u.UID, GID: u.GID}
-	if u.Mode == MappedRoot {
+	if u.Mode == Rootless {
+		a.UID, a.GID = int(u.uids[0].HostID), int(u.gids[0].HostID)
+	} else if u.Mode == MappedRoot {
 		a.UID = int(u.uids[0].HostID)
 		if u.GID == 0 {
 			a.GID = int(u.gids[0].HostID)
