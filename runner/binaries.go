@@ -22,7 +22,7 @@ func (r *run) prepareBinaries() (image *owner.Image, err error) {
 			placed = append(placed, step.Path)
 		}
 	}
-	if image, err = owner.OpenImage(r.container.PID, r.root.dir, placed); err != nil {
+	if image, err = owner.OpenImage(r.container.PID, r.root.files.Dir, placed); err != nil {
 		return nil, fmt.Errorf("open the root for grants with a binary: %w", err)
 	}
 	r.onEnd(image.Close)

@@ -22,6 +22,7 @@ func (r *run) etcFiles(resolvConf []byte) map[string][]byte {
 	}
 	if r.hasRoot() {
 		maps.Copy(files, r.root.etc)
+		r.addPackageSettings(files)
 		return files
 	}
 	if _, err := os.Lstat("/etc/resolv.conf"); err != nil {

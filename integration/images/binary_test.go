@@ -56,16 +56,14 @@ func TestBinaryGrantCannotBeForgedInAnImage(t *testing.T) {
 func TestBinaryGrantOfAMountHoldsInAnImage(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		h.Exec("sh", "-ec", "mkdir tool; cp /bin/busybox tool/wget; ln -s /app/good/wget tool/link").Exits(0)
-		for _, above := range []string{"/srv/a", "/tmp/a"} {
-			image := withTwoClients(h) + " --mount tool:" + above + "/other"
-			flags := image + " --policy " + grantFor(h, above+"/other/wget")
-			h.Sh(flags, above+"/other/wget"+getPage).Exits(0)
-			h.Sh(flags, fmt.Sprintf("mv %[1]s %[1]s.old; ln -s /app %[1]s; %[1]s/other/wget%[2]s", above, getPage)).
-				Denied("web.example", "binary-not-granted").Fails()
-			flags = image + " --policy " + grantFor(h, above+"/other/link")
-			h.Sh(flags, "/app/good/wget"+getPage).Exits(0)
-			h.Sh(flags, "echo x >>/app/good/wget; /app/good/wget"+getPage).Denied("web.example", "binary-not-granted").Fails()
-		}
+		// Unlike those of the root, a scratch folder that leads to a mount can be renamed.
+		image := withTwoClients(h) + " --mount tool:/dev/shm/a/other"
+		flags := image + " --policy " + grantFor(h, "/dev/shm/a/other/wget")
+		h.Sh(flags, "/dev/shm/a/other/wget"+getPage).Exits(0)
+		h.Sh(flags, "cd /dev/shm; mv a old; ln -s /app a; a/other/wget"+getPage).Denied("web.example", "binary-not-granted").Fails()
+		flags = image + " --policy " + grantFor(h, "/dev/shm/a/other/link")
+		h.Sh(flags, "/app/good/wget"+getPage).Exits(0)
+		h.Sh(flags, "echo x >>/app/good/wget; /app/good/wget"+getPage).Denied("web.example", "binary-not-granted").Fails()
 	})
 }
 

@@ -25,14 +25,14 @@ type Image struct {
 
 // OpenImage must be called before the command starts. lower is a folder of the host,
 // and placed has the paths of the mounts and links that were added to it.
-func OpenImage(pid1 int, lower string, placed []string) (_ *Image, err error) {
+func OpenImage(pid1 int, lower *os.File, placed []string) (_ *Image, err error) {
 	i := &Image{placed: map[string]*os.File{}}
 	defer func() {
 		if err != nil {
 			i.Close()
 		}
 	}()
-	if i.lower, err = os.OpenFile(lower, unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
+	if i.lower, err = openExact(lower, "", 0); err != nil {
 		return nil, err
 	}
 	if i.live, err = os.OpenFile(rootOf(pid1), unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
