@@ -13,11 +13,14 @@ import (
 	"github.com/postern/postern/integration/internal/oci"
 )
 
-// markSource leaves a file whose name says whether PID 1 ran it.
+// markSource leaves a file whose name says whether PID 1 ran it. It needs no relocation, as a loader gets none.
 const markSource = `#include <fcntl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
-__attribute__((constructor)) static void mark(void) { close(creat(getpid() == 1 ? "/marks/init" : "/marks/command", 0644)); }
-int main(void) { return 0; }
+__attribute__((constructor)) static void mark(void) {
+	syscall(SYS_openat, AT_FDCWD, syscall(SYS_getpid) == 1 ? "/marks/init" : "/marks/command", O_CREAT, 0644);
+}
+void _start(void) { mark(), syscall(SYS_exit, 0); }
 `
 
 // hostsLibraries returns the paths of the loader and the C library that postern is linked to.
@@ -34,7 +37,7 @@ func hostsLibraries(h *harness.Host) (loader, libc string) {
 func TestPID1RunsNoCodeOfTheImage(t *testing.T) {
 	build := harness.New(t)
 	build.Write("mark.c", markSource)
-	build.Exec("sh", "-ec", "gcc -static-pie -o static mark.c; gcc -shared -fPIC -o mark.so mark.c").Exits(0)
+	build.Exec("sh", "-ec", "gcc -nostartfiles -static-pie -o static mark.c; gcc -shared -fPIC -o mark.so mark.c").Exits(0)
 	loader, libc := hostsLibraries(build)
 	base := build.Static().With(oci.Folder("marks"), oci.Copy("dynamic", "/bin/true"))
 	base.Gzip = false
