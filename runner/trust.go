@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"crypto/x509"
 	"fmt"
 	"io"
@@ -65,10 +66,18 @@ func (r *run) planTrust() error {
 		return nil
 	}
 	env := map[string]string{"PATH": r.searchPath(), "HOME": r.layout.Home}
+	var files certificates.Files = visibleFiles{r}
+	if r.hasRoot() {
+		files = &rootsFiles{visibleFiles: visibleFiles{r}, left: maxTrustBytes}
+		maps.Copy(env, r.root.variables())
+	}
 	maps.Copy(env, r.toolchains.Env)
 	maps.Copy(env, r.env)
+	var database string
+	var isOwn bool
 	err := r.who.invoker.Do(func() error {
-		t.Setup = certificates.Plan(t.authority.Root(), visibleFiles{r}, env)
+		t.Setup = certificates.Plan(t.authority.Root(), files, env)
+		database, isOwn = r.ownPlace(filepath.Join("/", env["HOME"], certificates.NSSPath))
 		return nil
 	})
 	if err != nil {
@@ -84,11 +93,22 @@ func (r *run) planTrust() error {
 			"the command sees no bundle of root certificates, so most clients will trust only the hosts that are decrypted")
 	}
 	// Chromium's database is never put in a folder of the host.
-	database := r.withoutLinks(filepath.Join("/", env["HOME"], certificates.NSSPath))
-	if kind := r.stepOver(database).Kind; kind == fs.Home || kind == fs.Scratch {
+	if isOwn {
 		t.New[database], err = t.nssDatabase()
 	}
 	return err
+}
+
+// ownPlace follows the links in name, and reports whether a new file there would end with the run and replace nothing.
+func (r *run) ownPlace(name string) (resolved string, ok bool) {
+	if r.hasRoot() {
+		at, exists := r.layout.Resolve(name)
+		kind := r.stepOver(cmp.Or(at, "/")).Kind
+		return at, at != "" && !exists && (r.layout.InRoot(at) || kind == fs.Home || kind == fs.Scratch)
+	}
+	resolved = r.withoutLinks(name)
+	kind := r.stepOver(resolved).Kind
+	return resolved, kind == fs.Home || kind == fs.Scratch
 }
 
 // addFiles adds the setup's files to the sandbox's root.

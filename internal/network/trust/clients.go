@@ -18,9 +18,16 @@ type Files interface {
 	Glob(pattern string) []string
 }
 
+// WritableFiles is the file system of a command that can install packages, as in an image.
+type WritableFiles interface {
+	Files
+	// Vacant follows links, to a place where nothing is and a file can be created.
+	Vacant(name string) (resolved string, ok bool)
+}
+
 // Setup makes clients trust an authority, besides the roots that they would trust without it.
 type Setup struct {
-	// Covers replace files that exist, and New are created in [Folder]. Both are by path.
+	// Covers replace files that exist, and New are created in [Folder] or in a vacant place. Both are by path.
 	Covers, New map[string][]byte
 	// Env overrides the command's variables.
 	Env map[string]string
@@ -40,6 +47,8 @@ func systemBundles() []string {
 		"/etc/ssl/cert.pem",                                 // Alpine
 	}
 }
+
+const redHatAnchors = "/etc/pki/ca-trust/source/anchors"
 
 // variable names a file of roots for some clients.
 type variable struct {
@@ -88,6 +97,17 @@ func Plan(authority *x509.Certificate, files Files, env map[string]string) Setup
 		}
 	}
 	s.NoRoots = bundle == alone
+	if root, ok := files.(WritableFiles); ok {
+		// update-ca-certificates and update-ca-trust write the bundle anew from these folders.
+		s.create(root, "/usr/local/share/ca-certificates/postern-run.crt", own)
+		if _, ok := root.Resolve(redHatAnchors); ok {
+			s.create(root, redHatAnchors+"/postern-run.crt", own)
+		}
+		// The variables then name the bundle that a later install of ca-certificates fills.
+		if usual := systemBundles()[0]; s.NoRoots && s.create(root, usual, own) {
+			bundle = usual
+		}
+	}
 
 	isSet := func(name string) bool { return env[name] != "" }
 	for _, v := range variables() {
@@ -102,6 +122,15 @@ func Plan(authority *x509.Certificate, files Files, env map[string]string) Setup
 		}
 	}
 	return s
+}
+
+// create adds a file if its place is vacant, and reports whether it was.
+func (s *Setup) create(files WritableFiles, name string, data []byte) bool {
+	resolved, ok := files.Vacant(name)
+	if ok {
+		s.New[resolved] = data
+	}
+	return ok
 }
 
 // cover replaces a file with what edit makes of it, unless that is nil. It reports whether the file is covered.
@@ -122,7 +151,7 @@ func (s *Setup) cover(files Files, name string, edit func([]byte) []byte) bool {
 // file itself is not covered, as it may be one that the command edits or commits.
 func (s *Setup) redirect(files Files, variable, name string, edit func([]byte) []byte) {
 	resolved, ok := files.Resolve(name)
-	if ok && s.Covers[resolved] != nil {
+	if ok && s.Covers[resolved] != nil || s.New[name] != nil {
 		return
 	}
 	var data []byte
