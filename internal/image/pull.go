@@ -129,7 +129,11 @@ func (g *getter) checkAccess(ctx context.Context, n name, from *source.Image) er
 		return err
 	}
 	for _, l := range from.Layers {
-		if err := l.Read(ctx, g.progress.add, func(io.Reader) error { return nil }); err != nil {
+		err := l.Read(ctx, g.progress.add, func(tar io.Reader) error {
+			_, err := io.Copy(io.Discard, tar)
+			return err
+		})
+		if err != nil {
 			return err
 		}
 	}
