@@ -54,39 +54,47 @@ func TestTheAuthorityOutlastsUpdateCACertificates(t *testing.T) {
 	})
 }
 
+const (
+	usualBundle  = "etc/ssl/certs/ca-certificates.crt"
+	authorityEnd = "-----END CERTIFICATE-----"
+)
+
+// showRoots prints the file that a variable names, with only the last line of each certificate.
+func showRoots(h *harness.Host, image oci.Image, flags, variable string) harness.Result {
+	h.Helper()
+	return h.Sh(h.Image(image)+oneDecrypted(h)+flags, `grep -e roots -e END "$`+variable+`"`)
+}
+
 func TestTheAuthorityIsAddedToTheImagesOwnRoots(t *testing.T) {
-	const bundle = "etc/ssl/certs/ca-certificates.crt"
 	harness.EachCaller(t, func(h *harness.Host) {
-		// show prints the file that a variable names, with only the last line of each certificate.
-		show := func(image oci.Image, flags, variable string) harness.Result {
-			return h.Sh(h.Image(image)+oneDecrypted(h)+flags, `grep -e roots -e END "$`+variable+`"`)
-		}
-		const authority = "-----END CERTIFICATE-----"
 		static := h.Static()
-		show(static.With(oci.File(bundle, "own roots")), "", "SSL_CERT_FILE").Prints("own roots\n" + authority)
-		show(static.With(oci.Symlink("etc/ssl", "/opt/ssl"), oci.Symlink("opt/ssl/cert.pem", "../../../../pem"), oci.File("pem", "linked roots")),
-			"", "SSL_CERT_FILE").Prints("linked roots\n" + authority)
+		showRoots(h, static.With(oci.File(usualBundle, "own roots")), "", "SSL_CERT_FILE").Prints("own roots\n" + authorityEnd)
+		showRoots(h, static.With(oci.Symlink("etc/ssl", "/opt/ssl"), oci.Symlink("opt/ssl/cert.pem", "../../../../pem"), oci.File("pem", "linked roots")),
+			"", "SSL_CERT_FILE").Prints("linked roots\n" + authorityEnd)
 
 		named := static.With(oci.File("opt/ca.pem", "named roots"))
 		named.Env = []string{"PATH=/bin", "PIP_CERT=/opt/ca.pem"}
-		show(named, "", "PIP_CERT").Prints("named roots\n" + authority)
+		showRoots(h, named, "", "PIP_CERT").Prints("named roots\n" + authorityEnd)
 		hosts := h.Write("certs/ca.pem", "mounted roots")
-		show(static, " --mount certs:/certs --env PIP_CERT=/certs/ca.pem", "PIP_CERT").Prints("mounted roots\n" + authority)
-		show(static, " --mount certs/ca.pem:/"+bundle, "SSL_CERT_FILE").Prints("mounted roots\n"+authority).
+		showRoots(h, static, " --mount certs:/certs --env PIP_CERT=/certs/ca.pem", "PIP_CERT").Prints("mounted roots\n" + authorityEnd)
+		showRoots(h, static, " --mount certs/ca.pem:/"+usualBundle, "SSL_CERT_FILE").Prints("mounted roots\n"+authorityEnd).
 			Expect(h.Read(hosts) == "mounted roots", "the host's file to stay as it was")
-
-		// None of these has a bundle, and none gets the host's file.
-		for _, entry := range []oci.Entry{
-			oci.File("empty", ""), oci.File("etc/ssl", ""), oci.Folder(bundle), oci.Symlink(bundle, "ca-certificates.crt"),
-			oci.Symlink(bundle, hosts), oci.Symlink(bundle, strings.Repeat("../", 20)+hosts), oci.Symlink("etc/ssl/certs", h.Dir),
-			oci.Symlink(bundle, "/proc/self/environ"), oci.Symlink("usr/local", "/dev"), oci.Symlink(".postern", h.Dir),
-			{Header: tar.Header{Name: bundle, Typeflag: tar.TypeFifo, Mode: 0o644}},
-		} {
-			h.Log(entry.Name, entry.Linkname)
-			show(static.With(entry), "", "SSL_CERT_FILE").Warns("HOST_UNSUPPORTED", "no bundle").Prints(authority)
-		}
-		h.Exec("ls", "-A").Prints("certs\nrules.yaml")
 	})
+}
+
+func TestAnOddBundleCountsAsNone(t *testing.T) {
+	h := harness.New(t)
+	static, hosts := h.Static(), h.Write("certs/ca.pem", "the host's roots")
+	for _, entry := range []oci.Entry{
+		oci.File("empty", ""), oci.File("etc/ssl", ""), oci.Folder(usualBundle), oci.Symlink(usualBundle, "ca-certificates.crt"),
+		oci.Symlink(usualBundle, hosts), oci.Symlink(usualBundle, strings.Repeat("../", 20)+hosts), oci.Symlink("etc/ssl/certs", h.Dir),
+		oci.Symlink(usualBundle, "/proc/self/environ"), oci.Symlink("usr/local", "/dev"), oci.Symlink(".postern", h.Dir),
+		{Header: tar.Header{Name: usualBundle, Typeflag: tar.TypeFifo, Mode: 0o644}},
+	} {
+		showRoots(h, static.With(entry), "", "SSL_CERT_FILE").Warns("HOST_UNSUPPORTED", "no bundle").Prints(authorityEnd).
+			Expect(h.Read(hosts) == "the host's roots" && !h.Exists("ca.pem"), "no change on the host by %s -> %s", entry.Name, entry.Linkname)
+	}
+	h.Exec("ls", "-A").Prints("certs\nrules.yaml")
 }
 
 func TestTheHostsRootsAreNotShownThroughAnImagesLink(t *testing.T) {
@@ -101,11 +109,10 @@ func TestTheHostsRootsAreNotShownThroughAnImagesLink(t *testing.T) {
 
 func TestAnImageWithNoBundleCanGetOne(t *testing.T) {
 	h := harness.New(t)
-	const bundle = "/etc/ssl/certs/ca-certificates.crt"
-	h.Sh(h.Debian()+oneDecrypted(h)+" --hide "+bundle, "curl -fsS https://web.example").Warns("HOST_UNSUPPORTED", "no bundle").Exits(0)
+	h.Sh(h.Debian()+oneDecrypted(h)+" --hide /"+usualBundle, "curl -fsS https://web.example").Warns("HOST_UNSUPPORTED", "no bundle").Exits(0)
 	// As installing ca-certificates does, this writes the bundle from the folders of certificates.
-	h.Sh(h.Image(h.Static())+oneDecrypted(h), `{ echo installed; cat /usr/local/share/ca-certificates/*.crt; } >/new; mv /new `+bundle+`
-		grep -e installed -e END $SSL_CERT_FILE`).Prints("installed\n-----END CERTIFICATE-----")
+	h.Sh(h.Image(h.Static())+oneDecrypted(h), `{ echo installed; cat /usr/local/share/ca-certificates/*.crt; } >/new; mv /new /`+usualBundle+`
+		grep -e installed -e END $SSL_CERT_FILE`).Prints("installed\n" + authorityEnd)
 }
 
 func TestTheAuthorityIsAddedToAnImagesJavaStore(t *testing.T) {

@@ -23,7 +23,7 @@ func Static() (Image, error) {
 			layer = append(layer, Symlink("bin/"+name, "busybox"))
 		}
 	}
-	return Image{Config: Config{Env: []string{searchPath}, Cmd: []string{"sh"}}, Layers: []Layer{layer}, Gzip: true}, nil
+	return Image{Config: Config{Env: []string{searchPath}, Cmd: []string{"sh"}}, Layers: []Layer{layer}}, nil
 }
 
 const fetchSource = `#include <netdb.h>
