@@ -85,7 +85,7 @@ integration: build test-packages
 	$(if $(GROUP_TESTS),go test $(AS_ROOT) -tags integration -p $(JOBS) -timeout 45m -run '$(RUN)' $(GROUP_TESTS))
 
 soak: RUN = OneVerdict|AnySystemCall|KilledAtAnyMoment|TwoHundredRuns|RunsInARow|StaysFlat|IdleForTenMinutes
-soak: SOAK_TESTS = ./integration/network ./integration/faults
+soak: SOAK_TESTS = ./integration/network ./integration/faults ./integration/images
 soak: build
 	@scripts/need $(call packages_of,$(SOAK_TESTS))
 	go test $(AS_ROOT) -tags integration,soak -p 1 -timeout 3h -v -run '$(RUN)' $(SOAK_TESTS) -soak -seed $(SEED)
