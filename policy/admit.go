@@ -45,7 +45,8 @@ type Input struct {
 	// Package is a package's manifest, whose "policy" field is the base. That
 	// can only grant names, deny, and set limits. Its grants reach only public
 	// addresses, and need not fit the ceilings. File can then only add grants.
-	// Its field "auth" gives the hosts of the credentials that stay outside.
+	// Its field "auth" gives the hosts of the credentials that stay outside,
+	// and its field "image" the root, by digest.
 	Package *Source
 }
 

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/text/document"
+	"github.com/postern/postern/internal/text/reference"
 )
 
 // readPackage reads the policy in a manifest, and then the additions to it.
@@ -18,6 +19,8 @@ func (d *draft) readPackage(manifest Source, additions *Source) {
 				r.readSections(field, "version", "network", "limits")
 			case strings.EqualFold(key, "auth"):
 				r.readAuth(field)
+			case strings.EqualFold(key, "image"):
+				r.readPackageImage(field)
 			}
 		}
 	}
@@ -41,6 +44,25 @@ func (d *draft) readPackage(manifest Source, additions *Source) {
 		clear(d.ids)
 		d.onlyGrants = true
 		d.readFile(*additions, "version", "network")
+	}
+}
+
+// readPackageImage takes only an image that cannot change, so that the package's ref covers it.
+func (r *reader) readPackageImage(n *document.Node) {
+	text, ok := r.Text(n)
+	if !ok {
+		return
+	}
+	const hint = "write REGISTRY/NAME@sha256:…, as `postern image pull` prints it"
+	switch image, err := reference.Parse(text); {
+	case err != nil:
+		r.check(n, invalid(hint, "%v", err))
+	case image.IsLocal():
+		r.check(n, invalid(hint, "a package's image must be in a registry"))
+	case image.Digest == "":
+		r.check(n, invalid(hint, "a package must give its image by digest, as a tag can move"))
+	default:
+		r.policy.Image = image.String()
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/image"
+	"github.com/postern/postern/internal/image/source"
 	"github.com/postern/postern/internal/runs/control"
 	"github.com/postern/postern/internal/text/pathname"
 	"github.com/postern/postern/internal/text/reference"
@@ -59,6 +60,9 @@ func (r *run) getImage() error {
 	cache, _, err := r.imageCaches()
 	if err != nil {
 		return err
+	}
+	if !ref.IsLocal() { // The logins stay outside, even if a named path has their file.
+		r.Conceal = append(slices.Clip(r.Conceal), source.SettingsPath(cache.Caller))
 	}
 	// A pull takes as long as it takes, so the limit on the start begins anew after it.
 	if r.startLimit != nil {

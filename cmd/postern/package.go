@@ -33,7 +33,7 @@ func packageCommand(svc *service.Service) *cobra.Command {
 func showPackage(p service.Package) error {
 	return printFields(
 		"Ref", p.Ref, "Reviewed", fmt.Sprint(p.Reviewed), "Eligible", fmt.Sprint(p.Eligible), "Command", commandLine(p.Command),
-		"Credentials", strings.Join(p.Auth, " "), "Settings", strings.Join(p.Settings, " "),
+		"Image", p.Image, "Credentials", strings.Join(p.Auth, " "), "Settings", strings.Join(p.Settings, " "),
 		"Kept outside", compact(p.Outside), "Mounts", compact(p.Mounts),
 		"Input", compact(p.Input), "State", compact(p.State), "Policy", compact(p.Policy),
 	)

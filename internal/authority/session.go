@@ -39,10 +39,11 @@ type Request struct {
 
 // Session is an installation resolved for one call. It is frozen until Close.
 type Session struct {
-	// Ref is the package's.
-	Ref     string
-	Command []string
-	Policy  *policy.Policy
+	// Ref and Reviewed are the package's.
+	Ref      string
+	Reviewed bool
+	Command  []string
+	Policy   *policy.Policy
 	// Environ has the credentials, and CredentialFiles where they came from.
 	Environ, CredentialFiles []string
 	// Files is the folder to show as the package's, or empty.
@@ -110,7 +111,7 @@ func (c *Session) prepare(ctx context.Context) error {
 	if !c.admitted.report.Valid {
 		return Refusal(c.admitted.report.Errors)
 	}
-	c.Ref = i.Ref
+	c.Ref, c.Reviewed = i.Ref, i.pkg.Reviewed
 	c.Policy, c.Command, c.State = c.admitted.policy, i.pkg.Command, i.pkg.State
 	if err := c.bind(ctx, i.pkg.Manifest); err != nil {
 		return err

@@ -9,6 +9,8 @@ import (
 
 	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/internal/authority/manifest"
+	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/image"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )
@@ -32,7 +34,24 @@ func (r *Run) resolveInstallation(ctx context.Context, call *runner.Call) (Admis
 	r.session.Store(session)
 	useSession(call, session)
 	call.Protect = append(call.Protect, r.service.inputFiles(r.call)...)
-	return Admission{Policy: session.Policy, installed: true, proxied: call.UpstreamProxy != nil}, nil
+	return Admission{Policy: session.Policy, installed: true, proxied: call.UpstreamProxy != nil}, limitPull(&call.Images, session)
+}
+
+// limitPull keeps a custom tool to the cache. A pull is outside the policy and has the
+// caller's credentials, so only a manifest that was reviewed may choose where it goes.
+func limitPull(images *runner.Images, session *authority.Session) []policy.Problem {
+	switch {
+	case session.Reviewed || session.Policy.Image == "":
+	case images.Pull == image.Always:
+		return []policy.Problem{{
+			Place: policy.Place{Flag: "--pull"}, Code: code.NotEligible,
+			Message: "a call cannot pull the image of a custom tool, which was registered without --reviewed",
+			Hint:    "postern image pull " + session.Policy.Image,
+		}}
+	case images.Pull == "" || images.Pull == image.Missing:
+		images.Pull = image.Never
+	}
+	return nil
 }
 
 func (r *Run) closeSession() {

@@ -27,6 +27,8 @@ const (
 type Manifest struct {
 	Name    string   `json:"name"`
 	Command []string `json:"command"`
+	// Image is the root, or empty. It is for [policy.Admit] to check.
+	Image string `json:"image,omitempty"`
 	// Files is a folder at or below the manifest's own, or empty.
 	Files    string   `json:"-"`
 	Eligible bool     `json:"workspaceAdminMayAllowUnrestricted"`
@@ -85,7 +87,7 @@ func read(source policy.Source, isNew bool) (*Manifest, []policy.Problem) {
 
 func (r *reader) read(root *document.Node) *Manifest {
 	const eligible = "workspaceAdminMayAllowUnrestricted"
-	fields := r.Fields(root, "version", "name", "command", "files", eligible, "auth", "settings", "input", "state", "mounts", "policy")
+	fields := r.Fields(root, "version", "name", "command", "image", "files", eligible, "auth", "settings", "input", "state", "mounts", "policy")
 	for n, p := range r.Problems {
 		if strings.EqualFold(p.Pointer, "/reviewed") {
 			r.Problems[n].Hint = "a package cannot call itself reviewed: whoever registers it passes --reviewed"
@@ -97,6 +99,7 @@ func (r *reader) read(root *document.Node) *Manifest {
 		Eligible: r.Choice(fields[eligible], "true", "false") == "true",
 		State:    r.state(fields["state"]), Policy: fields["policy"].Value(),
 	}
+	m.Image, _ = r.Text(fields["image"])
 	r.auth(m, fields["auth"])
 	m.Settings = r.names(document.Items(fields["settings"]))
 	r.mounts(m, fields["mounts"])

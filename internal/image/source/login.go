@@ -14,6 +14,7 @@ import (
 	"oras.land/oras-go/v2/registry/remote/auth"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/sys/account"
 	"github.com/postern/postern/internal/text/reference"
 	"github.com/postern/postern/policy"
 )
@@ -52,11 +53,14 @@ func (l *login) credential(ctx context.Context, _ string) (auth.Credential, erro
 	return l.found, nil
 }
 
-func (l *login) settingsPath() string {
-	if folder, _ := l.options.Caller.LookupEnv("DOCKER_CONFIG"); folder != "" {
+func (l *login) settingsPath() string { return SettingsPath(l.options.Caller) }
+
+// SettingsPath returns the file with the caller's logins. It may be relative.
+func SettingsPath(caller account.Caller) string {
+	if folder, _ := caller.LookupEnv("DOCKER_CONFIG"); folder != "" {
 		return folder + "/config.json"
 	}
-	return l.options.Caller.Home + "/.docker/config.json"
+	return caller.Home + "/.docker/config.json"
 }
 
 func (l *login) lookUp(ctx context.Context) (auth.Credential, error) {
