@@ -12,10 +12,15 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// hostWith adds to a small host. An entry is "file", "folder/" or "link -> target".
+// hostWith adds to a small host.
 func hostWith(entries ...string) fstest.MapFS {
+	return filesWith(append(entries, "usr/bin/sh", "etc/passwd", "bin -> usr/bin", "home/me/", "w/.git/hooks/x", "w/.env")...)
+}
+
+// filesWith takes entries that are "file", "folder/" or "link -> target".
+func filesWith(entries ...string) fstest.MapFS {
 	host := fstest.MapFS{}
-	for _, entry := range append(entries, "usr/bin/sh", "etc/passwd", "bin -> usr/bin", "home/me/", "w/.git/hooks/x", "w/.env") {
+	for _, entry := range entries {
 		if name, target, ok := strings.Cut(entry, " -> "); ok {
 			host[name] = &fstest.MapFile{Mode: iofs.ModeSymlink, Data: []byte(target)}
 		} else if name, ok := strings.CutSuffix(entry, "/"); ok {

@@ -131,8 +131,10 @@ func (p *planner) addRootFolders() (home string) {
 func (p *planner) addRootFolder(kind Kind, name string) bool {
 	r, err := resolve(inside{p.mounts, p.Root.Files, p.host}, name)
 	switch {
-	case err != nil, !r.dir, r.real == "/", isKernels(r.real):
+	case err != nil, !r.dir, isKernels(r.real):
 		return false
+	case r.real == "/":
+		return kind == Scratch // Service accounts have it for their home.
 	case !p.mounts.inRoot(r.real) && kind == Scratch && p.mounts[r.real].Kind == "" && !r.missing:
 		p.tree[r.real] = Step{Kind: kind, Path: r.real, Writable: true}
 	case !p.mounts.inRoot(r.real):

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/moby/sys/mountinfo"
@@ -49,10 +48,7 @@ func (r *run) openRoot() (err error) {
 }
 
 func (r *run) openRootfs() (err error) {
-	name := r.Policy.Rootfs.Name
-	if rest, ok := strings.CutPrefix(name, "~"); ok {
-		name = r.who.Home + rest
-	}
+	name := r.expandHome(r.Policy.Rootfs.Name)
 	if r.root.dir, err = filepath.EvalSymlinks(name); err == nil {
 		r.root.files.Dir, err = rootfs.OpenExact(r.root.dir, unix.O_RDONLY|unix.O_DIRECTORY, 0)
 	}

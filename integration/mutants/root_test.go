@@ -1,0 +1,17 @@
+package mutants
+
+var rootMutants = []mutant{
+	{"another user's folder is no root", "TestRootfsShowsNoMoreThanTheCallerCanRead", "runner/rootdir.go",
+		"if invoker.UID != 0 && (", "if false && ("},
+	{"a rootfs is opened with the caller's access", "TestRootfsShowsNoMoreThanTheCallerCanRead", "runner/rootdir.go",
+		"r.who.invoker.Do(r.openRootfs)", "r.openRootfs()"},
+	{"a rootfs uncovers nothing under a mount", "TestRootfsShowsNoMoreThanTheCallerCanRead", "runner/rootdir.go",
+		"if mount.Mountpoint != dir && (", "if false && ("},
+	{"the root is the user's", "TestTheRootIsTheUsersAndStaysUnchanged", "runner/rootdir.go",
+		"container.Rootless && from != to", "container.Rootless && false"},
+	{"no command chooses the next rootfs", "TestRootfsOnTheHost", "fs/named.go", "\t\tp.checkRoot(writable)\n", ""},
+	{"the store is hidden in a rootfs", "TestRootfsOnTheHost", "fs/root.go", "slices.Concat(p.restrictions, p.concealed)", "p.restrictions"},
+	{"the way to a mount cannot be renamed", "TestRenamesInTheRootDefeatNothing", "fs/plan.go", "\t\tp.pinRootFolders()\n", ""},
+	{"a nested sandbox keeps the root's mounts", "TestANestedSandboxCannotUncoverTheRootsFile", "runner/permit.go",
+		"if inRoot && (", "if false && inRoot && ("},
+}
