@@ -218,6 +218,9 @@ func TestNoRunSeesOrChangesTheCache(t *testing.T) {
 		h.Sh("--write . -C .", attempts).Prints("")
 		h.Sh(flag+" --mount .:/work", "ls /work/state; find /work -name which || true").Prints("images")
 		h.Run("--read "+cache, "true").Refused("INVALID_VALUE")
+		h.Exec("sh", "-c", "cp -a "+cache+cacheFormat+"/images/*/root/bin . && chmod 755 bin").Exits(0)
+		r := h.Run("--rootfs .", "/bin/sh", "-c", "ls /state/images/*")
+		r.Expect(r.Exit != 0 && r.Exit < 126 && r.Out == "", "a root's folder not to show the cache")
 	})
 }
 

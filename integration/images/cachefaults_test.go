@@ -75,12 +75,10 @@ func TestAnImageIsOnTheDiskBeforeItIsPublished(t *testing.T) {
 	h := harness.New(t)
 	h.UseImages()
 	var order []string
-	h.Intercepted([]string{harness.Lab.Postern, "image", "pull", h.Layout(fewFiles).Ref()}, func(_ *os.Process, call harness.SystemCall) syscall.Errno {
-		names := map[int32]string{unix.SYS_WRITE: "write", unix.SYS_SYNCFS: "sync", unix.SYS_FSYNC: "sync", unix.SYS_RENAMEAT: "rename"}
+	argv := []string{harness.Lab.Postern, "image", "pull", h.Layout(fewFiles).Ref()}
+	h.Intercepted(argv, func(_ *os.Process, call harness.SystemCall) syscall.Errno {
+		names := map[int32]string{unix.SYS_WRITE: "write", unix.SYS_SYNCFS: "syncfs", unix.SYS_FSYNC: "sync", unix.SYS_RENAMEAT: "rename"}
 		if name := names[call.Number]; name != "" && touchesCache(call) {
-			if call.Number == unix.SYS_SYNCFS {
-				name = "syncfs"
-			}
 			order = append(order, name)
 		}
 		return 0
@@ -99,7 +97,8 @@ func TestAPruneAtAnyMomentOfAStartDoesNotHarmIt(t *testing.T) {
 		h.Postern("image", "pull", ref).Exits(0)
 		calls = 0
 		h.Intercepted(harness.RunArgv("--image "+ref, []string{"cat", "/which"}), func(_ *os.Process, call harness.SystemCall) syscall.Errno {
-			if (call.Number == unix.SYS_OPENAT || call.Number == unix.SYS_FCNTL) && strings.Contains(call.File(), cacheFormat) && calls <= nth {
+			locks := call.Number == unix.SYS_FCNTL && strings.HasSuffix(call.File(), "/locks")
+			if (locks || call.Number == unix.SYS_OPENAT) && touchesCache(call) && calls <= nth {
 				if calls++; calls == nth {
 					imageCommand(h, "prune")
 				}
@@ -130,8 +129,9 @@ func TestAPartlyDeletedImageIsPulledAgain(t *testing.T) {
 	h := harness.New(t)
 	cache := h.UseImages()
 	flag := h.Image(saying(h, "whole"))
-	for _, damage := range []string{"true", "rm -r images/*/root", "rm -r images", "truncate -s 9 images/*/image.json", "truncate -s 9 names/*"} {
-		h.Exec("sh", "-c", "cd "+cache+cacheFormat+" && "+damage)
+	h.Run(flag, "true").Exits(0)
+	for _, damage := range []string{"rm -r images/*/root", "rm -r images", "truncate -s 9 images/*/image.json", "truncate -s 9 names/*"} {
+		h.Exec("sh", "-c", "cd "+cache+cacheFormat+" && "+damage).Exits(0)
 		h.Run(flag, "cat", "/which").Prints("whole")
 	}
 	expectOnDisk(h, cache, 1)
@@ -158,7 +158,7 @@ func slowImage(h *harness.Host) (ref string, arrived <-chan struct{}, release fu
 	return strings.TrimPrefix(server.URL, "http://") + "/app:v1", requests, release
 }
 
-// begin starts a program, and returns it with a function that waits for its end.
+// beginProgram starts a program, and returns it with a function that waits for its end.
 func beginProgram(h *harness.Host, argv ...string) (*exec.Cmd, func() harness.Outcome) {
 	var stdout, stderr strings.Builder
 	cmd := h.Command(argv...)

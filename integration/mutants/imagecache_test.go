@@ -1,0 +1,26 @@
+package mutants
+
+var imageCacheMutants = []mutant{
+	{"the image cache is hidden", "TestNoRunSeesOrChangesTheCache", "runner/image.go",
+		"append(slices.Clip(r.Conceal), own.Dir)", "slices.Clip(r.Conceal)"},
+	{"a missing image cache is created to hide it", "TestNoRunSeesOrChangesTheCache", "runner/image.go", `missing == "" ||`, "true ||"},
+	{"Docker's settings are hidden", "TestUnderSudoAnImageIsOnlyForThoseWhoCouldPullIt", "runner/image.go",
+		"source.SettingsPath(cache.Caller))", `source.SettingsPath(cache.Caller)+"x")`},
+	{"the image cache is private", "TestMistakesAboutTheCacheAreNamed", "internal/image/cache.go", " || info.Mode()&0o077 != 0", ""},
+	{"the image cache is no link", "TestMistakesAboutTheCacheAreNamed", "internal/image/cache.go", "|unix.O_NOFOLLOW", ""},
+	{"an image's name is one user's", "TestUnderSudoAnImageIsOnlyForThoseWhoCouldPullIt", "internal/image/get.go",
+		"newName(c.Caller.UID,", "newName(4242,"},
+	{"a manifest does not give another user's layers", "TestUnderSudoAnImageIsOnlyForThoseWhoCouldPullIt", "internal/image/pull.go",
+		"known.UID == n.UID && ", ""},
+	{"a run locks its image", "TestAnImageInUseIsNeverRemoved", "internal/image/get.go", "using(n.id()), shared", `using(""), shared`},
+	{"an image is unpacked once", "TestManyFirstCallsPullOnce", "internal/image/get.go",
+		"naming(g.wanted.key()), exclusive", "naming(g.wanted.key()), shared"},
+	{"a prune leaves a pull alone", "TestAPullAndTheWaitForOneCanBeEnded", "internal/image/pull.go",
+		"working(n.id()), exclusive", `working(""), exclusive`},
+	{"an image is synced before it is published", "TestAnImageIsOnTheDiskBeforeItIsPublished", "internal/image/pull.go",
+		"unix.Syncfs", "unix.Fsync"},
+	{"a failed pull leaves nothing", "TestAFullDiskLeavesNothingInTheCache", "internal/image/pull.go", "_ = g.RemoveAll(work)", ""},
+	{"a custom tool's image is not pulled", "TestOnlyAReviewedPackageHasItsImagePulled", "internal/service/installed.go",
+		"images.Pull = image.Never", ""},
+	{"a package's image has a digest", "TestOnlyAReviewedPackageHasItsImagePulled", "policy/package.go", `image.Digest == ""`, "false"},
+}
