@@ -55,7 +55,7 @@ func TestRootWithoutRootIsTheCallerOnTheHost(t *testing.T) {
 	h.WithoutRoot()
 	h.Exec("mkdir", "out").Exits(0)
 	image := h.Image(h.Static())
-	h.Sh(image+" --user root --mount out:/out:rw", "id -u; id -g; touch /out/made; chmod 4755 /out/made; chown 7:7 /out/made").
+	h.Sh(image+" --user root --mount out:/out:rw", "id -u; id -g; test ! -e /etc/apt; touch /out/made; chmod 4755 /out/made; chown 7:7 /out/made").
 		Exits(0).Prints("0\n0\n")
 	h.Exec("stat", "-c", "%u %g %a", "out/made").Prints("4242 4242 755\n")
 	h.Run(image+" --user 7", "true").Refused("HOST_UNSUPPORTED")

@@ -82,3 +82,14 @@ func TestBinaryGrantOfAnUpdateCannotBeForgedInAnImage(t *testing.T) {
 		}
 	})
 }
+
+func TestBinaryGrantIgnoresAReplacedProcInAnImage(t *testing.T) {
+	h := harness.New(t)
+	h.WithoutRoot()
+	// A mount point can be renamed from a namespace that lacks the mount.
+	const replace = `unshare -Urm sh -ec 'mount -t tmpfs none /tmp; cp /bin/busybox /tmp; mkdir /tmp/old; cd /app
+pivot_root /tmp /tmp/old; /busybox umount -l /old; /busybox mv ../proc ../moved'; test -d /moved/1; `
+	flags := withTwoClients(h) + " --permit user-namespaces --policy " + grantFor(h, "/app/good/wget")
+	h.Sh(flags, replace+"/app/good/wget"+getPage).Exits(0).Says("hello")
+	h.Sh(flags, replace+"/app/other/wget"+getPage).Denied("web.example", "binary-not-granted").Fails()
+}

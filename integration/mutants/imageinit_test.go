@@ -17,4 +17,7 @@ var imageInitMutants = []mutant{
 		"return nil, fs.ErrNotExist", "break"},
 	{"an update's binary is looked up in the image", "TestBinaryGrantOfAnUpdateCannotBeForgedInAnImage", "runner/binaries.go",
 		"return image, nil", "return nil, nil"},
+	{"an image's procfs is kept open", "TestBinaryGrantIgnoresAReplacedProcInAnImage", "internal/network/owner/owner.go",
+		"f.procfs = image.procPath()", ""},
+	{"only an image's root needs no privilege", "TestRootWithoutRootIsTheCallerOnTheHost", "runner/identity.go", " && hasRoot:", ":"},
 }
