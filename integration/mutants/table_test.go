@@ -16,7 +16,7 @@ import (
 type mutant struct{ safeguard, test, file, from, to string }
 
 var mutants = slices.Concat(networkMutants, policyMutants, sandboxMutants, authorityMutants, filesMutants, authoringMutants,
-	credentialMutants, gitMutants, httpproxyMutants, imageInitMutants, recordMutants, imageCacheMutants, layerMutants, rootMutants)
+	credentialMutants, sourceMutants, gitMutants, httpproxyMutants, imageInitMutants, recordMutants, imageCacheMutants, layerMutants, rootMutants)
 
 const checkout = "../.."
 

@@ -93,6 +93,9 @@ func TestAZstdWindowIsBounded(t *testing.T) {
 	f := files{}
 	pull(t, f.layout(t, f.image("x", frame(23))), optionsFor(t)).gives("x")
 	pull(t, f.layout(t, f.image("x", frame(28))), optionsFor(t)).fails(code.InvalidValue, "window")
+	// A frame of one segment has no window but its size, here 1 GiB.
+	segment := func(text string) string { return "\x28\xb5\x2f\xfd\xa0\x00\x00\x00\x40\x09\x00\x00" + text }
+	pull(t, f.layout(t, f.image("x", segment)), optionsFor(t)).fails(code.InvalidValue, "exceed")
 }
 
 func TestAFileNameIsNotTakenForCompression(t *testing.T) {

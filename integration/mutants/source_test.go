@@ -1,0 +1,26 @@
+package mutants
+
+var sourceMutants = []mutant{
+	{"source: a manifest and a configuration are verified", "TestEveryChangedByteOfAnImageIsNoticed", "internal/image/source/manifest.go",
+		"case digestOf(data) != digest:", "case false:"},
+	{"source: a stored layer is verified", "TestEveryChangedByteOfAnImageIsNoticed", "internal/image/source/layer.go",
+		`case l.digest != "" && stored.digest() != l.digest:`, "case false:"},
+	{"source: a layer's content is verified", "TestALayerMustBeTheOneInTheConfiguration", "internal/image/source/layer.go",
+		"content.digest() != l.DiffID", "false"},
+	{"source: a registry's first answer is verified", "TestARegistryCannotAnswerWithAnotherManifest", "internal/image/source/registry.go",
+		"cmp.Or(r.ref.Digest, response.Header", "cmp.Or(response.Header"},
+	{"source: a zstd window is bounded", "TestAZstdWindowIsBounded", "internal/image/source/compression.go",
+		"maxWindow = 128 << 20", "maxWindow = 512 << 20"},
+	{"source: only loopback may use plain HTTP", "TestOnlyLoopbackMayUsePlainHTTP", "internal/image/source/transport.go",
+		"mayBePlain := t.loopback && ", "mayBePlain := "},
+	{"source: no error repeats a login", "TestNoErrorRepeatsALogin", "internal/image/source/login.go",
+		"strings.Contains(text, secret)", "false"},
+	{"source: a helper runs as the caller", "TestACredentialHelperRunsAsTheCaller", "internal/image/source/login_helper.go",
+		"cmd.SysProcAttr.Credential = user", ""},
+	{"source: files are opened as the caller", "TestUnderSudoAnImagesFilesAreOpenedAsTheCaller", "internal/image/source/file.go",
+		"caller.Do(", "account.Account{UID: os.Geteuid()}.Do("},
+	{"source: no link leads to postern's own files", "TestAFIFOOrALinkInALayoutDoesNoHarm", "internal/image/source/file.go",
+		", Resolve: unix.RESOLVE_NO_MAGICLINKS", ""},
+	{"source: a rewritten archive gets a new stamp", "TestAStampChangesWithTheImage", "internal/image/source/archive.go",
+		"stat.Mtim, stat.Ctim)", "stat.Mtim)"},
+}
