@@ -82,6 +82,12 @@ func (r *run) getImage() error {
 	return nil
 }
 
+// usesRegistry reports whether the policy's image is one that a registry serves.
+func (r *run) usesRegistry() bool {
+	ref, err := reference.Parse(r.Policy.Image)
+	return err == nil && !ref.IsLocal()
+}
+
 func (r *run) checkPull() error {
 	var problem policy.Problem
 	switch pull := r.Images.Pull; {

@@ -40,7 +40,7 @@ func (r *run) makeAuthority() (err error) {
 		}
 	}
 	if !r.decrypts() {
-		if extra != nil {
+		if extra != nil && !r.usesRegistry() {
 			r.warn(code.NotEnforced, "a client verifies other hosts itself: give it the file, as with --env SSL_CERT_FILE=FILE",
 				"--upstream-ca has no effect, as no host has a rule or a credential")
 		}

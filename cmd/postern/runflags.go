@@ -31,7 +31,7 @@ func (f *runFlags) groups() []flagGroup {
 			p.add(set, "learn", "", "bool", "do not enforce: allow every public destination, and record what would be denied")
 			p.add(set, "learn-requests", "", "HOST", "with --learn, decrypt a host's traffic and record its requests; repeatable")
 			set.Var(once{&f.UpstreamProxy, "URL"}, "upstream-proxy", "dial through this HTTP CONNECT proxy")
-			set.StringArrayVar(&f.UpstreamCA, "upstream-ca", nil, "also verify decrypted hosts against the PEM certificates in this `FILE`")
+			set.StringArrayVar(&f.UpstreamCA, "upstream-ca", nil, "also verify decrypted hosts and registries against the PEM certificates in this `FILE`")
 		}},
 		{"Files", func(set *pflag.FlagSet) {
 			p.addFilesystem(set)
