@@ -121,6 +121,14 @@ def protections(mountinfo: bytes, start: int, history: History) -> list[str]:
     return [f"--read={path}" for path in read_only]
 
 
+def refuse_other_root(result: Path, listing: bytes) -> None:
+    """The programs that list the mounts and mask the outputs have to be the runner's own."""
+    has_image = result.exists() and "image" in json.loads(result.read_bytes() or b"{}")
+    mounts = [] if has_image else parse_mounts(bytes.fromhex(listing.decode()))
+    if has_image or any(mount.point == Path("/") and mount.kind == b"overlay" for mount in mounts):
+        raise Refusal("the action cannot use a policy with image or rootfs: call postern run in a step of your own")
+
+
 def run(binary: str, flags: list[str], script: list[str], result: Path, history: History) -> tuple[int, list[str]]:
     """Runs the script with the protected paths hidden or read-only. Returns its status, and its sandbox's flags.
 
@@ -131,6 +139,7 @@ def run(binary: str, flags: list[str], script: list[str], result: Path, history:
     # In hex, so that postern does not mask a part of a path that happens to match a secret.
     list_mounts = ["/usr/bin/od", "-An", "-v", "-tx1", "/proc/self/mountinfo"]
     status, listing = capture(binary, [f"--result={result}", *flags], list_mounts)
+    refuse_other_root(result, listing if status == 0 else b"")
     if status != 0:
         return status, flags
     flags += protections(bytes.fromhex(listing.decode()), start, history)

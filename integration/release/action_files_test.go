@@ -8,6 +8,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/postern/postern/integration/internal/oci"
 )
 
 func TestActionKeepsTheWorkspaceWritableBesideACache(t *testing.T) {
@@ -48,6 +50,20 @@ func TestActionProtectsAWorkspaceThatIsShownElsewhere(t *testing.T) {
 	j.do(inputs{"policy": "p.yaml", "run": "true"}).Exits(125).Says("may have rewritten the policy")
 	j.do(inputs{"write": "link", "run": "true"}).Exits(125).Says("may have made the link")
 	j.do(inputs{"policy": ".github/moved.yaml", "run": "true"}).Exits(0)
+}
+
+func TestActionRefusesAnotherRoot(t *testing.T) {
+	j := newJob(t)
+	layout, err := oci.Image{Layers: []oci.Layer{{oci.File("file", "")}}}.Write(j.Folder())
+	j.Must(err)
+	j.Write("image.yaml", "image: '"+layout.Ref()+"'\n")
+	root := j.Folder()
+	j.Exec("ln", "-s", "usr/lib", "usr/lib64", root).Exits(0)
+	j.Exec("chown", "-R", "nobody:", root).Exits(0)
+	j.Write("rootfs.yaml", "{rootfs: "+root+", filesystem: {read: /usr}}")
+	for _, file := range []string{"image.yaml", "rootfs.yaml"} {
+		j.do(inputs{"policy": file, "run": "true"}).Exits(125).Says("cannot use a policy with image or rootfs")
+	}
 }
 
 func TestActionPatternsLeaveOutTheRunnersOwnVariables(t *testing.T) {
