@@ -74,7 +74,7 @@ func typeFields(of reflect.Type, path string) (paths []string) {
 		return nil
 	}
 	for _, field := range reflect.VisibleFields(of) {
-		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); field.IsExported() && !field.Anonymous {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); field.IsExported() && !field.Anonymous && name != "-" {
 			paths = append(append(paths, path+"/"+name), typeFields(field.Type, path+"/"+name)...)
 		}
 	}
