@@ -19,7 +19,9 @@ type identity struct {
 }
 
 // isInvoker reports whether the files that the command makes belong to the invoker on the host.
-func (who identity) isInvoker() bool { return who.UID == who.invoker.UID || who.Mode == container.Rootless }
+func (who identity) isInvoker() bool {
+	return who.UID == who.invoker.UID || who.Mode == container.Rootless
+}
 
 // identify resolves the policy's user, which is USER[:GROUP] or empty for the invoker. In an
 // image or a rootfs anyone can be root, who without privilege is the invoker on the host.
