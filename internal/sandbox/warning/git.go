@@ -76,14 +76,18 @@ func (s Sandbox) GitFailedInWorktree(output string) []policy.Problem {
 		return nil
 	}
 	w, found := toolchain.FindWorktree(s.Host, dir)
+	show, change := "--with git", "--with git"
+	if s.hasRoot() { // That refuses --with.
+		show, change = flags("--write", w.Repository)+" (or --read)", flags("--write", w.Repository)
+	}
 	switch {
 	case !found:
 	case missing && !s.Layout.Shows(w.Repository) && !slices.Contains(s.Policy.With, "git"):
-		return []policy.Problem{problem(code.HiddenFromGit, "add --with git",
+		return []policy.Problem{problem(code.HiddenFromGit, "add "+show,
 			"%s is a linked worktree, and its repository %s is not visible",
 			printable.Word(path.Dir(w.File)), printable.Word(w.Repository))}
 	case readOnly && s.over(s.Layout.Workdir).Kind == fs.Overlay && !s.writable(w.Repository):
-		return []policy.Problem{problem(code.HiddenFromGit, "to add or commit, use --write in place of --overlay, and --with git",
+		return []policy.Problem{problem(code.HiddenFromGit, "to add or commit, use --write in place of --overlay, and "+change,
 			"the linked worktree %s is an overlay, so its repository %s is read-only",
 			printable.Word(path.Dir(w.File)), printable.Word(w.Repository))}
 	}

@@ -39,6 +39,10 @@ func (s Sandbox) Renames(output string) (warnings []policy.Problem) {
 			warnings = append(warnings, s.singleFile(step))
 		}
 	}
+	if crossed && s.hasRoot() {
+		warnings = append(warnings, problem(code.HostUnsupported, "copy instead, as mv does, or run postern with sudo as a user other than root",
+			"the root is an overlay, and the kernel may refuse to rename the folders that it had at the start (EXDEV)"))
+	}
 	if crossed && len(folders) > 0 {
 		warnings = append(warnings, s.acrossMounts(folders))
 	}
@@ -73,6 +77,10 @@ func (s Sandbox) acrossMounts(folders []string) policy.Problem {
 		}
 		hint = "name one folder that holds both ends, in place of the others: " + flag + "; " + hint
 	}
+	own := "/tmp, home"
+	if s.hasRoot() {
+		own = "the root"
+	}
 	return problem(code.HostUnsupported, hint,
-		"the kernel cannot rename or link across mounts (EXDEV), and /tmp, home and each named path are separate mounts: %s", list(folders))
+		"the kernel cannot rename or link across mounts (EXDEV), and %s and each named path are separate mounts: %s", own, list(folders))
 }
