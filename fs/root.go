@@ -4,6 +4,7 @@ package fs
 
 import (
 	"cmp"
+	"errors"
 	iofs "io/fs"
 	"path"
 	"slices"
@@ -164,6 +165,10 @@ func (p *planner) placeExtra() {
 func (p *planner) findHidden() (inRoot []Step) {
 	add := func(name string, at policy.Place) {
 		r, err := resolve(inside{p.tree, p.Root.Files, p.host}, name)
+		if errors.Is(err, iofs.ErrPermission) && p.tree.inRoot(r.real) {
+			// The command may be able to chmod the folder that denied access.
+			p.refuse(at, code.PathNotFound, "hide "+r.real+" instead", "%s cannot be reached in the root to hide it: %v", name, err)
+		}
 		if err != nil || r.missing || r.real == "/" {
 			return
 		}

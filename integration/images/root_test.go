@@ -58,6 +58,14 @@ func TestRootfsShowsNoMoreThanTheCallerCanRead(t *testing.T) {
 	h.Run("--rootfs root", "cat", "/roots").Refused("PATH_NOT_FOUND")
 }
 
+func TestAPathThatCannotBeHiddenInARootfsIsRefused(t *testing.T) {
+	h := harness.New(t)
+	h.WithoutRoot()
+	makeRootfs(h, "mkdir closed; echo secret >closed/key; chmod 0 closed")
+	h.Run("--rootfs root --hide /closed/key", "id").Refused("PATH_NOT_FOUND")
+	h.Sh("--rootfs root --hide /closed", "! cat /closed/key").Prints("")
+}
+
 func TestTheRootsLinksStayInside(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		outside := h.Write("outside/file", "the host's\n")
@@ -142,4 +150,20 @@ func TestWarningsAndRefusalsInARoot(t *testing.T) {
 	}
 	h.Run(image+" --with git", "true").Refused("INVALID_VALUE")
 	h.Run(image+" --trace-files", "true").Refused("INVALID_VALUE")
+}
+
+func TestStateAndPackageFollowTheImagesLinks(t *testing.T) {
+	h := harness.New(t)
+	outside := h.Folder()
+	h.Must(os.Chmod(outside, 0o777))
+	registry := h.Registry(oci.Open)
+	layout := h.Layout(h.Static().With(
+		oci.Symlink("usr/bin", "../bin"), oci.Symlink("state", outside), oci.Symlink("package", "usr/share/tool")))
+	registry.Add(layout, "tool:v1")
+	h.UseStore()
+	h.Write("dist/code", "packaged\n")
+	h.Install("image: " + registry.Name + "/tool@" + layout.Manifest.Digest + "\nfiles: dist\nstate: {path: /state/count}")
+	h.Call("printf 1 >>/state/count; cat /package/code; ! mv /usr/share /moved").Prints("packaged\n")
+	h.Call("printf 2 >>/state/count; cat /state/count").Prints("12")
+	h.Exec("ls", "-A", outside).Prints("")
 }

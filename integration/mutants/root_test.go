@@ -12,6 +12,8 @@ var rootMutants = []mutant{
 	{"no command chooses the next rootfs", "TestRootfsOnTheHost", "fs/named.go", "\t\tp.checkRoot(writable)\n", ""},
 	{"the store is hidden in a rootfs", "TestRootfsOnTheHost", "fs/root.go", "slices.Concat(p.restrictions, p.concealed)", "p.restrictions"},
 	{"the way to a mount cannot be renamed", "TestRenamesInTheRootDefeatNothing", "fs/plan.go", "\t\tp.pinRootFolders()\n", ""},
+	{"the state is not opened through an image's link", "TestStateAndPackageFollowTheImagesLinks", "runner/state.go",
+		"r.extraSteps[len(r.extraSteps)-1].Path", "filepath.Dir(r.State.Path)"},
 	{"a nested sandbox keeps the root's mounts", "TestANestedSandboxCannotUncoverTheRootsFile", "runner/permit.go",
 		"if inRoot && (", "if false && inRoot && ("},
 }
