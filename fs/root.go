@@ -192,7 +192,8 @@ func (p *planner) findHidden() (inRoot []Step) {
 		switch {
 		case e.access != hide || e.missing:
 		case e.real == p.Root.Dir, e.name == "" && pathname.Within(p.Root.Dir, e.real):
-			p.refuse(p.Root.Named.At, code.InvalidValue, "", "%s cannot be the root: it is hidden, or belongs to postern itself", p.Root.Dir)
+			p.refuse(p.Root.Named.At, code.InvalidValue, "",
+				"%s cannot be the root: it is hidden, or belongs to postern itself", p.Root.Dir)
 		case pathname.Within(e.real, p.Root.Dir) && p.tree.inRoot(e.real[len(p.Root.Dir):]):
 			add(e.real[len(p.Root.Dir):], e.at)
 		}

@@ -137,8 +137,9 @@ func (r *run) mapRoot(lower, userns *os.File) (err error) {
 		}
 	}
 	if err := rootfs.Remap(lower, userns); err != nil {
-		return r.rootProblem(code.HostUnsupported, "keep it on ext4, XFS or Btrfs (for an image, set POSTERN_IMAGES), or run postern without root",
-			"the root's files cannot be given to %s: the file system of %s does not support idmapped mounts (%v)", r.who.Name, r.root.dir, err)
+		const hint = "keep it on ext4, XFS or Btrfs (for an image, set POSTERN_IMAGES), or run postern without root"
+		return r.rootProblem(code.HostUnsupported, hint,
+			"the root's files cannot be given to %s: the file system of %s has no idmapped mounts (%v)", r.who.Name, r.root.dir, err)
 	}
 	return nil
 }

@@ -58,10 +58,17 @@ func TestRootfsShowsNoMoreThanTheCallerCanRead(t *testing.T) {
 	h.Run("--rootfs root", "cat", "/roots").Refused("PATH_NOT_FOUND")
 }
 
+func TestARootWithoutIdmappedMountsIsRefused(t *testing.T) {
+	h := harness.New(t)
+	makeRootfs(h, "mkdir ../ram")
+	h.PosternAfter("mount -t ramfs none ram; cp -a root ram", "run", "--rootfs", "ram/root", "--", "id").Exits(125).Says("idmapped mounts")
+}
+
 func TestAPathThatCannotBeHiddenInARootfsIsRefused(t *testing.T) {
 	h := harness.New(t)
 	h.WithoutRoot()
-	makeRootfs(h, "mkdir closed; echo secret >closed/key; chmod 0 closed")
+	makeRootfs(h, "mkdir closed; echo secret >closed/key")
+	h.Must(os.Chmod(h.Path("root/closed"), 0))
 	h.Run("--rootfs root --hide /closed/key", "id").Refused("PATH_NOT_FOUND")
 	h.Sh("--rootfs root --hide /closed", "! cat /closed/key").Prints("")
 }

@@ -123,26 +123,6 @@ func (b *builder) begin() error {
 	return nil
 }
 
-// mountRoot covers the scratch space with an overlay of lower, or if that is nil with an empty folder.
-func (b *builder) mountRoot(lower *os.File) (err error) {
-	var root *os.File
-	if lower == nil {
-		root, err = b.newFolder(b.newName(), 0o755, false)
-	} else {
-		root, err = b.overlay(rootPart, lower)
-	}
-	if err != nil {
-		return err
-	}
-	if b.root, err = unix.FcntlInt(root.Fd(), unix.F_DUPFD_CLOEXEC, 0); err != nil {
-		return err
-	}
-	if err := attach(root, b.tmpfs); err != nil || lower == nil {
-		return err
-	}
-	return b.coverKernelFolders()
-}
-
 func (b *builder) filesSize() (size int64) {
 	for _, files := range []map[string][]byte{b.Files, b.NewFiles} {
 		for _, data := range files {

@@ -1,6 +1,6 @@
 package rootfs
 
-// This file builds a root whose lower layer is a folder of the host.
+// This file mounts the root, and has what differs if that is an overlay of a folder of the host.
 
 import (
 	"errors"
@@ -21,9 +21,29 @@ func (b *builder) cloneLower() (*os.File, error) {
 	if fd, ok := b.Trees["/"]; ok {
 		return os.NewFile(uintptr(fd), b.Lower), nil
 	} else if b.Lower == "" {
-		return nil, nil //nolint:nilnil // see above
+		return nil, nil
 	}
 	return Clone(fs.Step{Kind: fs.Overlay, Source: b.Lower})
+}
+
+// mountRoot covers the scratch space with an overlay of lower, or if that is nil with an empty folder.
+func (b *builder) mountRoot(lower *os.File) (err error) {
+	var root *os.File
+	if lower == nil {
+		root, err = b.newFolder(b.newName(), 0o755, false)
+	} else {
+		root, err = b.overlay(rootPart, lower)
+	}
+	if err != nil {
+		return err
+	}
+	if b.root, err = unix.FcntlInt(root.Fd(), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+		return err
+	}
+	if err := attach(root, b.tmpfs); err != nil || lower == nil {
+		return err
+	}
+	return b.coverKernelFolders()
 }
 
 // coverKernelFolders puts empty folders in the place of the root's /dev and /sys.
