@@ -4,7 +4,7 @@ package images
 
 import (
 	"archive/tar"
-	"crypto/sha1" //nolint:gosec // The JKS format has this checksum.
+	"crypto/sha1"
 	"fmt"
 	"net/http"
 	"strings"
@@ -69,8 +69,8 @@ func TestTheAuthorityIsAddedToTheImagesOwnRoots(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		static := h.Static()
 		showRoots(h, static.With(oci.File(usualBundle, "own roots")), "", "SSL_CERT_FILE").Prints("own roots\n" + authorityEnd)
-		showRoots(h, static.With(oci.Symlink("etc/ssl", "/opt/ssl"), oci.Symlink("opt/ssl/cert.pem", "../../../../pem"), oci.File("pem", "linked roots")),
-			"", "SSL_CERT_FILE").Prints("linked roots\n" + authorityEnd)
+		showRoots(h, static.With(oci.Symlink("etc/ssl", "/opt/ssl"), oci.Symlink("opt/ssl/cert.pem", "../../../../pem"),
+			oci.File("pem", "linked roots")), "", "SSL_CERT_FILE").Prints("linked roots\n" + authorityEnd)
 
 		named := static.With(oci.File("opt/ca.pem", "named roots"))
 		named.Env = []string{"PATH=/bin", "PIP_CERT=/opt/ca.pem"}
@@ -118,8 +118,8 @@ func TestAnImageWithNoBundleCanGetOne(t *testing.T) {
 func TestTheAuthorityIsAddedToAnImagesJavaStore(t *testing.T) {
 	h := harness.New(t)
 	const head = "\xfe\xed\xfe\xed\x00\x00\x00\x02\x00\x00\x00\x00"
-	salt := utf16Changeit + "Mighty Aphrodite"
-	sum := sha1.Sum([]byte(salt + head)) //nolint:gosec // The JKS format has this checksum.
+	const salt = "\x00c\x00h\x00a\x00n\x00g\x00e\x00i\x00tMighty Aphrodite"
+	sum := sha1.Sum([]byte(salt + head))
 	store := head + string(sum[:])
 	image := h.Static().With(oci.File("usr/lib/jvm/17/lib/security/cacerts", store), oci.File("jdk/lib/security/cacerts", store))
 	image.Env = []string{"PATH=/bin", "JAVA_HOME=/jdk"}
@@ -129,4 +129,12 @@ func TestTheAuthorityIsAddedToAnImagesJavaStore(t *testing.T) {
 	h.Sh(flag+oneDecrypted(h), search).Prints("2")
 }
 
-const utf16Changeit = "\x00c\x00h\x00a\x00n\x00g\x00e\x00i\x00t"
+func TestAnImagesStoresOfCertificatesAreBounded(t *testing.T) {
+	h := harness.New(t)
+	// Each Java that PATH leads to has its store read.
+	image := h.Static().With(oci.File("jdk/bin/java", ""), oci.File("jdk/lib/security/cacerts", strings.Repeat("x", 4<<20)),
+		oci.File(usualBundle, "own roots"))
+	flags := " --env PATH=/bin" + strings.Repeat(":/jdk/bin", 7)
+	showRoots(h, image, flags, "SSL_CERT_FILE").Prints("own roots\n" + authorityEnd)
+	showRoots(h, image, flags+":/jdk/bin", "SSL_CERT_FILE").Warns("HOST_UNSUPPORTED", "no bundle").Prints(authorityEnd)
+}

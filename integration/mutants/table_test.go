@@ -16,7 +16,8 @@ import (
 type mutant struct{ safeguard, test, file, from, to string }
 
 var mutants = slices.Concat(networkMutants, policyMutants, sandboxMutants, authorityMutants, filesMutants, authoringMutants,
-	credentialMutants, sourceMutants, gitMutants, httpproxyMutants, imageInitMutants, recordMutants, imageCacheMutants, layerMutants, rootMutants)
+	credentialMutants, gitMutants, httpproxyMutants, recordMutants,
+	sourceMutants, layerMutants, imageCacheMutants, rootMutants, imageInitMutants, imageTrustMutants)
 
 const checkout = "../.."
 

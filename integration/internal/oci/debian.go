@@ -2,7 +2,7 @@ package oci
 
 import (
 	"archive/tar"
-	"crypto/md5" //nolint:gosec // dpkg's checksum
+	"crypto/md5"
 	"fmt"
 	"maps"
 	"os"
@@ -160,7 +160,7 @@ func (s stanza) changed(path string) bool {
 	}
 	data, err := os.ReadFile(path)
 	info, _ := os.Lstat(path)
-	return err == nil && info.Mode().IsRegular() && !strings.Contains(string(s), fmt.Sprintf(" %s %x", path, md5.Sum(data))) //nolint:gosec // as above
+	return err == nil && info.Mode().IsRegular() && !strings.Contains(string(s), fmt.Sprintf(" %s %x", path, md5.Sum(data)))
 }
 
 func (b *builder) addCompiled(folder string) {
