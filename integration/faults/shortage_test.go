@@ -48,9 +48,11 @@ func TestAFullDiskGivesAClearError(t *testing.T) {
 		h.Env = []string{"POSTERN_STORE=" + dir + "/store.db"}
 		h.Install("settings: [N]\nstate: {path: /state/s}", "--setting", "N=old")
 		h.Call("echo old > /state/s").Exits(0)
+		live := h.Start("--installation "+harness.Installation, "sh", "-c", "echo ready; cat; echo new > /state/s")
 		fill()
+		live.Wait().Ends("failed", 125).Says("full", dir+"/store.db")
 		h.Admin("set", harness.Installation, "--setting", "N=new").Exits(125).Says("full", dir+"/store.db")
-		h.Call("echo new > /state/s").Ends("failed", 125).Says("full", dir+"/store.db")
+		h.Call("echo new > /state/s").Ends("refused", 125).Says(full, dir+"/store.db") // it could not be recorded
 		free()
 		h.Call("echo $N; cat /state/s").Prints("old\nold")
 	})

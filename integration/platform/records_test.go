@@ -71,7 +71,8 @@ func TestARunIsRecordedWithItsUserAndLabels(t *testing.T) {
 			out, line := recorded(h, flags+more, "true")
 			out.Expect(line.Status == status && line.User == user && maps.Equal(line.Labels, labels) && line.Actor == "" &&
 				slices.Equal(line.Command, []string{"true"}), "%s for %s with the labels, got %+v", status, user, line)
-			h.FitsSchema("result", out.Out[strings.Index(out.Out, "\n"):])
+			_, second, _ := strings.Cut(out.Out, "\n")
+			h.FitsSchema("result", second)
 		}
 		run := h.Idle(flags)
 		table := h.Postern("ps")

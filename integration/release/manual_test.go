@@ -21,6 +21,7 @@ var notRunHere = []string{
 	"docker run",                    // TestLocalhostGrant has a service in the container's place
 	"export POSTERN_STORE=",         // TestTheManualSignsABrowserInOnlyWithTheAdminsGrant, and the platform group
 	"postern-build", "--name build", // TestTheOperatorsPageShowsARealRun
+	"at: /data/manuals", "node client.mjs", "jq -rs --arg job", // the platform group
 	"uses: postern/postern", // scripts/lint-action
 }
 

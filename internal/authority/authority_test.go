@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -86,6 +87,15 @@ func (f fixture) set(c Change) error {
 func (f fixture) start(flags ...policy.Flag) (*Session, error) {
 	return f.Start(f.Context(), Request{Actor: "controller", Invoker: account.Account{UID: os.Geteuid()}, Installation: id,
 		Run: "r1", Flags: flags, Stdin: strings.NewReader("")})
+}
+
+func (f fixture) eventually(what string, holds func() bool) {
+	f.Helper()
+	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			f.Fatal("still waiting until " + what)
+		}
+	}
 }
 
 // refused checks for exactly these errors, each as "CODE" or "CODE path".
@@ -221,9 +231,10 @@ func TestPreviewSaveStartAndReloadShareOneAdmission(t *testing.T) {
 	live := must(f.start())
 	defer live.Close()
 	_, runs, _ := f.SetWorkspace(admin, "acme", nil, source("network: {grants: ['a.db.example', 'icmp://a.db.example', '2001:db8::/32']}"), nil)
-	_, report := live.Reload()
+	f.eventually("the change has reached the run", func() bool { _, report := live.Reload(); return !report.Valid })
+	f.reloads(live, "OUTSIDE_CEILING /network/grants/1")
 	for _, err := range []error{f.set(Change{Additions: additions, DryRun: true}), f.set(Change{Additions: additions}),
-		errorOf(f.start()), Refusal(report.Errors)} {
+		errorOf(f.start())} {
 		f.refused(err, "OUTSIDE_CEILING /network/grants/1")
 	}
 	if v := must(f.Installation(id)); v.Version != 2 || v.Policy != nil || len(runs) != 1 {

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/postern/postern/internal/authority/pgtest"
 	"github.com/postern/postern/internal/sys/account"
@@ -107,15 +106,6 @@ func (f fixture) running(name string) (c *Session, stop func()) {
 	stop = sync.OnceFunc(func() { close(ended); reloading.Wait(); c.Close() })
 	f.Cleanup(stop)
 	return c, stop
-}
-
-func (f fixture) eventually(what string, holds func() bool) {
-	f.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			f.Fatal("still waiting until " + what)
-		}
-	}
 }
 
 // reaches reports whether a live run may now connect to name.

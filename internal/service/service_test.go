@@ -104,9 +104,9 @@ func TestAnswersMarshalAsTheCommandsPrintThem(t *testing.T) {
 	workspace, err := svc.Store(StoreRequest{}).AddWorkspace("acme", WorkspaceChange{Admins: []string{"alice"}})
 	must(t, err)
 	for want, value := range map[string]any{
-		`{"valid":true,"errors":[],"warnings":[]}`:                             admitted,
-		`{"allowed":false,"reason":"not-granted","protocol":"tcp","port":443}`: answer,
-		`{"name":"acme","admins":["alice"],"ceiling":null,"liveRuns":[]}`:      workspace,
+		`{"valid":true,"errors":[],"warnings":[]}`:                                               admitted,
+		`{"allowed":false,"reason":"not-granted","protocol":"tcp","port":443}`:                   answer,
+		`{"name":"acme","admins":["alice"],"ceiling":null,"platformCeiling":null,"liveRuns":[]}`: workspace,
 	} {
 		got, err := json.Marshal(value)
 		if err != nil || string(got) != want {
