@@ -19,6 +19,7 @@ func (r *run) reportDiscarded() {
 		Failed:  r.result.Status == Exited && r.result.ExitCode != 0,
 		Scratch: files.OwnFolders(), Created: slices.AppendSeq(slices.Collect(maps.Keys(r.toolchains.files)), maps.Keys(r.trust.New)),
 	}
+	end.Created = append(end.Created, r.root.created...)
 	for _, step := range r.layout.Steps {
 		if step.Kind == fs.Home && !slices.Contains(r.extraSteps, step) {
 			end.Home = step.Path

@@ -26,8 +26,9 @@ type root struct {
 	owner    rootfs.Owner
 	needsMap bool
 	ownerMap func() (*os.File, error)
-	// etc has the files of /etc that were edited.
-	etc map[string][]byte
+	// etc has the files of /etc that were edited, and created the paths of all that postern wrote.
+	etc     map[string][]byte
+	created []string
 }
 
 // hasRoot reports whether the policy replaces the host's system folders.

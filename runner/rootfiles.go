@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io"
 	iofs "io/fs"
+	"maps"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -119,6 +121,6 @@ func (r *run) placeFiles(spec *rootfs.Spec) error {
 	for name, data := range spec.NewFiles {
 		errs = append(errs, place(name, data, true))
 	}
-	spec.Files, spec.NewFiles = covers, created
+	spec.Files, spec.NewFiles, r.root.created = covers, created, slices.Collect(maps.Keys(created))
 	return cmp.Or(errs...)
 }

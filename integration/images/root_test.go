@@ -29,7 +29,7 @@ func giveAway(h *harness.Host, name string) {
 func TestTheRootIsTheUsersAndStaysUnchanged(t *testing.T) {
 	const script = `test "$(stat -c %u:%g /data/file)" = "$(id -u):$(id -g)" && cat /data/file && echo new >/data/file && touch /bin/new /new`
 	harness.EachCaller(t, func(h *harness.Host) {
-		makeRootfs(h, "mkdir -m 700 data; echo old >data/file; chmod 600 data/file")
+		makeRootfs(h, "mkdir -m 700 data; echo old >data/file; chmod 600 data/file; chmod 555 .")
 		roots := []string{"--rootfs root", h.Image(h.Static().With(oci.File("data/file", "old\n")))}
 		if h.User == nil {
 			roots = append(roots, roots[0]+" --user 77", roots[1]+" --user 77", roots[0]+" --user root", roots[1]+" --user root")
@@ -62,6 +62,14 @@ func TestARootWithoutIdmappedMountsIsRefused(t *testing.T) {
 	h := harness.New(t)
 	makeRootfs(h, "mkdir ../ram")
 	h.PosternAfter("mount -t ramfs none ram; cp -a root ram", "run", "--rootfs", "ram/root", "--", "id").Exits(125).Says("idmapped mounts")
+}
+
+func TestARootfsWithAnotherUsersFolderSaysWhatToDo(t *testing.T) {
+	h := harness.New(t)
+	h.WithoutRoot()
+	makeRootfs(h, "mkdir etc")
+	h.Must(os.Chown(h.Path("root/etc"), 0, 0))
+	h.Postern("run", "--rootfs", "root", "--", "id").Exits(125).Says("/etc/", "chown -R")
 }
 
 func TestAPathThatCannotBeHiddenInARootfsIsRefused(t *testing.T) {
@@ -150,7 +158,7 @@ func TestWarningsAndRefusalsInARoot(t *testing.T) {
 	h.Sh(image, "touch ~/report").Warns("WRITES_DISCARDED", "report")
 	h.Sh(image+" --mount .:/job/out:rw", "touch /job/report").Warns("WRITES_DISCARDED", "/job/report")
 	h.Sh(image, "false").Warns("WORKDIR_NOT_VISIBLE", "")
-	quiet := h.Sh(image+" --memory 64MiB", "touch /bin/new /tmp/new")
+	quiet := h.Sh(image+" --memory 64MiB --mount .:/etc/job", "touch /bin/new /tmp/new")
 	quiet.Exits(0).Expect(len(quiet.Warnings) == 0, "warns: %v", quiet.Warnings)
 	for command, says := range map[string]string{"python3": "this root has none in", "tool": "needs an interpreter or a loader"} {
 		h.Postern(harness.RunArgv(image, []string{command})[1:]...).Exits(127).Says(says)

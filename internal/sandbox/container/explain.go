@@ -43,8 +43,8 @@ func (c *Container) Explain(err error) error {
 		return unsupported(err, DescriptorHint)
 	case strings.Contains(text, rootfs.NoUserXattrs):
 		return unsupported(err, "use Linux 6.6 or later, or run postern with sudo from an ordinary account, or as root with --user")
-	case strings.Contains(text, unix.EOVERFLOW.Error()):
-		return unsupported(err, "a file or folder on the way has another owner or group than the root's top folder: give all one, with chown -R")
+	case strings.Contains(text, rootfs.RootUnchangeable):
+		return unsupported(err, "give all of the root's files the owner and group of its top folder, with chown -R")
 	case strings.Contains(text, rootfs.OverlayFailure):
 		return unsupported(err, "postern needs a kernel with overlayfs (modprobe overlay), and a folder whose file system can be "+
 			"a lower layer: not a case-insensitive one, nor an overlay on another overlay")

@@ -33,6 +33,9 @@ type builder struct {
 func Build(spec Spec) ([]*os.File, error) {
 	b := &builder{Spec: spec}
 	err := b.build()
+	if spec.Lower != "" && (errors.Is(err, unix.EACCES) || errors.Is(err, unix.EOVERFLOW)) {
+		err = fmt.Errorf("%s: %w", RootUnchangeable, err)
+	}
 	return b.built, err
 }
 

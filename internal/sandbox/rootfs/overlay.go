@@ -48,8 +48,9 @@ func (b *builder) overlay(part string, lower *os.File) (*os.File, error) {
 
 // The stage's errors reach the runner as text. These are the parts that have a remedy.
 const (
-	NoUserXattrs   = "an overlay needs extended attributes on tmpfs, which this kernel lacks"
-	OverlayFailure = "mount an overlay"
+	NoUserXattrs     = "an overlay needs extended attributes on tmpfs, which this kernel lacks"
+	OverlayFailure   = "mount an overlay"
+	RootUnchangeable = "the root cannot be set up"
 )
 
 // makeLayers returns a path to the folder that holds them. It goes through a
@@ -66,6 +67,9 @@ func (b *builder) makeLayers(part string, lower *os.File) (string, error) {
 	upper := layers + "/" + UpperLayer
 	if err := unix.Fstat(int(lower.Fd()), &stat); err != nil {
 		return "", err
+	}
+	if part == rootPart {
+		stat.Mode |= 0o700 // Some distributions have it read-only, which stops a user without capabilities.
 	}
 	// EINVAL is an owner that this user namespace does not map. The folder is then the command's.
 	if err := unix.Chown(upper, int(stat.Uid), int(stat.Gid)); err != nil && !errors.Is(err, unix.EINVAL) {
