@@ -108,7 +108,7 @@ func (o *outputs) openLate(cancelled bool) []policy.Problem {
 	opened := make(chan []policy.Problem, 1)
 	go func() {
 		var admitted Admission
-		if o.call.Installation == "" { // An installation's flags do not tell where it can write.
+		if len(o.call.Binds) == 0 { // Otherwise only the package tells where the call can write.
 			admitted.Policy = o.service.rereadPolicy(o.call.Policy)
 		}
 		opened <- o.open(admitted)
