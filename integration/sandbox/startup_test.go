@@ -13,7 +13,8 @@ import (
 // Each call pays for package initialisation twice, and three times without root.
 // The test counts allocations, not time, as they are the same on every machine.
 func TestPackageInitialisationStaysSmall(t *testing.T) {
-	const mostBytes, mostAllocations = 240 << 10, 1400
+	// Half of the bytes and two thirds of the allocations are regular expressions in oras-go and go-digest.
+	const mostBytes, mostAllocations = 472 << 10, 4100
 	h := harness.New(t)
 	h.Env = []string{"GODEBUG=inittrace=1"}
 	out := h.Postern("version").Exits(0)
