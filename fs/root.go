@@ -64,13 +64,11 @@ func (p *planner) placeEntries(all []entry) []entry {
 		}
 	}
 	slices.SortStableFunc(visible, func(a, b *entry) int { return strings.Compare(wanted(a), wanted(b)) })
-	for _, e := range visible {
-		view := inside{tree: p.mounts, root: p.Root.Files}
-		if e.inPlace {
-			view.host = p.host // Its name may pass through a link in another named folder.
-		}
-		r, err := resolve(view, wanted(e))
-		if e.refused = !p.fits(e.at, wanted(e), r, err, e.dir); e.refused {
+	names := make([]string, len(visible))
+	for n, e := range visible {
+		names[n] = wanted(e)
+		r, err := p.placeEntry(e, names[n])
+		if e.refused = !p.fits(e.at, names[n], r, err, e.dir); e.refused {
 			continue
 		}
 		if e.target = r.real; r.real == e.real {
@@ -80,7 +78,24 @@ func (p *planner) placeEntries(all []entry) []entry {
 			p.mounts[r.real] = e.step(r.real)
 		}
 	}
+	// A mount may cover a link that led to one. What was to be inside that would then be
+	// elsewhere, so a root could uncover a path that the policy makes read-only or covers.
+	for n, e := range visible {
+		at := cmp.Or(e.target, e.real)
+		if r, err := p.placeEntry(e, names[n]); !e.refused && (err != nil || r.real != at) {
+			e.refused = true
+			p.refuse(e.at, code.InvalidValue, ownFolderHint,
+				"nothing can be shown at %s in this root: it leads to %s through a link that a mount covers", names[n], at)
+		}
+	}
 	return slices.DeleteFunc(all, func(e entry) bool { return e.refused })
+}
+
+func (p *planner) placeEntry(e *entry, name string) (resolved, error) {
+	if e.inPlace { // Its name may pass through a link in another named folder.
+		return resolve(inside{p.mounts, p.Root.Files, p.host}, name)
+	}
+	return p.place(name)
 }
 
 // fits refuses a mount at name, which resolved to r, if the root has no place for it.

@@ -95,6 +95,7 @@ func TestRefusalsInARoot(t *testing.T) {
 		"where the root has a file":        {[]string{"work"}, []string{"r /w at /work"}},
 		"both /w and /home/me":             {[]string{"a -> b"}, []string{"r /w at /a", "r /home/me at /b"}},
 		"the host has no folder /w/new":    {[]string{"a -> /w/new"}, []string{"w /w", "r /home/me at /a"}},
+		"a link that a mount covers":       {[]string{"work -> x/l", "x/l -> /x"}, []string{"w /w at /work"}},
 		"the working folder /usr does not": {nil, []string{"C /usr"}},
 	} {
 		if _, problems := planRoot(nil, c.root, c.request); len(problems) != 1 || !strings.Contains(problems[0].Message, want) {

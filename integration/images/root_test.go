@@ -102,6 +102,17 @@ func TestTheRootsLinksStayInside(t *testing.T) {
 	})
 }
 
+// The first mount covers the link that led to it, so the second would land on sub/conf.
+func TestAnImagesLinksCannotSeparateNestedMounts(t *testing.T) {
+	h := harness.New(t)
+	h.Write("w/conf/file", "kept\n")
+	h.Write("w/sub/conf/file", "")
+	const mounts, script = " --mount w:/work:rw --mount w/conf:/work/conf", "! echo changed >/x/conf/file; cat /x/conf/file"
+	h.Sh(h.Image(h.Static().With(oci.Symlink("work", "/x")))+mounts, script).Prints("kept\n")
+	image := h.Image(h.Static().With(oci.Symlink("work", "/x/sub"), oci.Symlink("x/sub", "/x")))
+	h.Run(image+mounts, "sh", "-c", script).Refused("INVALID_VALUE")
+}
+
 func TestRenamesInTheRootDefeatNothing(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		h.Write("tool/run", "real\n")

@@ -10,6 +10,8 @@ var rootMutants = []mutant{
 	{"the root is the user's", "TestTheRootIsTheUsersAndStaysUnchanged", "runner/rootdir.go",
 		"container.Rootless && from != to", "container.Rootless && false"},
 	{"no command chooses the next rootfs", "TestRootfsOnTheHost", "fs/named.go", "\t\tp.checkRoot(writable)\n", ""},
+	{"an image's links cannot separate nested mounts", "TestAnImagesLinksCannotSeparateNestedMounts", "fs/root.go",
+		"!e.refused && (err != nil || r.real != at)", "false && (err != nil || r.real != at)"},
 	{"the store is hidden in a rootfs", "TestRootfsOnTheHost", "fs/root.go", "slices.Concat(p.restrictions, p.concealed)", "p.restrictions"},
 	{"the way to a mount cannot be renamed", "TestRenamesInTheRootDefeatNothing", "fs/plan.go", "\t\tp.pinRootFolders()\n", ""},
 	{"the state is not opened through an image's link", "TestStateAndPackageFollowTheImagesLinks", "runner/state.go",
