@@ -74,6 +74,7 @@ func Plan(host iofs.FS, req Request) (*Layout, []policy.Problem) {
 	p.restrictMoved()
 	p.applyPatterns()
 	p.protect()
+	p.protectRoot()
 	p.conceal()
 	layout := &Layout{Home: home, Extra: p.Extra, tree: p.tree, host: host}
 	if p.Root == nil {

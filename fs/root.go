@@ -47,6 +47,16 @@ func (p *planner) checkRoot(writable map[string]bool) {
 	}
 }
 
+// protectRoot makes a rootfs read-only in a writable folder that holds it. The command
+// could otherwise change it, and with it the programs that grants name.
+func (p *planner) protectRoot() {
+	if p.Root == nil || p.Root.Named.Name == "" {
+		return
+	}
+	isNamed := func(view string) bool { return p.tree[view].isNamed() } // The policy has decided.
+	p.restrictAt(slices.DeleteFunc(p.views(p.Root.Dir), isNamed), entry{at: p.Root.Named.At, access: read})
+}
+
 // placeEntries gives a target to each visible entry that is not at its real path
 // inside. The host's links are not recreated, as the root has its own, so a path
 // is shown where its name leads inside. It leaves out those that it refuses.

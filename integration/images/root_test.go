@@ -113,6 +113,13 @@ func TestAnImagesLinksCannotSeparateNestedMounts(t *testing.T) {
 	h.Run(image+mounts, "sh", "-c", script).Refused("INVALID_VALUE")
 }
 
+func TestARootfsInAWritablePathStaysUnchanged(t *testing.T) {
+	harness.EachCaller(t, func(h *harness.Host) {
+		makeRootfs(h, "")
+		h.Sh("--rootfs root --mount .:/work:rw -C /work", "touch beside /new; ! touch root/new; ! mv root moved; ls root").Prints("bin\n")
+	})
+}
+
 func TestRenamesInTheRootDefeatNothing(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		h.Write("tool/run", "real\n")
