@@ -68,6 +68,7 @@ func Admit(in Input) (*Policy, Report) {
 		d.readTyped(e, "/entries/"+strconv.Itoa(i))
 	}
 	d.checkSecrets()
+	d.checkRoot()
 	d.checkSize()
 	if d.learn == nil && len(d.learnRequests) > 0 {
 		d.refuse(d.learnRequests[0].at, code.InvalidValue, "requests are learned only in a run that learns", "add --learn")

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
 	"github.com/postern/postern/internal/text/reference"
 )
@@ -14,7 +15,7 @@ func (r *reader) readRoot(field string, n *document.Node) {
 		r.check(n, invalid("leave one out", "image and rootfs cannot both be given: a sandbox has one root"))
 		return
 	}
-	r.root = rootChoice{field, r.flag != ""}
+	r.root = rootChoice{field, r.flag != "", r.lazyPlace(n)}
 	r.policy.Image, r.policy.Rootfs = "", Path{}
 	if field == "image" {
 		r.readImage(n)
@@ -27,6 +28,14 @@ func (r *reader) readRoot(field string, n *document.Node) {
 type rootChoice struct {
 	field  string
 	isFlag bool
+	at     lazyPlace
+}
+
+func (d *draft) checkRoot() {
+	if d.root.field != "" && len(d.policy.With) > 0 {
+		d.refuse(d.root.at, code.InvalidValue, d.root.field+" cannot be combined with `with`: the host's toolchains need the host's system folders",
+			"use a root that has the toolchain, and show a cache or a settings file with --mount")
+	}
 }
 
 func (r *reader) readImage(n *document.Node) {

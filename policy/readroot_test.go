@@ -18,6 +18,8 @@ func TestImageAndRootfs(t *testing.T) {
 		{file: "rootfs: root", flags: []Flag{{"image", "docker-archive:~/a.tar"}}, image: "docker-archive:~/a.tar"},
 		{file: "image: python\nrootfs: root", refusal: "cannot both be given"},
 		{flags: []Flag{{"rootfs", "root"}, {"image", "python"}}, refusal: "cannot both be given"},
+		{file: "image: python\nwith: [git]", refusal: "cannot be combined"},
+		{file: "with: [git]", flags: []Flag{{"rootfs", "root"}}, refusal: "cannot be combined"},
 		{flags: []Flag{{"image", ""}}, refusal: "empty"},
 	} {
 		p, report := Admit(Input{File: &Source{Data: []byte("version: 1\n" + c.file), Dir: "/policies"}, Flags: c.flags, Dir: "/here"})

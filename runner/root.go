@@ -36,20 +36,13 @@ func (r *run) hasRoot() bool { return r.Policy.Image != "" || r.Policy.Rootfs.Na
 
 // checkRootOptions refuses what is about the host's system folders, before an image is pulled.
 func (r *run) checkRootOptions() error {
-	var refused problems
-	if r.hasRoot() && len(r.Policy.With) > 0 {
-		problem := invalid("use a root that has the toolchain, and show a cache or a settings file with --mount",
-			"with cannot be used with image or rootfs: the host's toolchains need the host's system folders")
-		problem.Path = "/with"
-		refused = append(refused, problem)
+	if !r.hasRoot() || !r.TraceFiles {
+		return nil
 	}
-	if r.hasRoot() && r.TraceFiles {
-		problem := invalid("trace the command without them",
-			"files cannot be traced with image or rootfs: a path that is missing there is not one that the host withholds")
-		problem.Flag = "--trace-files"
-		refused = append(refused, problem)
-	}
-	return refused.orNil()
+	problem := invalid("trace the command without them",
+		"files cannot be traced with image or rootfs: a path that is missing there is not one that the host withholds")
+	problem.Flag = "--trace-files"
+	return problem
 }
 
 // findRoot opens the root, and takes the image's command if the call has none.
