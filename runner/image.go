@@ -79,7 +79,11 @@ func (r *run) getImage() error {
 	c := got.Config
 	r.root = root{dir: got.Dir, env: c.Env, entrypoint: c.Entrypoint, cmd: c.Cmd, workingDir: c.WorkingDir}
 	r.redescribe(func(run *control.Run) { run.Image = got.Entry.Image })
-	return nil
+	if r.root.files.Dir, err = got.Open(); err == nil {
+		r.onEnd(func() { r.root.files.Dir.Close() })
+	}
+	r.root.files.OwnAccess = r.who.invoker.UID != os.Geteuid()
+	return err
 }
 
 // usesRegistry reports whether the policy's image is one that a registry serves.

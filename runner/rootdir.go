@@ -20,19 +20,15 @@ import (
 	"github.com/postern/postern/policy"
 )
 
-// openRoot opens an image's folder with this process's access, and a rootfs with the invoker's.
-func (r *run) openRoot() (err error) {
+// openRoot opens a rootfs with the invoker's access. An image's folder is open already.
+func (r *run) openRoot() error {
 	lower := &r.root.files
-	if r.Policy.Image != "" {
-		lower.OwnAccess = r.who.invoker.UID != os.Geteuid()
-		lower.Dir, err = rootfs.OpenExact(r.root.dir, unix.O_PATH|unix.O_DIRECTORY, 0)
-	} else {
-		err = r.who.invoker.Do(r.openRootfs)
+	if r.Policy.Image == "" {
+		if err := r.who.invoker.Do(r.openRootfs); err != nil {
+			return err
+		}
+		r.onEnd(func() { lower.Dir.Close() })
 	}
-	if err != nil {
-		return err
-	}
-	r.onEnd(func() { lower.Dir.Close() })
 	var stat unix.Stat_t
 	if err := unix.Fstat(int(lower.Dir.Fd()), &stat); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -28,7 +29,9 @@ var frozenKeys = map[string]string{
 	"arm64": "0e891c7a15a9a51bc91fb8d531d6b744ecc06ccd1b9e2be9fe45c32611064551",
 }
 
-func TestACacheOfTheFirstFormatOpens(t *testing.T) {
+// frozenImage writes that cache, and gets its image.
+func frozenImage(t *testing.T) (Cache, *Image) {
+	t.Helper()
 	cache := Cache{Dir: t.TempDir(), Caller: account.Caller{Account: account.Account{UID: 4242}}}
 	fill := strings.NewReplacer("ARCH", runtime.GOARCH, "KEY", frozenKeys[runtime.GOARCH]).Replace
 	for name, text := range frozen {
@@ -45,7 +48,27 @@ func TestACacheOfTheFirstFormatOpens(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer image.Release()
+	t.Cleanup(image.Release)
+	return cache, image
+}
+
+func TestAnImageIsOpenedInItsCacheWhateverIsAtItsPath(t *testing.T) {
+	cache, image := frozenImage(t)
+	if err := errors.Join(os.Rename(cache.Dir+"/"+format, cache.Dir+"/moved"), os.MkdirAll(image.Dir+"/planted", 0o700)); err != nil {
+		t.Fatal(err)
+	}
+	dir, err := image.Open()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer dir.Close()
+	if names, err := dir.Readdirnames(0); !slices.Equal(names, []string{"which"}) {
+		t.Errorf("got %q, %v", names, err)
+	}
+}
+
+func TestACacheOfTheFirstFormatOpens(t *testing.T) {
+	_, image := frozenImage(t)
 	which, _ := os.ReadFile(image.Dir + "/which")
 	c, e := image.Config, image.Entry
 	got := slices.Concat(c.Env, c.Entrypoint, c.Cmd, []string{c.WorkingDir, c.User, string(which), e.Image})

@@ -45,6 +45,11 @@ type Image struct {
 	cache *folder
 }
 
+// Open opens Dir through the cache's descriptor. Under sudo, the caller may have put another folder at that path.
+func (i *Image) Open() (*os.File, error) {
+	return i.cache.Open("images/" + i.Entry.record.id() + "/root")
+}
+
 // Release lets the image be removed.
 func (i *Image) Release() { i.cache.release() }
 
