@@ -172,7 +172,7 @@ func TestUsersCanBeAddedInTheRoot(t *testing.T) {
 func TestWarningsAndRefusalsInARoot(t *testing.T) {
 	h := harness.New(t)
 	image := h.Image(h.Static().With(oci.Script("bin/tool", "#!/bin/bash\n")))
-	h.Sh(image+" --scratch 1MiB", "head -c 2000000 /dev/zero >/bin/large").Warns("SCRATCH_FULL", "").Fails()
+	h.Sh(image+" --scratch 1MiB", "head -c 2000000 /dev/zero >/bin/large").Warns("SCRATCH_FULL", "the root's changes").Fails()
 	h.Sh(image, "touch ~/report").Warns("WRITES_DISCARDED", "report")
 	h.Sh(image+" --mount .:/job/out:rw", "touch /job/report").Warns("WRITES_DISCARDED", "/job/report")
 	h.Sh(image, "false").Warns("WORKDIR_NOT_VISIBLE", "")

@@ -164,5 +164,9 @@ func (s Sandbox) ScratchFull(space Space, failed bool) []policy.Problem {
 	if s.Installation {
 		hint = ""
 	}
-	return []policy.Problem{problem(code.ScratchFull, hint, "the scratch space, which /tmp, home and overlays share, %s", state)}
+	users := "/tmp, home"
+	if s.hasRoot() {
+		users = "the root's changes"
+	}
+	return []policy.Problem{problem(code.ScratchFull, hint, "the scratch space, which %s and overlays share, %s", users, state)}
 }
