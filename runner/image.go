@@ -139,7 +139,8 @@ func (r *run) reserveCache(cache image.Cache) error {
 	existing, missing := splitMissing(cache.Dir)
 	dir := filepath.Join(existing, missing)
 	overlaps := func(named policy.Path) bool {
-		name := filepath.Join(splitMissing(r.expandHome(named.Name)))
+		existing, missing := splitMissing(r.expandHome(named.Name))
+		name := filepath.Join(existing, missing)
 		return pathname.Within(dir, name) || pathname.Within(name, dir)
 	}
 	if missing == "" || !slices.ContainsFunc(slices.Concat(files.Read, files.Write, files.Overlay), overlaps) {

@@ -16,7 +16,7 @@ const (
 	aufsPrefix     = ".wh..wh." // AUFS's own files, which old versions of Docker left in layers
 )
 
-var errReserved = errors.New("a folder's name cannot start with " + whiteoutPrefix)
+var errReserved = errors.New("a folder's name cannot start with " + whiteoutPrefix + " in a layer")
 
 // cleanPath returns a path in an archive as a path from the root, with no "..". The root is ".".
 func cleanPath(name string) (string, error) {

@@ -68,11 +68,11 @@ func openRegistry(ctx context.Context, ref reference.Reference, options Options)
 
 func (r *registry) image(ctx context.Context) (*Image, error) {
 	path := "manifests/" + cmp.Or(r.ref.Digest, r.ref.Tag)
-	response, err := r.get(ctx, path, 0)
+	response, err := r.get(ctx, path, 0) //nolint:bodyclose // readDocument closes it
 	speaksHTTP := errors.Is(err, http.ErrSchemeMismatch) || r.base.Port() == "" && errors.Is(err, syscall.ECONNREFUSED)
 	if speaksHTTP && r.transport.loopback {
 		r.base.Scheme = "http"
-		response, err = r.get(ctx, path, 0)
+		response, err = r.get(ctx, path, 0) //nolint:bodyclose // as above
 	}
 	if err != nil {
 		return nil, r.explain(err, "such image")

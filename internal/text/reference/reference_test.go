@@ -10,7 +10,7 @@ const digest = "sha256:0123456789abcdef0123456789abcdef0123456789abcdef012345678
 
 var fullForms = map[string]string{
 	"python":                            "docker.io/library/python:latest",
-	" python:3.13\r\n":                  "docker.io/library/python:3.13",
+	" python:3.13\r\n":                  "docker.io/library/python:3.13", //nolint:gocritic // as pasted
 	"acme/tool":                         "docker.io/acme/tool:latest",
 	"index.docker.io/python":            "docker.io/library/python:latest",
 	"localhost:5000":                    "docker.io/library/localhost:5000",
