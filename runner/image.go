@@ -129,11 +129,11 @@ func (r *run) concealImages() error {
 	return cmp.Or(r.reserveCache(own), r.reserveCache(usual))
 }
 
-// reserveCache creates a missing cache that would lie in a named path, as only what exists
-// can be hidden. The command could otherwise fill it, or read what a later call pulls.
+// reserveCache creates a missing cache that would lie in a writable path, as only what
+// exists can be hidden. The command could otherwise fill it. Other paths are never changed.
 func (r *run) reserveCache(cache image.Cache) error {
-	files := r.Policy.Filesystem
-	if len(files.Read)+len(files.Write)+len(files.Overlay) == 0 {
+	writable := r.Policy.Filesystem.Write
+	if len(writable) == 0 {
 		return nil
 	}
 	existing, missing := splitMissing(cache.Dir)
@@ -143,11 +143,11 @@ func (r *run) reserveCache(cache image.Cache) error {
 		name := filepath.Join(existing, missing)
 		return pathname.Within(dir, name) || pathname.Within(name, dir)
 	}
-	if missing == "" || !slices.ContainsFunc(slices.Concat(files.Read, files.Write, files.Overlay), overlaps) {
+	if missing == "" || !slices.ContainsFunc(writable, overlaps) {
 		return nil
 	}
 	err := cache.Create()
-	if err == nil || errors.Is(err, unix.EROFS) || !slices.ContainsFunc(files.Write, overlaps) {
+	if err == nil || errors.Is(err, unix.EROFS) {
 		return nil
 	}
 	// What stopped this process stops the command too, unless it can change that folder's mode.
