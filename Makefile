@@ -15,7 +15,7 @@
 
 # A group of integration tests is a folder, whose packages.txt names what it needs besides LAB_PACKAGES.
 # The group "library" is the Go packages outside integration/ that have tests which need root.
-ALL_GROUPS    := library network requests sandbox files toolchains faults cli platform images clients release
+ALL_GROUPS    := library network requests sandbox files toolchains faults cli platform images server clients release
 GROUPS        := $(or $(GROUP),$(ALL_GROUPS))
 GROUP_TESTS   := $(addprefix ./integration/,$(filter-out library,$(GROUPS)))
 LIBRARY_TESTS := $(if $(filter library,$(GROUPS)),$(sort $(dir \
