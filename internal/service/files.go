@@ -36,6 +36,14 @@ func (s *Service) descriptor(name string) (Descriptor, bool) {
 	return s.descriptors(name)
 }
 
+// WithDocuments returns a service that reads these names from memory, wherever a request
+// names a file to read. Relative paths in them start from the caller's working folder.
+func (s *Service) WithDocuments(documents map[string][]byte) *Service {
+	with := *s
+	with.documents = documents
+	return &with
+}
+
 // readSource reads a policy or a file like one. It reads one byte past the
 // size limit, for admission to refuse.
 func (s *Service) readSource(name string) (policy.Source, error) {
@@ -53,6 +61,10 @@ func (s *Service) optionalSource(name string) (*policy.Source, error) {
 
 func (s *Service) readUpTo(name string, limit int64) (policy.Source, error) {
 	source := policy.Source{Name: name, Dir: s.surroundings().Dir}
+	if data, inline := s.documents[name]; inline {
+		source.Data = data
+		return source, nil
+	}
 	var file *os.File
 	var err error
 	descriptor, isDescriptor := s.descriptor(name)
@@ -91,6 +103,9 @@ func (s *Service) readUpTo(name string, limit int64) (policy.Source, error) {
 func (s *Service) regularFiles(names ...string) []string {
 	var files []string
 	for _, name := range names {
+		if _, inline := s.documents[name]; inline {
+			continue
+		}
 		if descriptor, ok := s.descriptor(name); ok {
 			name = descriptor.Path()
 		}

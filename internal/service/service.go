@@ -31,6 +31,7 @@ func Init() {
 type Service struct {
 	caller      func() (account.Caller, error)
 	descriptors Descriptors
+	documents   map[string][]byte
 }
 
 // For returns the service for caller.
