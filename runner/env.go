@@ -60,6 +60,10 @@ func (r *run) readEnvironment() error {
 		}
 	}
 	refused = append(refused, r.withholdCredentials(secrets)...)
+	for _, name := range output.TooShort(secrets) {
+		r.warn(code.ShortSecret, "use a longer value, or pass it unmasked with --env",
+			"the secret %s has fewer than %d bytes, so masking may corrupt unrelated output", name, output.DistinctLength)
+	}
 	r.secrets = output.NewSecrets(secrets)
 	r.describeCommandLine()
 	return refused.orNil()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/runs/registry"
 	"github.com/postern/postern/policy"
@@ -241,7 +242,10 @@ func (r *run) denied(denial ledger.Denial) Denial {
 func (r *run) maskProblems(problems []policy.Problem) []policy.Problem {
 	masked := make([]policy.Problem, len(problems))
 	for n, problem := range problems {
-		problem.Message, problem.Hint = r.secrets.Text(problem.Message), r.secrets.Text(problem.Hint)
+		// That warning has no value in it, and a mask in its known text would give the secret away.
+		if problem.Code != code.ShortSecret {
+			problem.Message, problem.Hint = r.secrets.Text(problem.Message), r.secrets.Text(problem.Hint)
+		}
 		masked[n] = problem
 	}
 	return masked

@@ -97,3 +97,11 @@ func TestASignalEndsAPosternThatCannotDeliverItsResult(t *testing.T) {
 		t.Errorf("status %d", status)
 	}
 }
+
+func TestAShortSecretGetsAWarning(t *testing.T) {
+	h := harness.New(t)
+	h.Env = []string{"SHORT=may", "LONG=12345678"}
+	r := h.Run("--secret SHORT --secret LONG", "true").Warns("SHORT_SECRET", "the secret SHORT has fewer than 8 bytes")
+	r.Expect(len(r.Warnings) == 1 && len(r.SecretsSeen) == 0, "one warning, in which nothing is masked")
+	h.Postern("run", "--secret", "SHORT", "--", "echo", "dismayed").Prints("dis[masked:SHORT]ed").Says("masking may corrupt")
+}

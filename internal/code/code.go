@@ -47,6 +47,7 @@ const (
 	NotEnforced   = "NOT_ENFORCED"
 	PublicSuffix  = "PUBLIC_SUFFIX"
 	UnsetVariable = "UNSET_VARIABLE"
+	ShortSecret   = "SHORT_SECRET"
 	OutOfMemory   = "OUT_OF_MEMORY"
 	OutputLost    = "OUTPUT_LOST"
 	UploadCut     = "UPLOAD_CUT"

@@ -146,3 +146,10 @@ func TestClipNeedsConstantMemory(t *testing.T) {
 		t.Errorf("%v allocations a write", n)
 	}
 }
+
+func TestTooShort(t *testing.T) {
+	got := TooShort(map[string]string{"SEVEN": "1234567", "EIGHT": "12345678", "PADDED": "  true  \n", "BLANK": " ", "EMPTY": ""})
+	if want := []string{"BLANK", "PADDED", "SEVEN"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

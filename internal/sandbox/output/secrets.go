@@ -13,6 +13,18 @@ import (
 // out of the search.
 const shortestEncoding = 6
 
+// DistinctLength is the size in bytes below which a secret is likely to occur in
+// ordinary output, as "true", "admin" and "8080" do.
+const DistinctLength = 8
+
+// TooShort returns the sorted names of the values that masking would also find where
+// they are not meant. Space around a value does not count, as it is masked without it too.
+func TooShort(values map[string]string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(values)), func(name string) bool {
+		return values[name] == "" || len(strings.TrimSpace(values[name])) >= DistinctLength
+	})
+}
+
 // Secrets is what to mask in one run, and which of it has been seen. It is
 // safe for concurrent use.
 type Secrets struct {
