@@ -23,6 +23,7 @@ var layers = []string{
 	"runner",
 	"internal/authority", "internal/authoring",
 	"internal/service",
+	"internal/server",
 	"cmd",
 }
 
@@ -138,9 +139,9 @@ func TestPoliciesAndVerdictsDoNoIO(t *testing.T) {
 	}
 }
 
-func TestTheCommandGoesThroughTheService(t *testing.T) {
+func TestTheFrontEndsGoThroughTheService(t *testing.T) {
 	allowed := []string{
-		"internal/service",
+		"internal/service", "internal/server",
 		"policy", "runner", // the public types that the service takes and returns
 		"internal/code", "internal/sys", "internal/text",
 		"internal/authoring/schema", // constant text, which `postern schema` prints
@@ -148,7 +149,7 @@ func TestTheCommandGoesThroughTheService(t *testing.T) {
 	ours, _ := listImports(t)
 	for pkg, imports := range ours {
 		for _, imported := range imports {
-			if inside(pkg, "cmd") && !inside(imported, allowed...) {
+			if inside(pkg, "cmd", "internal/server") && !inside(imported, allowed...) {
 				t.Errorf("%s imports %s: reach it through internal/service", pkg, imported)
 			}
 		}

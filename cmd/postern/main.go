@@ -85,7 +85,7 @@ paths that you grant can be reached, and nothing is left afterwards.`,
 		root.AddCommand(runCommand(svc, args))
 		return root
 	}
-	group("Runs", runCommand(svc, args), psCommand(svc), inspectCommand(svc), stopCommand(svc), updateCommand(svc))
+	group("Runs", runCommand(svc, args), psCommand(svc), inspectCommand(svc), stopCommand(svc), updateCommand(svc), serveCommand())
 	group("Kept changes", diffCommand(svc), applyCommand(svc))
 	group("Images", imageCommand(svc))
 	group("Policies", validateCommand(svc), explainCommand(svc), rulesCommand(svc),

@@ -84,3 +84,9 @@ const (
 	ImageNotFound    = "IMAGE_NOT_FOUND"
 	ImageUnavailable = "IMAGE_UNAVAILABLE"
 )
+
+// Errors of the server.
+const (
+	Busy      = "BUSY"
+	Forbidden = "FORBIDDEN"
+)

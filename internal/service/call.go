@@ -45,6 +45,14 @@ type Call struct {
 	// Store is concealed from the command in every call.
 	Store StoreRequest
 
+	// Environ, unless it is nil, is where the policy's variables come from, in place of the
+	// caller's. The caller's still choose the store, the log and the image cache.
+	Environ []string
+	// Conceal lists the front end's own paths, which the command must not see.
+	Conceal []string
+	// MaxCapture, unless it is zero, is the highest limit on output that a call with Capture can have.
+	MaxCapture int64
+
 	// ResultFile and EventsFile, if named, are written even for a refused call.
 	ResultFile, EventsFile string
 	// Log gets a line for the call, even a refused one. It is a file or "syslog", and defaults to the caller's $POSTERN_LOG.
@@ -159,10 +167,13 @@ func (r *Run) prepare(ctx context.Context, call runner.Call) (runner.Call, error
 	}
 	admitted.command, admitted.credentials = call.Args, call.Environ
 	var refusals []error
-	for _, problem := range slices.Concat(problems, r.describe(&call), r.outputs.open(admitted)) {
+	for _, problem := range slices.Concat(problems, r.call.checkCapture(admitted.Policy), r.describe(&call), r.outputs.open(admitted)) {
 		refusals = append(refusals, problem)
 	}
 	s := r.service
+	if call.Environ == nil {
+		call.Environ = r.call.Environ
+	}
 	if len(refusals) == 0 {
 		refusals = append(refusals, s.setCaller(&call))
 	}
@@ -175,7 +186,7 @@ func (r *Run) prepare(ctx context.Context, call runner.Call) (runner.Call, error
 	if r.call.Installation == "" {
 		call.Environ = s.Store(r.call.Store).db.WithoutPassword(call.Environ)
 	}
-	call.Conceal = slices.Concat(call.Conceal, s.Store(r.call.Store).db.Paths(), []string{filepath.Dir(s.defaultStore())})
+	call.Conceal = slices.Concat(call.Conceal, r.call.Conceal, s.Store(r.call.Store).db.Paths(), []string{filepath.Dir(s.defaultStore())})
 	if r.call.OnAdmitted != nil {
 		r.call.OnAdmitted(admitted)
 	}

@@ -56,7 +56,7 @@ func (o *outputs) maskedLabels() map[string]string {
 // that is every variable whose name is in a --secret flag or anywhere in the policy file.
 func (o *outputs) secrets() *output.Secrets {
 	admitted := cmp.Or(o.admitted.Load(), &Admission{})
-	variables := slices.Concat(o.service.surroundings().Environ, admitted.credentials)
+	variables := slices.Concat(o.service.surroundings().Environ, o.call.Environ, admitted.credentials)
 	if p := admitted.Policy; p != nil {
 		return output.SecretsAmong(append(variables, p.Env...), p.Secrets)
 	}

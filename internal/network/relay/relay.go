@@ -153,6 +153,9 @@ func (r *Relay) Start() error {
 // affordableFlows leaves a quarter of the descriptors to everything else. A
 // flow holds two, as pipes are shared.
 func affordableFlows() int {
+	if n := descriptorShare.Load(); n > 0 {
+		return int(min(maxFlows, n/8*3))
+	}
 	var limit unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
 		return maxFlows
