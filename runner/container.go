@@ -6,6 +6,7 @@ import (
 
 	"github.com/postern/postern/internal/network/boundary"
 	"github.com/postern/postern/internal/runs/control"
+	"github.com/postern/postern/internal/sandbox/cgroup"
 	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/sandbox/rootfs"
 )
@@ -19,6 +20,13 @@ func (r *run) startContainer() error {
 	if err != nil {
 		return err
 	}
+	spec := r.containerSpec(network, limits)
+	spec.Terminal = r.streams.Terminal != nil
+	if r.Pool != nil {
+		if used, err := r.usePreparedContainer(spec); used {
+			return err
+		}
+	}
 	box, err := container.New()
 	if err != nil {
 		return err
@@ -30,23 +38,6 @@ func (r *run) startContainer() error {
 	})
 	r.closeIfInterrupted(box.Init)
 
-	spec := container.Spec{
-		Root: rootfs.Spec{
-			Dir: r.entry.Dir, Steps: r.layout.Steps, Files: r.etcFiles(network.ResolvConf()), Size: r.Policy.Limits.Scratch,
-			NewFiles: r.toolchains.files, NestedNamespaces: r.nestsNamespaces(),
-		},
-		Trees: map[string]*os.File{}, User: r.who.User, Hostname: hostname, Umask: r.caller.Umask,
-		Terminal: r.streams.Terminal != nil,
-	}
-	r.trust.addFiles(&spec.Root)
-	showLimits(&spec.Root, limits)
-	spec.UserNamespace, spec.NetNamespace = network.Namespaces()
-	for _, t := range r.trees {
-		spec.Trees[t.step.Path] = t.file
-	}
-	if r.who.Mode == container.MappedRoot && len(r.trees) > 0 {
-		spec.MapTrees = r.idmapTrees
-	}
 	if r.hasRoot() {
 		if err := r.addRoot(&spec); err != nil {
 			return err
@@ -64,6 +55,26 @@ func (r *run) startContainer() error {
 		return err
 	}
 	return r.streams.Attach(master)
+}
+
+func (r *run) containerSpec(network *boundary.Boundary, limits cgroup.View) container.Spec {
+	spec := container.Spec{
+		Root: rootfs.Spec{
+			Dir: r.entry.Dir, Steps: r.layout.Steps, Files: r.etcFiles(network.ResolvConf()), Size: r.Policy.Limits.Scratch,
+			NewFiles: r.toolchains.files, NestedNamespaces: r.nestsNamespaces(),
+		},
+		Trees: map[string]*os.File{}, User: r.who.User, Hostname: hostname, Umask: r.caller.Umask,
+	}
+	r.trust.addFiles(&spec.Root)
+	showLimits(&spec.Root, limits)
+	spec.UserNamespace, spec.NetNamespace = network.Namespaces()
+	for _, t := range r.trees {
+		spec.Trees[t.step.Path] = t.file
+	}
+	if r.who.Mode == container.MappedRoot && len(r.trees) > 0 {
+		spec.MapTrees = r.idmapTrees
+	}
+	return spec
 }
 
 // awaitRoot waits until PID 1 runs. Before that, a runner that is not root may not open its /proc/PID/root.

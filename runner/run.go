@@ -51,6 +51,8 @@ type run struct {
 	// commandSent is set from the moment at which the command may be running.
 	commandSent, savingState atomic.Bool
 	digest                   func() string
+	// emptied is set once PID 1 has reported that no other process is left.
+	emptied atomic.Bool
 
 	caller  account.Caller
 	who     identity
@@ -64,8 +66,9 @@ type run struct {
 	entry    *registry.Entry
 	live     liveState
 
-	ledger  *ledger.Ledger
-	network func() (*boundary.Boundary, error) // waits for the sandbox's namespace
+	prepared *prepared // nil unless the pool had one
+	ledger   *ledger.Ledger
+	network  func() (*boundary.Boundary, error) // waits for the sandbox's namespace
 
 	root       root
 	toolchains toolchains
@@ -148,7 +151,9 @@ func (r *run) check() error {
 		return err
 	}
 	r.live.network = r.Policy.Network
-	r.background.Go(container.WarmUp)
+	if r.Pool == nil {
+		r.background.Go(container.WarmUp)
+	}
 	if r.Installation == "" {
 		r.digest = sync.OnceValue(r.Policy.Digest)
 		r.background.Go(func() { r.digest() })
@@ -192,14 +197,19 @@ func (r *run) claim() (err error) {
 	return nil
 }
 
+func (r *run) networkConfig() boundary.Config {
+	config := boundary.Config{Network: r.Policy.Network, Proxy: r.UpstreamProxy, Ledger: r.ledger, Credentials: r.Policy.Credentials}
+	if r.decrypts() {
+		config.HTTP = func() *httpproxy.Proxy { return r.trust.proxy }
+	}
+	return config
+}
+
 func (r *run) openNetwork() error {
-	r.network = sync.OnceValues(func() (*boundary.Boundary, error) {
-		config := boundary.Config{Network: r.Policy.Network, Proxy: r.UpstreamProxy, Ledger: r.ledger, Credentials: r.Policy.Credentials}
-		if r.decrypts() {
-			config.HTTP = func() *httpproxy.Proxy { return r.trust.proxy }
-		}
-		return boundary.Open(config)
-	})
+	if r.openPreparedNetwork() {
+		return nil
+	}
+	r.network = sync.OnceValues(func() (*boundary.Boundary, error) { return boundary.Open(r.networkConfig()) })
 	go r.network() //nolint:errcheck // the later calls get the same error
 	r.background.Go(r.registry.Sweep)
 	r.onEnd(func() {

@@ -96,6 +96,10 @@ type Call struct {
 	// neither the command nor a verdict; Run waits two seconds for it at the end.
 	OnEvent func(Event)
 
+	// Pool, if set, may have a sandbox ready for the call. The result can then come
+	// before the namespaces are gone, though never before the command's processes are.
+	Pool *Pool
+
 	// Prepare, if set, completes the call, and may wait to do so: the run already
 	// has its name, `postern ps` shows it as waiting, and whatever stops it cancels
 	// the context. Name, Signals, JobControl and OnEvent are in use by then. An error

@@ -86,6 +86,7 @@ func (s *supervisor) awaitExit() (pid1.Change, error) {
 			case pid1.Exited:
 				end, overdue = change, time.After(killWait)
 			default:
+				s.emptied.Store(change.Kind == pid1.Empty)
 				return change, change.Err
 			}
 		case sig := <-s.signals:

@@ -48,6 +48,7 @@ type Boundary struct {
 	finder atomic.Pointer[owner.Finder]
 	// proxied says that names get stand-in addresses.
 	proxied bool
+	closed  sync.Once
 
 	// mu is held from Open until the build has ended, so whoever takes it sees
 	// the fields below complete. It also puts updates in one order.
@@ -63,30 +64,48 @@ type Boundary struct {
 // Open returns as soon as the namespaces exist, so that the container can start
 // while the rest is built. The command must not start before [Boundary.Ready].
 func Open(config Config) (*Boundary, error) {
+	b, err := create(loopbackPorts(config.Network))
+	if err == nil {
+		b.start(config)
+	}
+	return b, err
+}
+
+func create(loopback []uint16) (*Boundary, error) {
 	create := createHere
 	if os.Geteuid() != 0 {
 		create = createInHelper
 	}
-	spaces, err := create(loopbackPorts(config.Network))
+	spaces, err := create(loopback)
 	if err != nil {
 		return nil, err
 	}
-	b := &Boundary{spaces: spaces, host: sync.OnceValue(hostdns.ReadConfig), proxied: config.Proxy != nil}
+	return &Boundary{spaces: spaces, host: sync.OnceValue(hostdns.ReadConfig)}, nil
+}
+
+func (b *Boundary) start(config Config) {
+	b.proxied = config.Proxy != nil
 	b.mu.Lock()
 	go func() {
 		defer b.mu.Unlock()
 		b.err = b.build(config)
 	}()
-	return b, nil
+}
+
+func (b *Boundary) connect() (err error) {
+	if b.sockets, err = b.spaces.configure(); err != nil {
+		return err
+	}
+	b.own, err = watchOwnAddresses()
+	return err
 }
 
 // build leaves whatever it has opened for Close, also after an error.
 func (b *Boundary) build(config Config) (err error) {
-	if b.sockets, err = b.spaces.configure(); err != nil {
-		return err
-	}
-	if b.own, err = watchOwnAddresses(); err != nil {
-		return err
+	if b.own == nil { // A prepared boundary is connected already.
+		if err := b.connect(); err != nil {
+			return err
+		}
 	}
 	ruleset, err := b.compile(config.Network)
 	if err != nil {
@@ -231,18 +250,26 @@ func (b *Boundary) Warnings() []policy.Problem {
 	return b.gateway.Warnings()
 }
 
-// Close is safe at any time, and more than once.
-func (b *Boundary) Close() {
+// Stop ends every connection, after which the ledger and the warnings are complete. It leaves the slow part to Close.
+func (b *Boundary) Stop() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if errors.Is(b.err, errClosed) {
 		return
 	}
 	b.err = errClosed
-	// The gateway stops first, as it calls into everything else.
 	if b.gateway != nil {
 		b.gateway.Close()
 	}
+}
+
+// Close is safe at any time, and more than once.
+func (b *Boundary) Close() {
+	b.Stop() // The gateway stops first, as it calls into everything else.
+	b.closed.Do(b.release)
+}
+
+func (b *Boundary) release() {
 	if finder := b.finder.Swap(nil); finder != nil {
 		finder.Close()
 	}

@@ -91,6 +91,9 @@ func (r *Registry) Runs() string { return filepath.Join(r.Dir, "runs") }
 // NewID returns a random id.
 func NewID() string { return strings.ToLower(rand.Text()[:10]) }
 
+// NewUnlistedID returns a random id for an entry that is no run. Live leaves it out.
+func NewUnlistedID() string { return "_" + NewID() }
+
 // ValidID reports whether id can name a run.
 func ValidID(id string) bool {
 	for n, c := range id {
@@ -210,7 +213,7 @@ func (r *Registry) Sweep() {
 func (r *Registry) Live() []string {
 	var ids []string
 	for _, id := range names(r.Runs()) {
-		if r.Alive(id) {
+		if ValidID(id) && r.Alive(id) {
 			ids = append(ids, id)
 		}
 	}

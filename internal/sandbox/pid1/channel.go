@@ -9,6 +9,7 @@ import "C"
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -152,6 +153,17 @@ func (c *Channel) AwaitReady() error {
 	}
 	c.ready = true
 	return c.expect(C.READY)
+}
+
+// Waiting reports whether a PID 1 that was ready is still there.
+func (c *Channel) Waiting() (waiting bool) {
+	if raw, err := c.conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			waiting = n == 0 || errors.Is(err, unix.EINTR) // That comes only if there is nothing to read.
+		})
+	}
+	return waiting
 }
 
 func (c *Channel) awaitStarted(listen func(int)) error {

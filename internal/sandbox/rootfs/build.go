@@ -24,6 +24,8 @@ type builder struct {
 	hidden []*os.File
 	// built is what Build returns.
 	built []*os.File
+	// late is set if the root is in use already. tmpfs is then a folder under /dev/pts.
+	late bool
 }
 
 // Build mounts the root at spec.Dir. The process must be alone in a fresh mount
@@ -81,6 +83,11 @@ func (b *builder) build() error {
 			return fmt.Errorf("mount a procfs for nested sandboxes: %w", err)
 		}
 	}
+	return b.finish()
+}
+
+// finish follows the steps.
+func (b *builder) finish() error {
 	for name, data := range b.Files {
 		if err := b.cover(name, data); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
@@ -126,8 +133,8 @@ func (b *builder) begin() error {
 	return nil
 }
 
-func (b *builder) filesSize() (size int64) {
-	for _, files := range []map[string][]byte{b.Files, b.NewFiles} {
+func (s Spec) filesSize() (size int64) {
+	for _, files := range []map[string][]byte{s.Files, s.NewFiles} {
 		for _, data := range files {
 			size += int64(len(data) + os.Getpagesize())
 		}
@@ -203,6 +210,9 @@ func (b *builder) hide(name string) error {
 	if err != nil {
 		return err
 	}
+	if !slices.Contains(b.hidden, cover) {
+		defer cover.Close()
+	}
 	return attach(cover, point)
 }
 
@@ -264,6 +274,9 @@ func (b *builder) inParent(name string, create func(dir int, base string) error)
 	return create(dir, path.Base(name))
 }
 
+// partFlags are those of the scratch space. A late part is copied from the root, where libcontainer has cleared them.
+const partFlags = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+
 func (b *builder) newFolder(name string, mode uint32, owned bool) (*os.File, error) {
 	err := unix.Mkdirat(b.tmpfs, name, mode)
 	if err == nil && owned {
@@ -272,7 +285,7 @@ func (b *builder) newFolder(name string, mode uint32, owned bool) (*os.File, err
 	if err != nil {
 		return nil, err
 	}
-	return cloneAt(b.tmpfs, name, 0)
+	return cloneAt(b.tmpfs, name, partFlags)
 }
 
 func (b *builder) newFile(mode uint32, data []byte) (*os.File, error) {
@@ -286,7 +299,7 @@ func (b *builder) newFile(mode uint32, data []byte) (*os.File, error) {
 	if _, err := file.Write(data); err != nil {
 		return nil, err
 	}
-	return cloneAt(b.tmpfs, name, unix.MOUNT_ATTR_RDONLY)
+	return cloneAt(b.tmpfs, name, partFlags|unix.MOUNT_ATTR_RDONLY)
 }
 
 func (b *builder) newName() string {

@@ -41,7 +41,7 @@ func (b *builder) pinOutOfSight(name string) error {
 		return err
 	}
 	defer second.Close()
-	if err := b.mount(second, "/dev/pts/"+b.newName()); err != nil {
+	if err := b.mountOutOfSight(second); err != nil {
 		return err
 	}
 	point, err := openFolder(int(second.Fd()), path.Base(name))
@@ -50,6 +50,22 @@ func (b *builder) pinOutOfSight(name string) error {
 	}
 	defer unix.Close(point)
 	return bindOnItself(point, 0)
+}
+
+func (b *builder) mountOutOfSight(folder *os.File) error {
+	name := b.newName()
+	if !b.late {
+		return b.mount(folder, "/dev/pts/"+name)
+	}
+	if err := unix.Mkdirat(b.tmpfs, name, 0o755); err != nil {
+		return err
+	}
+	point, err := openFolder(b.tmpfs, name)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(point)
+	return attach(folder, point)
 }
 
 func bindOnItself(point int, restrict uint64) error {

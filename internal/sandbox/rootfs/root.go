@@ -16,6 +16,9 @@ import (
 // rootPart is the name, in the scratch space, of the folder for the root's layers.
 const rootPart = "root"
 
+// emptyRootPart is the name of the root's own folder, if it has no layers.
+const emptyRootPart = "0"
+
 // cloneLower returns the lower layer, or nil if the root has none.
 func (b *builder) cloneLower() (*os.File, error) {
 	if fd, ok := b.Trees["/"]; ok {
@@ -30,7 +33,7 @@ func (b *builder) cloneLower() (*os.File, error) {
 func (b *builder) mountRoot(lower *os.File) (err error) {
 	var root *os.File
 	if lower == nil {
-		root, err = b.newFolder(b.newName(), 0o755, false)
+		root, err = b.newFolder(emptyRootPart, 0o755, false)
 	} else {
 		root, err = b.overlay(rootPart, lower)
 	}
