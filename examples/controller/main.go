@@ -24,10 +24,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "usage: controller DESTINATION COMMAND [ARG...]")
 		os.Exit(2)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	result := run(ctx, os.Args[1], os.Args[2:])
-	stop()
-
+	result := run(os.Args[1], os.Args[2:])
 	for _, problem := range result.Errors {
 		fmt.Fprintln(os.Stderr, "error", problem.Code, problem.Message)
 	}
@@ -35,8 +32,8 @@ func main() {
 	os.Exit(result.ExitCode)
 }
 
-// run returns a result even if the policy is refused. Cancelling ctx stops the command.
-func run(ctx context.Context, destination string, argv []string) runner.Result {
+// run returns a result even if the policy is refused.
+func run(destination string, argv []string) runner.Result {
 	admitted, report := policy.Admit(policy.Input{Flags: []policy.Flag{
 		{Name: "allow", Value: destination},
 		{Name: "timeout", Value: "5m"},
@@ -44,7 +41,17 @@ func run(ctx context.Context, destination string, argv []string) runner.Result {
 	if !report.Valid {
 		return runner.Refusal("", report.Errors...)
 	}
-	return runner.Run(ctx, runner.Call{Args: argv, Policy: admitted, Capture: true, OnEvent: show})
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	defer signal.Stop(signals)
+
+	// Start returns at once. Its handle can also update and inspect the live run.
+	call := runner.Start(context.Background(), runner.Call{Args: argv, Policy: admitted, Capture: true, OnEvent: show})
+	go func() {
+		<-signals
+		call.Stop()
+	}()
+	return call.Wait()
 }
 
 func show(event runner.Event) {

@@ -38,7 +38,7 @@ func TestExampleControllers(t *testing.T) {
 	} {
 		t.Run(language, func(t *testing.T) {
 			h := harness.New(t)
-			h.Env = []string{"PATH=" + harness.Lab.Dir + ":" + os.Getenv("PATH")}
+			h.Env = []string{"PATH=" + harness.Lab.Dir + ":" + os.Getenv("PATH"), "PYTHONPATH=" + h.Checkout("clients/python"), "PYTHONDONTWRITEBYTECODE=1"}
 			call := func(grant, script string) []string {
 				return slices.Concat(program, []string{grant, "sh", "-c", script})
 			}
