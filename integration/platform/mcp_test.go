@@ -5,6 +5,7 @@ package platform
 import (
 	"cmp"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -50,4 +51,26 @@ func TestARealMCPServerWorksOnABoundFolder(t *testing.T) {
 		// A server that was left running would keep its installation frozen.
 		h.Admin("remove", "acme/mcp-filesystem").Exits(0)
 	})
+}
+
+func TestTheAgentsPageWrapsAnMCPServer(t *testing.T) {
+	const client = `
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+const client = new Client({ name: "test", version: "1" });
+await client.connect(new StdioClientTransport(JSON.parse(process.argv[1]).mcpServers.files));
+await client.callTool({ name: "write_file", arguments: { path: "new.txt", content: "from the server" } });
+await client.close();`
+	h := harness.New(t)
+	project := h.Dir
+	h.Dir = mcpExample(h)
+	page := h.Examples("docs/agents.md")
+	recipe := page[slices.IndexFunc(page, func(e harness.Example) bool { return e.Language == "json" })].Text
+	recipe = strings.NewReplacer("/home/ann/mcp", h.Dir, "/home/ann/project", project).Replace(recipe)
+	h.Env = append(h.Env, "PATH="+harness.Lab.Dir+":"+os.Getenv("PATH"))
+	call := func(config string) harness.Outcome {
+		return h.Exec("node", "--input-type=module", "-e", client, config).Exits(0)
+	}
+	call(strings.Replace(recipe, "--write", "--read", 1)).Expect(!h.Exists(project+"/new.txt"), "no file without --write")
+	call(recipe).Expect(h.Read(project+"/new.txt") == "from the server", "the file on the host")
 }

@@ -43,6 +43,8 @@ func TestTheManualsExamplesWork(t *testing.T) {
 		}
 		all = kept
 	}
+	// Its recipes depend on each other: see integration/server/agents_test.go.
+	all = slices.DeleteFunc(all, func(e harness.Example) bool { return strings.HasPrefix(e.Place, "agents.md:") })
 	checks := map[string]func(*harness.Host, string){
 		"console": replay, "sh": followScript,
 		"json": func(h *harness.Host, text string) { h.FitsSchema("result", text) },
