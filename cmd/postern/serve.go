@@ -15,6 +15,8 @@ import (
 	"github.com/postern/postern/internal/text/printable"
 )
 
+const maxPrepared = 256
+
 func serveCommand() *cobra.Command {
 	var config server.Config
 	cmd := &cobra.Command{
@@ -29,9 +31,13 @@ SIGTERM or SIGINT lets the calls in progress finish, and a second one stops them
 	flags.StringArrayVar(&config.Ceilings, "ceiling", nil, "a `FILE` that every policy must fit inside; repeatable")
 	flags.Var(once{&config.Store, "FILE|URL"}, "store", "the store of installations (default: $POSTERN_STORE, or your own)")
 	flags.IntVar(&config.MaxCalls, "max-calls", 0, "refuse more than `N` runs at once (default 64, or what the limit on open files allows)")
+	flags.IntVar(&config.Prepare, "prepare", 4, "keep `N` sandboxes ready, each for one call")
 	return command(cmd, func(_ []string, asJSON bool) (err error) {
 		if flags.Changed("max-calls") && config.MaxCalls < 1 {
 			return service.Usagef("--max-calls takes a number from 1 up")
+		}
+		if config.Prepare < 0 || config.Prepare > maxPrepared {
+			return service.Usagef("--prepare takes a number from 0 to %d", maxPrepared)
 		}
 		if config.Caller, err = account.CurrentCaller(); err != nil {
 			return err

@@ -154,7 +154,11 @@ func TestAPreparedSandboxIsLikeAColdOne(t *testing.T) {
 }
 
 func account(r runner.Result) []string {
-	text := fmt.Sprintln(r.Stdout.Text, r.Stderr.Text, r.Status, r.ExitCode, r.Errors, r.Warnings, len(r.Network.Allowed), len(r.Network.Denied))
+	return sortedLines(fmt.Sprintln(r.Stdout.Text, r.Stderr.Text, r.Status, r.ExitCode, r.Errors, r.Warnings,
+		len(r.Network.Allowed), len(r.Network.Denied)))
+}
+
+func sortedLines(text string) []string {
 	return slices.Sorted(strings.Lines(perRun.ReplaceAllString(outOfSight.ReplaceAllString(text, "/dev/pts/N"), "$1")))
 }
 

@@ -27,8 +27,10 @@ const (
 	usualCalls = 64
 	// A call can need a connection each for its answer, its input and a request about it.
 	connectionsPerCall, spareConnections = 3, 64
-	// ownDescriptors are for the store, the prepared sandboxes and the runtime.
-	ownDescriptors = 256
+	// ownDescriptors are for the store and the runtime.
+	ownDescriptors = 128
+	// preparedDescriptors are held by each prepared sandbox.
+	preparedDescriptors = 32
 	// A run needs runDescriptors whatever its traffic, and gets at least fewestForTraffic more.
 	runDescriptors, fewestForTraffic = 128, 128
 )
@@ -40,22 +42,23 @@ type limits struct {
 	descriptors int
 }
 
-func processLimits(calls int) (limits, error) {
+func processLimits(calls, prepared int) (limits, error) {
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
 		return limits{}, os.NewSyscallError("getrlimit", err)
 	}
-	return divide(int(min(limit.Cur, 1<<30)), calls)
+	return divide(int(min(limit.Cur, 1<<30)), calls, prepared)
 }
 
 // divide picks the number of calls if that is zero.
-func divide(descriptors, calls int) (limits, error) {
-	const fixed, perCall = ownDescriptors + spareConnections, connectionsPerCall + runDescriptors
+func divide(descriptors, calls, prepared int) (limits, error) {
+	const perCall = connectionsPerCall + runDescriptors
+	fixed := ownDescriptors + spareConnections + prepared*preparedDescriptors
 	most := max(descriptors-fixed, 0) / (perCall + fewestForTraffic)
 	calls = cmp.Or(calls, max(min(usualCalls, most), 1))
 	if calls > most {
-		return limits{}, service.Usagef("a limit of %d open files is enough for %d calls at once, not %d: raise it with `ulimit -n` or LimitNOFILE=",
-			descriptors, most, calls)
+		return limits{}, service.Usagef("a limit of %d open files is enough for %d calls at once, not %d, beside %d prepared sandboxes: "+
+			"raise it with `ulimit -n` or LimitNOFILE=", descriptors, most, calls, prepared)
 	}
 	return limits{calls, calls*connectionsPerCall + spareConnections, (descriptors-fixed)/calls - perCall}, nil
 }

@@ -206,7 +206,7 @@ func (s *Server) callOf(r runRequest) (svc *service.Service, call service.Call, 
 		KeepChanges: string(r.KeepChanges), TraceFiles: r.TraceFiles,
 		Installation: string(r.Installation), AgentRun: string(r.AgentRun), Binds: r.Bind,
 		Store:   service.StoreRequest{Path: s.store, Actor: string(r.Actor)},
-		Conceal: []string{s.socket}, MaxCapture: maxCapture,
+		Conceal: []string{s.socket}, MaxCapture: maxCapture, Pool: s.pool,
 	}
 	if call.Environ, err = pairs("/environ", r.Environ); err != nil {
 		return nil, call, err

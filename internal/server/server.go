@@ -15,6 +15,7 @@ import (
 
 	"github.com/postern/postern/internal/service"
 	"github.com/postern/postern/internal/sys/account"
+	"github.com/postern/postern/runner"
 )
 
 // Config is how a server was started. Its paths may be relative to the caller's folder.
@@ -28,6 +29,8 @@ type Config struct {
 	Store    string
 	// MaxCalls is how many runs there can be at once. Zero picks a number.
 	MaxCalls int
+	// Prepare is how many sandboxes wait for a call.
+	Prepare int
 }
 
 // Server answers on one socket.
@@ -41,17 +44,18 @@ type Server struct {
 
 	listener *listener
 	calls    *calls
+	pool     *runner.Pool
 	inputs   inputs
 	counts   counts
 }
 
-// Listen checks the configuration, and opens the socket.
+// Listen checks the configuration, opens the socket and begins to prepare sandboxes. [Server.Serve] must follow.
 func Listen(config Config) (*Server, error) {
 	s := &Server{}
 	if err := s.configure(config); err != nil {
 		return nil, err
 	}
-	limits, err := processLimits(config.MaxCalls)
+	limits, err := processLimits(config.MaxCalls, config.Prepare)
 	if err != nil {
 		return nil, err
 	}
@@ -61,6 +65,10 @@ func Listen(config Config) (*Server, error) {
 		return nil, err
 	}
 	s.socket = s.listener.Addr().String()
+	if s.pool, err = s.svc.NewPool(config.Prepare); err != nil {
+		s.listener.Close()
+		return nil, err
+	}
 	return s, nil
 }
 
@@ -120,6 +128,7 @@ func (s *Server) MaxCalls() int { return cap(s.calls.slots) }
 // Serve answers until drain is closed and the last call has ended. Until then, clients
 // can still feed and stop their runs. Cancelling ctx stops the runs.
 func (s *Server) Serve(ctx context.Context, drain <-chan struct{}) error {
+	defer s.pool.Close()
 	ctx, stopRuns := context.WithCancel(ctx)
 	defer stopRuns()
 	web := &http.Server{

@@ -66,6 +66,7 @@ type Call struct {
 	TraceFiles                        bool
 	Signals                           <-chan os.Signal
 	OnEvent                           func(runner.Event)
+	Pool                              *runner.Pool
 
 	// OnAdmitted, if set, is called once the call is ready to start. The start waits for it.
 	OnAdmitted func(Admission)
@@ -105,7 +106,7 @@ func (s *Service) Start(ctx context.Context, call Call) *Run {
 	r.Handle = runner.Start(ctx, runner.Call{
 		Args: call.Args, Name: call.Name, Installation: call.Installation, FailOnDenial: call.FailOnDenial,
 		Stdin: call.Stdin, Stdout: call.Stdout, Stderr: call.Stderr, Capture: call.Capture,
-		KeepChanges: call.KeepChanges, TraceFiles: call.TraceFiles,
+		KeepChanges: call.KeepChanges, TraceFiles: call.TraceFiles, Pool: call.Pool,
 		Signals: call.Signals, JobControl: call.JobControl, OnEvent: r.event, Prepare: r.prepare,
 	})
 	return r

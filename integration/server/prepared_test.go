@@ -1,0 +1,69 @@
+//go:build integration
+
+package server
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/postern/postern/integration/internal/harness"
+)
+
+const preparedStarts, coldStarts = "postern_prepared_starts_total", "postern_cold_starts_total"
+
+func awaitPrepared(s *harness.Server, count float64) {
+	s.H.Helper()
+	s.H.Eventually(func() error {
+		if ready := s.Metric("postern_prepared_sandboxes"); ready != count {
+			return fmt.Errorf("%v sandboxes are prepared", ready)
+		}
+		return nil
+	})
+}
+
+func TestTheServerUsesPreparedSandboxes(t *testing.T) {
+	harness.EachCaller(t, func(h *harness.Host) {
+		cold, s := h.Server("--prepare", "0"), h.Server("--prepare", "1")
+		for _, c := range []struct {
+			fields   harness.Object
+			prepared bool
+		}{
+			{harness.Object{"allow": []string{"web.example"}}, true},
+			{harness.Object{"write": []string{h.Dir}, "cwd": h.Dir}, h.User == nil},
+			{harness.Object{"allow": []string{"GET https://web.example/**"}}, h.User == nil},
+		} {
+			awaitPrepared(s, 1)
+			before := s.Metric(preparedStarts)
+			want, got := cold.Sh(c.fields, "set +e"+describeSandbox).Exits(0), s.Sh(c.fields, "set +e"+describeSandbox).Exits(0)
+			a, b := sortedLines(want.Out+want.Err), sortedLines(got.Out+got.Err)
+			if only := lacking(b, a) + lacking(a, b); only != "" {
+				h.Errorf("%v: these lines differ:\n%s", c.fields, only)
+			}
+			got.Expect(s.Metric(preparedStarts) > before == c.prepared, "prepared to be %v for %v", c.prepared, c.fields)
+		}
+		if cold.Metric(preparedStarts) != 0 || cold.Metric(coldStarts) != 3 || s.Metric(preparedStarts)+s.Metric(coldStarts) != 3 {
+			h.Error("the starts are counted wrongly")
+		}
+	})
+}
+
+func TestPreparedSandboxesEndWithTheServer(t *testing.T) {
+	harness.EachCaller(t, func(h *harness.Host) {
+		before := harness.Processes()
+		s := h.Server()
+		awaitPrepared(s, 4)
+		if pids := waitingInits(h); len(pids) != 4 {
+			h.Errorf("want 4 sandboxes, got %v", pids)
+		}
+		h.Must(s.Cmd.Process.Kill())
+		_ = s.Cmd.Wait() // It was killed.
+		h.ExpectProcesses(before)
+	})
+}
+
+func TestTheNumberOfPreparedSandboxesIsChecked(t *testing.T) {
+	h := harness.New(t)
+	for _, number := range []string{"-1", "257"} {
+		h.Postern("serve", "--socket", h.Path("api.sock"), "--prepare", number).Fails().Says("from 0 to 256")
+	}
+}
