@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/network/boundary"
-	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/sys/timeline"
 	"github.com/postern/postern/policy"
 )
@@ -115,7 +114,6 @@ type Mount struct{ Source, Target string }
 // this process as a part of a sandbox: then it never returns.
 func Init() {
 	boundary.Init()
-	container.Init()
 	initialised = true
 }
 

@@ -79,7 +79,14 @@ func (c *Container) Start(spec Spec) error {
 	if err != nil {
 		return err
 	}
-	process, work, err := c.describeProcess(spec)
+	var program *os.File
+	if c.mode == Rootless {
+		if program, err = os.OpenFile(selfProgram, unix.O_PATH, 0); err != nil {
+			return err
+		}
+		defer program.Close()
+	}
+	process, work, err := c.describeProcess(spec, program)
 	if err != nil {
 		return err
 	}
@@ -119,10 +126,11 @@ func (c *Container) Start(spec Spec) error {
 
 // describeProcess gives libcontainer none of the command's streams, which it
 // would chown. Those go to PID 1 with the command. The stage's stdin is work.
-func (c *Container) describeProcess(spec Spec) (process *libcontainer.Process, work *os.File, err error) {
+// program, if not nil, is for [protectProgram].
+func (c *Container) describeProcess(spec Spec, program *os.File) (process *libcontainer.Process, work *os.File, err error) {
 	uid, gid := spec.User.stageIDs()
 	process = &libcontainer.Process{
-		Init: true, Args: []string{"/proc/self/exe"}, Env: []string{pid1.Env, "HOME=/"}, Cwd: "/", UID: uid, GID: gid,
+		Init: true, Args: []string{selfProgram}, Env: []string{pid1.Env, "HOME=/"}, Cwd: "/", UID: uid, GID: gid,
 		Stdout: c.log, Stderr: c.log, ExtraFiles: []*os.File{c.initEnd}, LogLevel: stageLogLevel(),
 	}
 	if spec.ForeignRoot {
@@ -137,7 +145,12 @@ func (c *Container) describeProcess(spec Spec) (process *libcontainer.Process, w
 		spec.Root.Trees[name] = pid1.FD + len(process.ExtraFiles)
 		process.ExtraFiles = append(process.ExtraFiles, tree)
 	}
-	data, err := json.Marshal(stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil, BootRoot: spec.ForeignRoot})
+	job := stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil, BootRoot: spec.ForeignRoot}
+	if program != nil {
+		job.Program = pid1.FD + len(process.ExtraFiles)
+		process.ExtraFiles, process.Args[0] = append(process.ExtraFiles, program), descriptorPath(job.Program)
+	}
+	data, err := json.Marshal(job)
 	if err == nil {
 		work, err = memoryFile(append([][]byte{data}, spec.Root.Contents()...)...)
 	}

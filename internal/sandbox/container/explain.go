@@ -50,7 +50,7 @@ func (c *Container) Explain(err error) error {
 			"a lower layer: not a case-insensitive one, nor an overlay on another overlay")
 	case strings.Contains(text, "/proc/self/exe") && strings.Contains(text, "permission denied"):
 		return unsupported(err, "the command's user has to be able to execute postern itself: chmod a+rx it")
-	case strings.Contains(text, "shared libraries"), strings.Contains(text, "exec /proc/self/exe"):
+	case strings.Contains(text, "shared libraries"), strings.Contains(text, "exec /proc/self/"):
 		return unsupported(err, "the C library has to be visible inside: do not hide it")
 	case strings.Contains(text, "user namespace") && c.mode == MappedRoot:
 		return unsupported(err, "root is confined through a user namespace: "+

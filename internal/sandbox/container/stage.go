@@ -27,11 +27,14 @@ type stageWork struct {
 	WaitForMapping bool
 	// BootRoot has it put the boot root around the sandbox's.
 	BootRoot bool
+	// Program, if not 0, is the descriptor through which PID 1 is executed.
+	Program int
 }
 
-// Init returns at once, unless this process is a stage. Then it builds the root,
-// and lets libcontainer pivot into that, drop privileges and execute PID 1.
-func Init() {
+// init returns at once, unless this process is a stage. Then it builds the root,
+// and lets libcontainer pivot into that, drop privileges and execute PID 1. Not
+// waiting for main spares the stage the initialisation of the remaining packages.
+func init() {
 	if len(os.Args) != 2 || os.Args[1] != "init" || os.Getenv("_LIBCONTAINER_INITPIPE") == "" {
 		return
 	}
@@ -59,6 +62,11 @@ func buildRoot() error {
 	}
 	if work.WaitForMapping {
 		if err := pid1.SendUserNamespace(); err != nil {
+			return err
+		}
+	}
+	if work.Program != 0 {
+		if err := protectProgram(work.Program); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,38 @@
+//go:build integration
+
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/postern/postern/integration/internal/harness"
+)
+
+// A command gets the file that PID 1 executes by being /proc/self/exe.
+func TestPID1ExecutesAReadOnlyMountOfTheProgram(t *testing.T) {
+	harness.EachCaller(t, func(h *harness.Host) {
+		run := h.Idle("")
+		program := fmt.Sprintf("/proc/%d/exe", initPID(h))
+		info, err := os.Stat(program)
+		h.Must(err)
+		if info.Sys().(*syscall.Stat_t).Nlink == 0 {
+			h.Error("PID 1 holds a copy of the program")
+		}
+		if err := os.Chmod(program, info.Mode()); !errors.Is(err, syscall.EROFS) {
+			h.Errorf("chmod of PID 1's program: want EROFS, got %v", err)
+		}
+		run.Wait().Exits(0)
+	})
+}
+
+// This is what an upgrade does to a program that starts runs for a long time.
+func TestWithoutRootARunStartsAfterTheProgramWasReplaced(t *testing.T) {
+	h := harness.New(t)
+	h.WithoutRoot()
+	h.Exec("sh", "-ec", `cp "$0" postern; exec 7<postern; rm postern; cp /bin/false postern; cp /bin/false 'postern (deleted)'
+		exec /proc/self/fd/7 run -- echo started`, harness.Lab.Postern).Exits(0).Prints("started")
+}
