@@ -44,6 +44,9 @@ func main() {
 }
 
 func execute(args []string) int {
+	if isRun(args) {
+		service.ExpectRun()
+	}
 	// The caller is looked up while the flags are parsed.
 	root := newRoot(service.Lazy(account.CurrentCaller, descriptorNamed), args)
 	root.SetArgs(args)
@@ -63,6 +66,8 @@ func execute(args []string) int {
 	return int(status)
 }
 
+func isRun(args []string) bool { return len(args) > 0 && args[0] == "run" }
+
 func newRoot(svc *service.Service, args []string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "postern",
@@ -81,7 +86,7 @@ paths that you grant can be reached, and nothing is left afterwards.`,
 		}
 	}
 	// Building the other commands would slow the start of every run.
-	if len(args) > 0 && args[0] == "run" {
+	if isRun(args) {
 		root.AddCommand(runCommand(svc, args))
 		return root
 	}

@@ -27,6 +27,9 @@ func Init() {
 	container.DiscardLogs()
 }
 
+// ExpectRun starts, in the background, the work that a process's first run would wait for.
+func ExpectRun() { go container.WarmUp() }
+
 // Service answers the requests of one caller. It is safe for concurrent use.
 type Service struct {
 	caller      func() (account.Caller, error)
