@@ -41,6 +41,7 @@ RUN ?= .
 JOBS ?= 2
 SEED ?= 1
 FUZZTIME ?= 1m
+ROUNDS ?= 60
 BUILD_FLAGS = -trimpath -ldflags "-s -w -X main.version=$$(scripts/version)"
 ISOLATE := $(CURDIR)/scripts/isolate
 AS_ROOT := -exec "'$(ISOLATE)' --root" -count 1
@@ -105,7 +106,7 @@ bench: build
 	@scripts/need $(BENCH_PACKAGES)
 	@[ -x '$(SRT)' ] || npm install --prefix '$(SRT_HOME)' --ignore-scripts --no-audit --no-fund @anthropic-ai/sandbox-runtime@$(SRT_VERSION)
 	go build $(BUILD_FLAGS) -tags timeline -o bin/postern-timeline ./cmd/postern
-	@go run -exec "'$(ISOLATE)' --root" ./integration/cmd/bench -run '$(RUN)' -srt '$(SRT)' -timeline bin/postern-timeline -chart '$(CHART)'
+	@go run -exec "'$(ISOLATE)' --root" ./integration/cmd/bench -run '$(RUN)' -rounds $(ROUNDS) -srt '$(SRT)' -timeline bin/postern-timeline -chart '$(CHART)'
 
 dist: build
 	@scripts/need binutils

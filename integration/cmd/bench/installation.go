@@ -26,11 +26,11 @@ func installation(l *lab.Lab) (table, error) {
 		prefixed("run --installation", l.Postern, "run", "--installation", "bench/true"),
 		prefixed("plain run", l.Postern, "run", "--policy", filepath.Join(dir, "policy.yaml"), "--", "/bin/true"),
 	}
-	ms, err := takeTurns(*rounds, wholeProcess, nil, sides...)
+	ms, err := sampleInTurns(*rounds, wholeProcess, nil, sides...)
 	if err != nil {
 		return nil, err
 	}
-	t := tabulate("ms", sides, ms)
+	t := tabulateStarts(sides, ms)
 	return append(t, t.ratio(0, 1).atMost(1.25)), nil
 }
 

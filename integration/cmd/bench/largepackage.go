@@ -46,11 +46,11 @@ func largePackage(l *lab.Lab) (table, error) {
 		}
 		sides = append(sides, prefixed(name, call...))
 	}
-	ms, err := takeTurns(*rounds, wholeProcess, nil, sides...)
+	ms, err := sampleInTurns(*rounds, wholeProcess, nil, sides...)
 	if err != nil {
 		return nil, err
 	}
-	t := tabulate("ms", sides, ms)
+	t := tabulateStarts(sides, ms)
 	return append(append(t, t.difference(1, 0).atMost(100)), once...), nil
 }
 

@@ -20,8 +20,10 @@ var measurements = []struct {
 	charted     bool
 }{
 	{"startup", "Start-up around /bin/true, less is better", startup, true},
+	{"served", "A served call with a new grant and a new writable folder", served, false},
+	{"sustained", "Calls without a pause, more is better", sustained, false},
 	{"timeline", "Where postern's start-up goes", timeline, false},
-	{"callers", "Start-up by kind of call", callers, false},
+	{"callers", "Start-up and memory by kind of call", callers, false},
 	{"installation", "Start-up of an installation", installation, false},
 	{"store-calls", "Calls of installations in a large store, more is better", storeCalls, false},
 	{"store-connections", "Connections to PostgreSQL with 100 live runs", storeConnections, false},

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/postern/postern/integration/internal/lab"
@@ -11,8 +13,8 @@ import (
 
 // starts times each sandbox's whole process around /bin/true.
 func starts(rounds int, sandboxes ...sandbox) (table, error) {
-	ms, err := takeTurns(rounds, wholeProcess, []string{"/bin/true"}, sandboxes...)
-	return tabulate("ms", sandboxes, ms), err
+	ms, err := sampleInTurns(rounds, wholeProcess, []string{"/bin/true"}, sandboxes...)
+	return tabulateStarts(sandboxes, ms), err
 }
 
 func startup(l *lab.Lab) (table, error) {
@@ -20,7 +22,7 @@ func startup(l *lab.Lab) (table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return append(t, t.ratio(0, 1).atMost(1), t.ratio(0, 2)), nil
+	return append(t, t.ratio(0, 1).atMost(0.7), t.ratio(0, 2)), nil
 }
 
 // callers shows what the other ways to call postern cost.
@@ -34,11 +36,23 @@ func callers(l *lab.Lab) (table, error) {
 	as := func(id string, env ...string) []string {
 		return append([]string{"setpriv", "--reuid", id, "--regid", id, "--clear-groups", "env"}, env...)
 	}
-	return starts(*rounds,
-		postern(l).as("root", as("0")...),
+	root, rootless := postern(l).as("root", as("0")...), postern(l).as("without root", as(user, "XDG_RUNTIME_DIR="+runtimeDir)...)
+	t, err := starts(*rounds, root, rootless,
 		postern(l).as("under sudo", as("0", "SUDO_UID="+user, "SUDO_GID="+user, "SUDO_USER=someone")...),
-		postern(l).as("without root", as(user, "XDG_RUNTIME_DIR="+runtimeDir)...),
 		postern(l, "--memory", "1GiB", "--pids", "512").as("root, with limits", as("0")...))
+	if err != nil {
+		return nil, err
+	}
+	var sizes table
+	for _, s := range []sandbox{root, rootless} {
+		before := processes()
+		stop, err := gather(s)
+		sizes = append(sizes, row{what: "memory, " + s.name, value: proportionalSize(before) / crowdSize, unit: "MiB"})
+		if err := errors.Join(err, stop()); err != nil {
+			return nil, fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	return slices.Concat(t, table{t.ratio(1, 0).atMost(1.3)}, sizes, table{sizes.difference(1, 0).atMost(3)}), nil
 }
 
 // grants adds 997 names to the usual three.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -104,7 +103,10 @@ func storeCalls(l *lab.Lab) (table, error) {
 	for turn := range turns {
 		for n := range contenders {
 			c := &contenders[n]
-			rate, err := callRate(turn**rounds, *rounds, c.argv)
+			rate, err := callRate(*rounds, callsAtOnce(), func(call int) error {
+				_, err := output(c.argv(turn**rounds + call)...)
+				return err
+			})
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", c.name, err)
 			}
@@ -118,14 +120,14 @@ func storeCalls(l *lab.Lab) (table, error) {
 	return t, nil
 }
 
-func callRate(first, calls int, argv func(n int) []string) (float64, error) {
-	slots, failures := make(chan struct{}, 2*runtime.NumCPU()), make([]error, calls)
+func callRate(calls, atOnce int, call func(n int) error) (float64, error) {
+	slots, failures := make(chan struct{}, atOnce), make([]error, calls)
 	var all sync.WaitGroup
 	start := time.Now()
 	for n := range calls {
 		slots <- struct{}{}
 		all.Go(func() {
-			_, failures[n] = output(argv(first + n)...)
+			failures[n] = call(n)
 			<-slots
 		})
 	}

@@ -13,9 +13,18 @@ import (
 // A side takes one sample from a command line.
 type side func(argv []string) (float64, error)
 
-// takeTurns returns each sandbox's median for one command. They alternate, and
+// takeTurns returns each sandbox's median for one command.
+func takeTurns(rounds int, sample side, command []string, sandboxes ...sandbox) (medians []float64, err error) {
+	samples, err := sampleInTurns(rounds, sample, command, sandboxes...)
+	for _, s := range samples {
+		medians = append(medians, median(s))
+	}
+	return medians, err
+}
+
+// sampleInTurns returns each sandbox's samples for one command. They alternate, and
 // the first turn rotates, so that noise and deferred cleanup fall on all alike.
-func takeTurns(rounds int, sample side, command []string, sandboxes ...sandbox) ([]float64, error) {
+func sampleInTurns(rounds int, sample side, command []string, sandboxes ...sandbox) ([][]float64, error) {
 	argvs := make([][]string, len(sandboxes))
 	for i, s := range sandboxes {
 		var err error
@@ -37,11 +46,12 @@ func takeTurns(rounds int, sample side, command []string, sandboxes ...sandbox) 
 			}
 		}
 	}
-	medians := make([]float64, len(sandboxes))
-	for i, s := range samples {
-		medians[i] = median(s)
-	}
-	return medians, nil
+	return samples, nil
+}
+
+// percentile99 is by nearest rank, so of fewer than 100 samples it is the largest.
+func percentile99(samples []float64) float64 {
+	return slices.Sorted(slices.Values(samples))[(len(samples)*99+99)/100-1]
 }
 
 func median(samples []float64) float64 {
