@@ -16,7 +16,7 @@ import (
 type mutant struct{ safeguard, test, file, from, to string }
 
 var mutants = slices.Concat(networkMutants, policyMutants, sandboxMutants, authorityMutants, filesMutants, authoringMutants,
-	poolMutants, credentialMutants, gitMutants, httpproxyMutants, recordMutants,
+	poolMutants, credentialMutants, gitMutants, httpproxyMutants, recordMutants, serverMutants,
 	sourceMutants, layerMutants, imageCacheMutants, rootMutants, imageInitMutants, imageTrustMutants)
 
 const checkout = "../.."

@@ -126,8 +126,12 @@ func compareKernel(h *harness.Host, file string, policy randomPolicy, attempts [
 			refusals++
 		}
 	}
-	// The relay could refuse too. The counter shows that the ruleset did.
-	h.Exec("ip", "netns", "exec", "postern-"+run.ID, "nft", "list", "counter", "inet", "postern", "denied").
-		Says(fmt.Sprintf("packets %d ", refusals))
+	expectRulesetRefused(h, run.ID, refusals)
 	run.Wait().Exits(0)
+}
+
+// expectRulesetRefused reads the ruleset's counter, as the relay could refuse too.
+func expectRulesetRefused(h *harness.Host, id string, refusals int) {
+	h.Exec("ip", "netns", "exec", "postern-"+id, "nft", "list", "counter", "inet", "postern", "denied").
+		Says(fmt.Sprintf("packets %d ", refusals))
 }

@@ -40,6 +40,10 @@ func expectShared(h *harness.Host, prefix, zshFolder string) {
 	for _, module := range built.Deps {
 		copyright.Says("==== " + module.Path + " " + module.Version)
 	}
+	for _, manager := range []string{"system", "user"} {
+		units := prefix + "/lib/systemd/" + manager
+		h.Exec("cat", units+"/postern.socket", units+"/postern.service").Says("SocketMode=0600", "ExecStart=postern serve")
+	}
 	h.Exec("cat", share+"zsh/"+zshFolder+"/_postern").Says("#compdef postern")
 	h.Exec("cat", share+"fish/vendor_completions.d/postern.fish").Says("complete -c postern")
 	h.Exec("bash", "-ec", `. "$0"; complete -p postern`, share+"bash-completion/completions/postern").Exits(0)

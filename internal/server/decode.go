@@ -26,6 +26,7 @@ func decode(r *http.Request, into any) error {
 	tooLarge := failure(http.StatusRequestEntityTooLarge, code.TooLarge,
 		fmt.Sprintf("the request is larger than %d MiB", maxRequest>>20), "send long input with stdinOpen")
 	if r.ContentLength > maxRequest {
+		discard(r)
 		return tooLarge
 	}
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxRequest+1))
@@ -38,6 +39,13 @@ func decode(r *http.Request, into any) error {
 		return tooLarge
 	}
 	return unmarshal(body, into)
+}
+
+// discard reads a refused request, as many clients read no answer until they have sent all of it.
+func discard(r *http.Request) {
+	if r.Header.Get("Expect") == "" {
+		_, _ = io.CopyN(io.Discard, r.Body, 8*maxRequest) // after an error net/http closes the connection
+	}
 }
 
 // unmarshal differs from json.Unmarshal in refusing unknown and repeated fields, names in

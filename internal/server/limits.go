@@ -31,8 +31,10 @@ const (
 	ownDescriptors = 128
 	// preparedDescriptors are held by each prepared sandbox.
 	preparedDescriptors = 32
-	// A run needs runDescriptors whatever its traffic, and gets at least fewestForTraffic more.
-	runDescriptors, fewestForTraffic = 128, 128
+	// runDescriptors are for a run's sandbox, its resolver and its relay's pipes.
+	runDescriptors = 256
+	// Each run gets usualForTraffic more, or down to fewestForTraffic if --max-calls asks for that.
+	usualForTraffic, fewestForTraffic = 512, 64
 )
 
 // limits divides the process's descriptors.
@@ -55,7 +57,7 @@ func divide(descriptors, calls, prepared int) (limits, error) {
 	const perCall = connectionsPerCall + runDescriptors
 	fixed := ownDescriptors + spareConnections + prepared*preparedDescriptors
 	most := max(descriptors-fixed, 0) / (perCall + fewestForTraffic)
-	calls = cmp.Or(calls, max(min(usualCalls, most), 1))
+	calls = cmp.Or(calls, max(min(usualCalls, (descriptors-fixed)/(perCall+usualForTraffic)), 1))
 	if calls > most {
 		return limits{}, service.Usagef("a limit of %d open files is enough for %d calls at once, not %d, beside %d prepared sandboxes: "+
 			"raise it with `ulimit -n` or LimitNOFILE=", descriptors, most, calls, prepared)

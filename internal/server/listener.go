@@ -115,6 +115,7 @@ func (l *listener) refuse(conn *net.UnixConn, why error) {
 	// The answer fits in the socket's buffer, and a client that left needs none.
 	_ = conn.SetDeadline(time.Now().Add(time.Second))
 	_ = answer.Write(conn)
+	_ = conn.CloseWrite()
 	select {
 	case l.refusing <- struct{}{}:
 		go func() {

@@ -36,6 +36,7 @@ func (s *Server) runRoutes() []route {
 // run takes its slot before it reads the request, so that the slots bound the requests in memory too.
 func (s *Server) run(w http.ResponseWriter, r *http.Request) error {
 	if err := s.calls.begin(); err != nil {
+		discard(r)
 		return err
 	}
 	defer s.calls.end()

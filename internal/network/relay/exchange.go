@@ -31,7 +31,9 @@ const (
 )
 
 // exchangeLimit gives exchanges half of the descriptors that TCP flows leave free.
-func (r *Relay) exchangeLimit() int { return min(mostExchanges, max(r.flowLimit/3, fewestExchanges)) }
+func (r *Relay) exchangeLimit() int {
+	return shared(min(mostExchanges, max(r.flowLimit/3, fewestExchanges)))
+}
 
 type exchangeKey struct {
 	sock.Tuple

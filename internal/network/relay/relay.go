@@ -114,7 +114,7 @@ func New(ctx context.Context, config Config) (*Relay, error) {
 		return nil, err
 	}
 	r := &Relay{
-		config: config, ctx: ctx, proxy: proxy, flowLimit: affordableFlows(),
+		config: config, ctx: ctx, proxy: proxy, flowLimit: shared(affordableFlows()),
 		raw4: sock.Wrap(config.Raw4), raw6: sock.Wrap(config.Raw6),
 		flows: map[*flow]struct{}{}, waiting: map[sock.Tuple]*flow{}, exchanges: map[exchangeKey]*exchange{},
 	}
@@ -153,9 +153,6 @@ func (r *Relay) Start() error {
 // affordableFlows leaves a quarter of the descriptors to everything else. A
 // flow holds two, as pipes are shared.
 func affordableFlows() int {
-	if n := descriptorShare.Load(); n > 0 {
-		return int(min(maxFlows, n/8*3))
-	}
 	var limit unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
 		return maxFlows

@@ -125,7 +125,7 @@ func (s *session) takeDialled() *net.TCPConn {
 }
 
 func (s *session) Dial(ctx context.Context) (_ net.Conn, err error) {
-	if !s.relay.serverConns.Acquire(maxServerConns) {
+	if !s.relay.serverConns.Acquire(int32(shared(maxServerConns))) {
 		s.record(verdict.Request{}, verdict.Deny(policy.Limit, ""))
 		return nil, errors.New("the run has too many connections to decrypted hosts")
 	}
