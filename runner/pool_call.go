@@ -9,15 +9,21 @@ import (
 	"github.com/postern/postern/internal/network/boundary"
 	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/sandbox/rootfs"
+	"github.com/postern/postern/seccomp"
 )
 
 // mayFit spares the pool the calls whose policy alone rules a prepared sandbox out.
 func (r *run) mayFit() bool {
-	return !r.hasRoot() && !r.nestsNamespaces() && len(r.Policy.Filesystem.Overlay) == 0 && boundary.CanPrepare(r.Policy.Network)
+	return !r.hasRoot() && len(r.Policy.Permit) == 0 && !r.TraceFiles && len(r.Policy.Filesystem.Overlay) == 0 &&
+		boundary.CanPrepare(r.Policy.Network)
 }
 
-// fit returns what a sandbox that was started with base lacks of wanted, and whether it can be given that.
-func fit(base, wanted container.Spec) (rest rootfs.Spec, ok bool) {
+// fit returns what the sandbox lacks of wanted, and whether it can be given that. It changes nothing.
+func (s *prepared) fit(wanted container.Spec, filter seccomp.Options) (rest rootfs.Spec, ok bool) {
+	base := s.spec
+	if s.filter != nil && !reflect.DeepEqual(filter, *s.filter) {
+		return rest, false
+	}
 	if wanted.Terminal || wanted.Umask != base.Umask || !reflect.DeepEqual(wanted.User, base.User) {
 		return rest, false
 	}
@@ -52,8 +58,7 @@ func (r *run) usePreparedContainer(spec container.Spec) (bool, error) {
 	var rest rootfs.Spec
 	fits := false
 	if s != nil {
-		defer s.leaveMounts()
-		if rest, fits = fit(s.spec, spec); !fits {
+		if rest, fits = s.fit(spec, r.filterOptions()); !fits {
 			s.box.Kill()
 		}
 	}
@@ -62,7 +67,7 @@ func (r *run) usePreparedContainer(spec container.Spec) (bool, error) {
 		return false, nil
 	}
 	r.Pool.hits.Add(1)
-	r.container = s.box
+	r.container, r.filterLoaded = s.box, s.filter != nil
 	r.onEnd(func() {
 		if !r.emptied.Load() { // Only the end of PID 1 then shows that every process is dead.
 			s.box.Kill()

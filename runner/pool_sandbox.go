@@ -12,6 +12,7 @@ import (
 	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/sandbox/rootfs"
 	"github.com/postern/postern/policy"
+	"github.com/postern/postern/seccomp"
 )
 
 // prepared is a sandbox with the root of an empty policy, whose PID 1 waits for a command.
@@ -22,8 +23,10 @@ type prepared struct {
 	network *boundary.Boundary
 	box     *container.Container
 	// late is nil without root, as only root can join the sandbox's mounts. userns is for MappedRoot.
-	late     *rootfs.Late
-	userns   *os.File
+	late   *rootfs.Late
+	userns *os.File
+	// filter is what PID 1 has loaded. Without root it is nil: a confined PID 1's root could not be opened.
+	filter   *seccomp.Options
 	released chan struct{}
 }
 
@@ -67,7 +70,14 @@ func (s *prepared) build(caller *Caller) (err error) {
 	if err := s.box.Init.AwaitReady(); err != nil {
 		return err
 	}
-	return s.join()
+	if r.who.Mode == container.Rootless {
+		return nil
+	}
+	if err := s.join(); err != nil {
+		return err
+	}
+	s.filter = new(r.filterOptions())
+	return s.box.Init.Confine(seccomp.Filter(*s.filter))
 }
 
 // planEmptyCall takes the steps that decide the root, for a policy that names nothing.
@@ -94,15 +104,11 @@ func (s *prepared) join() (err error) {
 	var stage rootfs.Owner
 	onHost := s.spec.User.OnHost()
 	user := rootfs.Owner{UID: onHost.UID, GID: onHost.GID}
-	switch s.spec.User.Mode {
-	case container.Rootless:
-		return nil
-	case container.MappedRoot:
+	if s.spec.User.Mode == container.MappedRoot {
 		stage = user
 		if s.userns, err = os.Open(fmt.Sprintf("/proc/%d/ns/user", s.box.PID)); err != nil {
 			return err
 		}
-	case container.Direct:
 	}
 	s.late, err = rootfs.Join(s.box.PID, s.box.Files, stage, user)
 	return err
@@ -117,7 +123,9 @@ func (s *prepared) usable() bool {
 func (s *prepared) release() { close(s.released) }
 
 func (s *prepared) destroy() {
-	s.leaveMounts()
+	if s.late != nil {
+		s.late.Close()
+	}
 	s.userns.Close()
 	if s.host != nil {
 		s.host.Close()
@@ -128,12 +136,5 @@ func (s *prepared) destroy() {
 	}
 	if s.network != nil {
 		s.network.Close()
-	}
-}
-
-func (s *prepared) leaveMounts() {
-	if s.late != nil {
-		s.late.Close()
-		s.late = nil
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/network/boundary"
@@ -86,8 +88,10 @@ type run struct {
 
 	command   func() pid1.Command // describeCommand, once
 	container *container.Container
-	stateDir  *os.File
-	syscalls  syscallWatch
+	// filterLoaded is set if PID 1 has the filter already.
+	filterLoaded bool
+	stateDir     *os.File
+	syscalls     syscallWatch
 }
 
 func newRun(ctx context.Context, call Call) *run {
@@ -255,9 +259,13 @@ func (r *run) awaitNetwork() error {
 }
 
 func (r *run) describeCommand() pid1.Command {
+	var filter []unix.SockFilter
+	if options := r.filterOptions(); !r.filterLoaded {
+		filter = seccomp.Filter(options)
+	}
 	return pid1.Command{
 		Args: r.Args, Env: r.environment(), Workdir: r.layout.Workdir,
-		Filter:  seccomp.Filter(r.filterOptions()),
+		Filter:  filter,
 		Streams: r.streams.Files, Terminal: r.streams.Terminal != nil,
 		Cgroups: r.cgroupFiles,
 		Remap:   r.who.Mode == container.Rootless, UID: r.who.UID, GID: r.who.GID,

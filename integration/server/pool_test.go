@@ -3,7 +3,9 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"os"
 	"regexp"
@@ -172,6 +174,18 @@ func TestAPreparedSandboxHasTheCallsUmask(t *testing.T) {
 	other.Umask, call.Caller = 0o077, &other
 	result, _ := p.run(call)
 	p.prints(result, "0077\n")
+}
+
+func TestAPreparedSandboxReportsRefusedCalls(t *testing.T) {
+	eachPool(t, func(p pooled) {
+		const script = "unshare --user true"
+		cold := runner.Run(p.Context(), p.call("", "sh", "-c", script))
+		want, err := json.Marshal(cold.Warnings)
+		got, _ := json.Marshal(p.sh("", script).Warnings)
+		if err != nil || !bytes.Equal(got, want) || !bytes.Contains(got, []byte("unshare")) {
+			p.Errorf("want %s, got %s (%v)", want, got, err)
+		}
+	})
 }
 
 func TestAPreparedSandboxConfinesTheProbe(t *testing.T) {

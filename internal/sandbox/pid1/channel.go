@@ -15,6 +15,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -52,6 +53,8 @@ type Command struct {
 	// Remap asks for a further user namespace in which the ids are these.
 	Remap    bool
 	UID, GID int
+
+	ahead bool
 }
 
 // Whom says which processes get a signal.
@@ -111,6 +114,8 @@ func (e *StartError) Error() string { return e.Errno.Error() }
 type Channel struct {
 	conn  *net.UnixConn
 	ready bool
+	// listener is kept from Confine until Start.
+	listener atomic.Pointer[int]
 }
 
 // NewChannel also returns PID 1's end, which the caller passes on and closes.
@@ -124,6 +129,20 @@ func NewChannel() (*Channel, *os.File, error) {
 
 // Start returns once the command's exec has succeeded.
 func (c *Channel) Start(command Command) error {
+	if listener := c.listener.Swap(nil); listener != nil {
+		command.Listen(*listener)
+	}
+	return c.launch(command, C.STARTED)
+}
+
+// Confine has PID 1 load filter, with a listener if it can, before the command is known.
+// That command must have Listen, and neither Filter nor Remap.
+func (c *Channel) Confine(filter []unix.SockFilter) error {
+	return c.launch(Command{Filter: filter, Listen: func(fd int) { c.listener.Store(&fd) }, ahead: true}, C.READY)
+}
+
+// launch returns once PID 1 has made the report.
+func (c *Channel) launch(command Command, report C.int32_t) error {
 	message, fds := encode(command)
 	var rights []byte
 	if len(fds) > 0 {
@@ -140,7 +159,7 @@ func (c *Channel) Start(command Command) error {
 	if failure := c.AwaitReady(); failure != nil {
 		return failure
 	}
-	if failure := c.awaitStarted(command.Listen); failure != nil {
+	if failure := c.await(report, command.Listen); failure != nil {
 		return failure
 	}
 	return err
@@ -166,7 +185,7 @@ func (c *Channel) Waiting() (waiting bool) {
 	return waiting
 }
 
-func (c *Channel) awaitStarted(listen func(int)) error {
+func (c *Channel) await(kind C.int32_t, listen func(int)) error {
 	var report C.struct_report
 	n, listener, err := fdpass.ReadMessage(c.conn, bytesOf(&report))
 	if err == nil {
@@ -175,13 +194,13 @@ func (c *Channel) awaitStarted(listen func(int)) error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("the sandbox's PID 1 ended without a report: %w", err)
-	case report.kind == C.STARTED:
+	case report.kind == kind:
 		return nil
 	case report.kind != C.LISTENING:
 		return &StartError{Step(report.kind), syscall.Errno(report.value)}
 	}
 	listen(listener)
-	return c.expect(C.STARTED)
+	return c.expect(kind)
 }
 
 func (c *Channel) expect(kind C.int32_t) error {
@@ -204,7 +223,7 @@ func encode(command Command) (message []byte, fds []int) {
 		filter = binary.NativeEndian.AppendUint32(append(filter, op.Jt, op.Jf), op.K)
 	}
 	launch := C.struct_launch{
-		terminal: flag(command.Terminal), remap: flag(command.Remap),
+		terminal: flag(command.Terminal), remap: flag(command.Remap), ahead: flag(command.ahead),
 		uid: C.uint32_t(command.UID), gid: C.uint32_t(command.GID),
 		argc: C.uint32_t(len(command.Args)), envc: C.uint32_t(len(command.Env)),
 		filter_size: C.uint32_t(len(filter)), strings_size: C.uint32_t(strings.Len()),
@@ -294,4 +313,9 @@ func (c *Channel) send(message ...byte) {
 }
 
 // Close ends the sandbox, if it is still there.
-func (c *Channel) Close() { c.conn.Close() }
+func (c *Channel) Close() {
+	c.conn.Close()
+	if listener := c.listener.Swap(nil); listener != nil {
+		_ = unix.Close(*listener)
+	}
+}

@@ -349,5 +349,9 @@ __attribute__((constructor)) static void pid1(void)
 	if (command.launch.remap)
 		remap(command.launch.uid, command.launch.gid);
 	confine(&command);
+	if (command.launch.ahead) {
+		send_report((struct report){ .kind = READY });
+		receive_command(&command);
+	}
 	supervise(start(&command), children);
 }
