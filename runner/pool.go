@@ -56,10 +56,19 @@ func (p *Pool) Stats() PoolStats {
 	return PoolStats{Ready: p.ready.Load(), Prepared: p.hits.Load(), Cold: p.misses.Load()}
 }
 
-// Close destroys the waiting sandboxes, and returns once those that calls have taken are gone too.
+// Close is called once the calls have ended. It returns when every sandbox is gone, or after five
+// seconds if the kernel holds one, as it can on a hung mount.
 func (p *Pool) Close() {
 	p.close.Do(func() { close(p.closing) })
-	p.work.Wait()
+	gone := make(chan struct{})
+	go func() {
+		defer close(gone)
+		p.work.Wait()
+	}()
+	select {
+	case <-gone:
+	case <-time.After(teardownWait):
+	}
 }
 
 // keepOne keeps one sandbox prepared until the pool closes.
