@@ -13,6 +13,8 @@ var poolMutants = []mutant{
 		" && !s.host.Changed()", ""},
 	{"a prepared sandbox keeps its covers", "TestWatchNoticesAReplacedFileOrFolder", "internal/sandbox/rootfs/watch.go",
 		"identify(name) != was", "false && identify(name) != was"},
+	{"a prepared PID 1 has the filter", "TestAPreparedSandboxConfinesTheProbe", "runner/pool_sandbox.go",
+		"seccomp.Filter(*s.filter)", "append(seccomp.Filter(*s.filter)[:1], seccomp.Filter(seccomp.Options{UserNamespaces: true, Perf: true})...)"},
 	{"a dead sandbox is not used", "TestAPreparedSandboxThatHasDiedIsNotUsed", "runner/pool_sandbox.go",
 		" && s.box.Init.Waiting()", ""},
 }
