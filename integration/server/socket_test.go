@@ -144,7 +144,7 @@ func TestSystemdCanPassTheSocket(t *testing.T) {
 	// systemd looks for a bare name only in the system's folders.
 	units := h.Checkout("packaging/systemd")
 	h.Write("postern.socket", h.Read(units+"/postern.socket"))
-	h.Write("postern.service", strings.Replace(h.Read(units+"/postern.service"), "=postern serve", "="+harness.Lab.Postern+" serve", 1))
+	h.Write("postern.service", strings.Replace(h.Read(units+"/postern.service"), "ExecStart=postern", "ExecStart="+harness.Lab.Postern, 1))
 	verified := h.Exec("systemd-analyze", "verify", "--man=no", "./postern.socket", "./postern.service").Exits(0)
 	verified.Expect(!strings.Contains(verified.Err, "postern"), "no complaint")
 }

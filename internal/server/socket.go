@@ -8,12 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/activation"
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/service"
+	"github.com/postern/postern/internal/sys/flock"
 	"github.com/postern/postern/policy"
 )
 
@@ -46,14 +48,15 @@ func createSocket(path string) (*net.UnixListener, error) {
 	}
 	// With the lock, one of two servers that start together cannot take the other's socket for a stale one.
 	dir, _ := filepath.Split(path)
-	folder, err := os.Open(dir)
-	if err != nil {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	lock, err := flock.OpenContext(ctx, dir, os.O_RDONLY, unix.LOCK_EX)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, policy.Problem{Code: code.InUse, Message: "another process keeps " + dir + " locked", Hint: "put --socket in a folder of your own"}
+	} else if err != nil {
 		return nil, policy.Problem{Code: code.PathNotFound, Message: fmt.Sprintf("cannot make the socket: %v", err)}
 	}
-	defer folder.Close()
-	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
-		return nil, fmt.Errorf("lock %s: %w", dir, err)
-	}
+	defer lock.Release()
 	if err := removeStale(path); err != nil {
 		return nil, err
 	}

@@ -66,7 +66,7 @@ func canPing() bool {
 
 func (r *Relay) warnOfDescriptors() {
 	r.warn("connections were refused because postern has too few descriptors, of which each takes two",
-		"raise the limit on open files: ulimit -n")
+		"raise the limit on open files: ulimit -n; or lower a server's --max-calls")
 }
 
 func (r *Relay) warn(message, hint string) {
