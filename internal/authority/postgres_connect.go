@@ -142,7 +142,17 @@ func (s *Store) checkNotOwn(file string) error {
 	return nil
 }
 
-// pool has the connections of one Store. It has none while that is idle.
+// pools maps a poolKey to its pool. A server names its store anew for each request, and
+// would otherwise connect each time, and leave a sql.DB with its goroutine behind.
+var pools sync.Map
+
+// poolKey has the password, which may come from a file that changes.
+type poolKey struct {
+	address, identity, password string
+	patience                    time.Duration
+}
+
+// pool has this process's connections to one store. It has none while that is idle.
 type pool struct {
 	db   *sql.DB
 	idle *time.Timer
@@ -169,13 +179,19 @@ func (l location) open() (*pool, error) {
 	identity := fmt.Sprintf("%q", []string{
 		config.Host, fmt.Sprint(config.Port), config.Database, config.User, settings["search_path"], settings["options"],
 	})
+	key := poolKey{l.address, identity, config.Password, l.patience}
+	shared, _ := pools.LoadOrStore(key, sync.OnceValue(func() *pool { return newPool(config, identity) }))
+	return shared.(func() *pool)(), nil
+}
+
+func newPool(config *pgx.ConnConfig, identity string) *pool {
 	digest := sha256.Sum256([]byte(identity))
 	p := &pool{db: stdlib.OpenDB(*config), key: fmt.Sprintf("postgres-%x", digest[:8])}
 	p.idle = time.AfterFunc(idleTimeout, func() {
 		p.db.SetMaxIdleConns(0) // which closes them
 		p.db.SetMaxIdleConns(1)
 	})
-	return p, nil
+	return p
 }
 
 func (l location) dial(ctx context.Context, network, address string) (net.Conn, error) {
