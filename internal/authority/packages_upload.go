@@ -52,6 +52,9 @@ func (u *Upload) unreadable(cause error) Refusal {
 }
 
 func (u *Upload) openFolder() (root *os.Root, err error) {
+	if u.pkg.source.Dir == "" {
+		return nil, errors.New("the manifest is not a file in a folder, and there is no working folder")
+	}
 	err = u.reader.Do(func() error {
 		// With os.Root, no symbolic link can lead out of the manifest's folder.
 		outer, err := os.OpenRoot(u.pkg.source.Dir)

@@ -17,6 +17,8 @@ type route struct {
 	method, pattern, summary string
 	// query names the parameters that the route takes. Any other is refused.
 	query []string
+	// parameters is the zero value of a struct that has their types. It is nil if each is true or false.
+	parameters any
 	// request and answer are zero values of the JSON bodies' types. Each is nil for a body that is absent or not JSON.
 	request, answer any
 	// handle returns an error only if it has written nothing.
@@ -26,6 +28,9 @@ type route struct {
 func (s *Server) routes() []route {
 	return slices.Concat(
 		s.runRoutes(),
+		s.checkRoutes(),
+		s.storeRoutes(),
+		s.openAPIRoutes(),
 		s.statusRoutes(),
 	)
 }
@@ -65,6 +70,7 @@ func (s *Server) handler() http.Handler {
 			notFound(w, r)
 			return
 		}
+		escapeInstallation(r)
 		mux.ServeHTTP(w, r)
 	})
 }
