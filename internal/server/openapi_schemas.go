@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"net/netip"
 	"reflect"
+	"slices"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
@@ -31,6 +33,7 @@ func newComponents() *components {
 	c := &components{schemas: object{}, known: map[reflect.Type]*jsonschema.Schema{
 		reflect.TypeFor[json.RawMessage](): {},
 		reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
+		reflect.TypeFor[netip.Addr]():      {Type: "string"},
 		reflect.TypeFor[nonEmpty]():        {Type: "string", MinLength: new(1)},
 		reflect.TypeFor[policy.Policy]():   {Type: "object", Ref: componentsPath + "policy"},
 		reflect.TypeFor[policy.Problem]():  ref("result/$defs/problem"),
@@ -60,6 +63,14 @@ func (c *components) infer(t reflect.Type) *jsonschema.Schema {
 	if err != nil {
 		c.fail(err)
 		return &jsonschema.Schema{Properties: map[string]*jsonschema.Schema{}}
+	}
+	if t.Kind() == reflect.Struct {
+		// The fields of an embedded pointer are absent if that is nil.
+		for _, field := range jsonFields(t) {
+			if _, err := reflect.Zero(t).FieldByIndexErr(field.Index); err != nil {
+				inferred.Required = slices.DeleteFunc(inferred.Required, func(name string) bool { return name == field.name })
+			}
+		}
 	}
 	return inferred
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/service"
 	"github.com/postern/postern/policy"
 )
@@ -37,7 +38,12 @@ func (s *Server) packageRoutes() []route {
 			func(c storeCall, _ asker) ([]service.Package, error) { return c.Packages() }),
 		storeRoute(s, "POST /v1/packages", "Register a package, which grants it nothing",
 			func(c storeCall, in newPackage) (service.Package, error) {
-				return c.AddPackage(in.source(), in.Reviewed)
+				added, err := c.AddPackage(in.source(), in.Reviewed)
+				if problem, ok := errors.AsType[policy.Problem](err); ok && problem.Code == code.PathNotFound {
+					err = badField("/file", problem.Code, problem.Message, "")
+				}
+				return added, err
+
 			}),
 		storeRoute(s, "GET /v1/packages/{id}", "Show a package", byID(service.Store.Package)),
 		storeRoute(s, "DELETE /v1/packages/{id}", "Delete an unused package", byID(service.Store.RemovePackage)),
