@@ -192,6 +192,11 @@ func (h *Host) Postern(args ...string) Outcome {
 // Run is `postern run --json FLAGS -- ARGV`. Flags are split at spaces.
 func (h *Host) Run(flags string, argv ...string) Result {
 	h.Helper()
+	if *served {
+		if request := h.requestFor(flags, argv); request != nil {
+			return h.runServed(request)
+		}
+	}
 	out := h.Exec(RunArgv("--json "+flags, argv)...)
 	r := ParseResult(out, out.Out)
 	r.Out, r.Err = r.Stdout.Text, r.Stderr.Text+out.Err
