@@ -27,7 +27,7 @@ func TestAServedCallRunsForEachCaller(t *testing.T) {
 		s.Sh(harness.Object{"allow": []string{"other.example"}, "failOnDenial": true}, "! curl -fsS web.example").
 			Denied("web.example", "not-granted").Exits(123)
 		s.Sh(harness.Object{"policy": "limits: {timeout: 50ms}"}, "sleep 60").Ends("timeout", 124)
-		s.Sh(harness.Object{"policy": harness.Object{"netwrok": 1}}, "true").Refused("UNKNOWN_FIELD")
+		s.Sh(harness.Object{"policy": harness.Object{"colour": 1}}, "true").Refused("UNKNOWN_FIELD")
 		s.Sh(harness.Object{"read": []string{"."}}, "true").Refused("INVALID_VALUE").Says("is relative")
 		h.FitsSchema("result", s.Do("POST", "/v1/runs", harness.Object{"args": []string{"true"}}).Exits(http.StatusOK).Out)
 	})

@@ -80,7 +80,7 @@ func TestAServerThatCannotWorkDoesNotStart(t *testing.T) {
 	h.Postern("serve", "--socket", strings.Repeat("x", 120)).Exits(2).Says("longer than")
 	h.Postern("serve", "--socket", "none/s").Exits(125).Says("no such file")
 	h.Postern("serve", "--socket", "s", "--ceiling", "none.yaml").Exits(125).Says("none.yaml")
-	h.Postern("serve", "--socket", "s", "--ceiling", h.Write("bad.yaml", "netwrok: {}")).Exits(1).Says("netwrok")
+	h.Postern("serve", "--socket", "s", "--ceiling", h.Write("bad.yaml", "colour: {}")).Exits(1).Says("colour")
 	h.Postern("serve", "--socket", "s", "--max-calls", "0").Exits(2)
 	h.Postern("serve", "--socket", "s", "--max-calls", "100000000").Exits(2).Says("ulimit -n")
 	h.Exec("test", "!", "-e", "s").Exits(0)
