@@ -84,10 +84,7 @@ func mapRoot(file string) ([]configs.IDMap, error) {
 // OnHost returns the account with the ids that the host sees for the command.
 func (u User) OnHost() account.Account {
 	a := account.Account{Name: u.Name, UID: u.UID, GID: u.GID}
-	switch u.Mode {
-	case Rootless:
-		a.UID, a.GID = int(u.uids[0].HostID), int(u.gids[0].HostID)
-	case MappedRoot:
+	if u.Mode != Direct {
 		a.UID = int(u.uids[0].HostID)
 	}
 	if u.Mode == Rootless || u.Mode == MappedRoot && u.GID == 0 {
