@@ -47,12 +47,6 @@ func (r *run) startContainer() error {
 	err = box.Start(spec)
 	spec.Trees["/"].Close()
 	r.closeTrees()
-	if err != nil {
-		// What keeps the stage from its namespaces also fails the network, whose error has the remedy.
-		if _, networkErr := network.Ready(); networkErr != nil {
-			return networkErr
-		}
-	}
 	if err != nil || !spec.Terminal {
 		return err
 	}

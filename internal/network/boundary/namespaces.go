@@ -32,8 +32,11 @@ type sockets struct {
 	loopback       []*os.File
 }
 
-// passed returns the descriptors that the helper sends after configure, apart from the loopback listeners.
-func (n *namespaces) passed(s *sockets) namedFiles {
+// early returns the descriptors that the helper sends first, so that the container can start.
+func (n *namespaces) early() namedFiles { return namedFiles{"user": &n.user, "sandbox": &n.Sandbox} }
+
+// late returns the descriptors that the helper sends after configure, apart from the loopback listeners.
+func (n *namespaces) late(s *sockets) namedFiles {
 	files := s.gateway.ByName()
 	files["gateway"], files["nftables"], files["diag"] = &n.Gateway, &s.nftables, &s.diag
 	return files
@@ -45,11 +48,6 @@ func createHere(loopback []uint16) (*namespaces, error) {
 	if err != nil {
 		return nil, explain(err, makingNamespaces)
 	}
-	return around(pair, loopback), nil
-}
-
-// around takes a pair that has only the sandbox's namespace so far.
-func around(pair *netns.Pair, loopback []uint16) *namespaces {
 	return &namespaces{Pair: pair, configure: func() (s sockets, err error) {
 		if err := pair.Connect(); err != nil {
 			return s, explain(err, makingLink)
@@ -59,7 +57,7 @@ func around(pair *netns.Pair, loopback []uint16) *namespaces {
 		}
 		err = netns.Do(pair.Sandbox, func() error { return s.openInSandbox(loopback) })
 		return s, err
-	}}
+	}}, nil
 }
 
 func (s *sockets) openInGateway() (err error) {
