@@ -41,12 +41,12 @@ func (b *batch) commit() error {
 }
 
 // addTable adds what no update changes. Until the rules follow, it drops everything.
-func (b *batch) addTable(r *Ruleset) {
+func (b *batch) addTable() {
 	b.conn.CreateTable(b.table)
 	for _, name := range counterNames() {
 		b.conn.AddObj(&nftables.CounterObj{Table: b.table, Name: name})
 	}
-	for _, c := range r.chains() {
+	for _, c := range commonChains() {
 		added := &nftables.Chain{Table: b.table, Name: c.name}
 		if c.name == prerouting {
 			added.Type, added.Policy = nftables.ChainTypeFilter, new(nftables.ChainPolicyDrop)
@@ -84,8 +84,8 @@ func (b *batch) addElements(r *Ruleset, i int, spans []policy.Span) {
 	}
 }
 
-func (b *batch) addRules(r *Ruleset) {
-	for _, c := range r.chains() {
+func (b *batch) addRules(chains ...chain) {
+	for _, c := range chains {
 		for _, rule := range c.rules {
 			added := &nftables.Rule{
 				Table: b.table, Chain: &nftables.Chain{Name: c.name},

@@ -49,14 +49,32 @@ type Counter struct {
 // does not have the table yet. The socket stays the caller's, to close after
 // the Firewall's last use. Closing it leaves the rules in force.
 func Apply(file *os.File, r *Ruleset) (*Firewall, error) {
-	f := &Firewall{
-		socket:  socket{file: file},
-		ruleset: r, resolved: newOpenings(), answers: map[answer]struct{}{},
+	f, b := begin(file)
+	return f.complete(b, r)
+}
+
+// Prepare is the part of [Apply] that is the same for every ruleset. It grants
+// nothing. The function that it returns does the rest, and can be called once.
+func Prepare(file *os.File) (apply func(*Ruleset) (*Firewall, error), _ error) {
+	f, b := begin(file)
+	if err := b.commit(); err != nil {
+		return nil, fmt.Errorf("load the nftables ruleset: %w", err)
 	}
+	return func(r *Ruleset) (*Firewall, error) { return f.complete(b, r) }, nil
+}
+
+func begin(file *os.File) (*Firewall, *batch) {
+	f := &Firewall{socket: socket{file: file}, resolved: newOpenings(), answers: map[answer]struct{}{}}
 	b := newBatch(&f.socket)
-	b.addTable(r)
+	b.addTable()
+	b.addRules(commonChains()...)
+	return f, b
+}
+
+func (f *Firewall) complete(b *batch, r *Ruleset) (*Firewall, error) {
+	f.ruleset = r
 	b.addSets(r, nil)
-	b.addRules(r)
+	b.addRules(chain{prerouting, r.decisions()})
 	if err := b.commit(); err != nil {
 		return nil, fmt.Errorf("load the nftables ruleset: %w", err)
 	}
@@ -130,7 +148,7 @@ func (f *Firewall) swap(next *Ruleset, resolved *openings) error {
 		for i := range f.ruleset.sets {
 			b.conn.DelSet(b.set(f.ruleset, i))
 		}
-		b.addRules(next)
+		b.addRules(next.chains()...)
 	}
 	err := b.commit()
 	if err != nil {

@@ -108,10 +108,23 @@ func (r *Ruleset) find(key setKey) int {
 	return slices.IndexFunc(r.sets, func(s set) bool { return s.setKey == key })
 }
 
-// chains returns every rule. The first chain is the one on the hook.
+// chains returns every rule.
 func (r *Ruleset) chains() []chain {
+	all := commonChains()
+	all[0].rules = append(all[0].rules, r.decisions()...)
+	return all
+}
+
+// commonChains returns the rules that every ruleset has. The first chain is the one on the hook.
+func commonChains() []chain {
 	return []chain{
-		{prerouting, r.decisions()},
+		{prerouting, []rule{
+			newRule("sent again by the relay", fromLoopback(), goTo(replayed)),
+			newRule("postern answers for every DNS server", toPort(policy.UDP, wire.DNSPort), count(dns), accept()),
+			newRule("postern answers for every DNS server", toPort(policy.TCP, wire.DNSPort), count(dns), accept()),
+			newRule("the kernel's own messages are no denials", echoRequest(false, false), drop()),
+			newRule("the kernel's own messages are no denials", echoRequest(true, false), drop()),
+		}},
 		{replayed, []rule{
 			newRule("the destination accepted: connect to the relay", marked(wire.MarkAccept), protocol(policy.TCP), toRelay(), accept()),
 			newRule("the destination or the relay refused", marked(wire.MarkReject), goTo(refused)),
@@ -136,13 +149,7 @@ func (r *Ruleset) chains() []chain {
 
 // decisions returns the rules that give a packet its verdict, in the policy's order.
 func (r *Ruleset) decisions() []rule {
-	rules := []rule{
-		newRule("sent again by the relay", fromLoopback(), goTo(replayed)),
-		newRule("postern answers for every DNS server", toPort(policy.UDP, wire.DNSPort), count(dns), accept()),
-		newRule("postern answers for every DNS server", toPort(policy.TCP, wire.DNSPort), count(dns), accept()),
-		newRule("the kernel's own messages are no denials", echoRequest(false, false), drop()),
-		newRule("the kernel's own messages are no denials", echoRequest(true, false), drop()),
-	}
+	var rules []rule
 	for _, s := range r.sets {
 		about := s.kind.about()
 		rules = append(rules, newRule(about.comment, inSet(s, s.name(r.generation)), goTo(about.chain)))
