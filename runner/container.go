@@ -16,17 +16,14 @@ const hostname = "postern"
 // startContainer returns when PID 1 is about to wait for its command.
 func (r *run) startContainer() error {
 	limits := r.viewLimits() // before the wait for the network
+	if used, err := r.usePrepared(limits); used {
+		return err
+	}
 	network, err := r.network()
 	if err != nil {
 		return err
 	}
 	spec := r.containerSpec(network, limits)
-	spec.Terminal = r.streams.Terminal != nil
-	if r.Pool != nil {
-		if used, err := r.usePreparedContainer(spec); used {
-			return err
-		}
-	}
 	box, err := container.New()
 	if err != nil {
 		return err
@@ -43,6 +40,8 @@ func (r *run) startContainer() error {
 			return err
 		}
 	}
+	// Begun any earlier, the network would take a processor from the steps before this one.
+	network.Serve(r.networkConfig())
 	r.background.Go(func() { r.precompute(network) })
 	err = box.Start(spec)
 	spec.Trees["/"].Close()
@@ -67,7 +66,8 @@ func (r *run) containerSpec(network *boundary.Boundary, limits cgroup.View) cont
 	}
 	r.trust.addFiles(&spec.Root)
 	showLimits(&spec.Root, limits)
-	spec.UserNamespace, spec.NetNamespace = network.Namespaces()
+	spec.Terminal = r.streams != nil && r.streams.Terminal != nil
+	spec.NetNamespace, spec.Helper = network.SandboxNamespace(), network.Helper()
 	for _, t := range r.trees {
 		spec.Trees[t.step.Path] = t.file
 	}
@@ -90,6 +90,10 @@ func (r *run) awaitRoot() error {
 func (r *run) precompute(network *boundary.Boundary) {
 	_, _ = network.Ready()
 	r.command()
+	r.registry.Sweep()
+	if r.digest != nil {
+		r.digest()
+	}
 	// This fills encoding/json's cache for the types of the run's record.
 	_, _ = json.Marshal([]any{control.Run{}, Result{}.WithoutOutput()})
 }

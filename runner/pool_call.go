@@ -4,9 +4,11 @@ package runner
 
 import (
 	"fmt"
+	"os"
 	"reflect"
 
 	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/internal/sandbox/cgroup"
 	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/sandbox/rootfs"
 	"github.com/postern/postern/seccomp"
@@ -14,8 +16,11 @@ import (
 
 // mayFit spares the pool the calls whose policy alone rules a prepared sandbox out.
 func (r *run) mayFit() bool {
-	return !r.hasRoot() && len(r.Policy.Permit) == 0 && !r.TraceFiles && len(r.Policy.Filesystem.Overlay) == 0 &&
-		boundary.CanPrepare(r.Policy.Network)
+	files := r.Policy.Filesystem
+	if os.Geteuid() != 0 && len(files.Read)+len(files.Write) > 0 {
+		return false
+	}
+	return !r.hasRoot() && len(r.Policy.Permit) == 0 && !r.TraceFiles && len(files.Overlay) == 0 && boundary.CanPrepare(r.Policy.Network)
 }
 
 // fit returns what the sandbox lacks of wanted, and whether it can be given that. It changes nothing.
@@ -31,39 +36,46 @@ func (s *prepared) fit(wanted container.Spec, filter seccomp.Options) (rest root
 	return rest, ok && (base.User.Mode != container.Rootless || rest.IsEmpty())
 }
 
-// openPreparedNetwork reports whether the call has got a prepared sandbox. It keeps that one's network
-// even if the root turns out not to fit.
-func (r *run) openPreparedNetwork() bool {
+// takePrepared reports whether the call has got a prepared sandbox. Its ruleset is
+// loaded at once, although it is not yet known whether the root fits.
+func (r *run) takePrepared() bool {
 	if r.Pool == nil || !r.mayFit() {
 		return false
 	}
-	if r.prepared = r.Pool.take(); r.prepared == nil {
+	s := r.Pool.take()
+	if s == nil {
 		return false
 	}
-	network := r.prepared.network
-	network.Serve(r.networkConfig())
-	r.network = func() (*boundary.Boundary, error) { return network, nil }
+	s.network.Serve(r.networkConfig())
+	r.prepared, r.network = s, func() (*boundary.Boundary, error) { return s.network, nil }
 	r.onEnd(func() {
-		network.Stop()
-		r.result.Warnings = append(r.result.Warnings, network.Warnings()...)
-		r.background.Wait()
-		r.prepared.release()
+		if r.prepared != nil {
+			s.network.Stop()
+			r.result.Warnings = append(r.result.Warnings, s.network.Warnings()...)
+			r.background.Wait()
+			s.release()
+		}
 	})
 	return true
 }
 
-// usePreparedContainer reports whether the prepared container has become the run's.
-func (r *run) usePreparedContainer(spec container.Spec) (bool, error) {
-	s := r.prepared
-	var rest rootfs.Spec
-	fits := false
-	if s != nil {
-		if rest, fits = s.fit(spec, r.filterOptions()); !fits {
-			s.box.Kill()
-		}
+// usePrepared reports whether the prepared container has become the run's. One that does not fit is given up with its network.
+func (r *run) usePrepared(limits cgroup.View) (bool, error) {
+	if r.Pool == nil {
+		return false, nil
 	}
+	s := r.prepared
+	if s == nil {
+		r.Pool.misses.Add(1)
+		return false, nil
+	}
+	spec := r.containerSpec(s.network, limits)
+	rest, fits := s.fit(spec, r.filterOptions())
 	if !fits {
 		r.Pool.misses.Add(1)
+		r.prepared = nil
+		s.release()
+		r.openNewNetwork()
 		return false, nil
 	}
 	r.Pool.hits.Add(1)

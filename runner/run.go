@@ -160,7 +160,6 @@ func (r *run) check() error {
 	}
 	if r.Installation == "" {
 		r.digest = sync.OnceValue(r.Policy.Digest)
-		r.background.Go(func() { r.digest() })
 	}
 	r.limitStart()
 	return nil
@@ -210,19 +209,21 @@ func (r *run) networkConfig() boundary.Config {
 }
 
 func (r *run) openNetwork() error {
-	if r.openPreparedNetwork() {
-		return nil
+	if !r.takePrepared() {
+		r.openNewNetwork()
 	}
-	r.network = sync.OnceValues(func() (*boundary.Boundary, error) { return boundary.Open(r.networkConfig()) })
+	return nil
+}
+
+func (r *run) openNewNetwork() {
+	r.network = sync.OnceValues(boundary.Create)
 	go r.network() //nolint:errcheck // the later calls get the same error
-	r.background.Go(r.registry.Sweep)
 	r.onEnd(func() {
 		if network, err := r.network(); err == nil {
 			network.Close()
 			r.result.Warnings = append(r.result.Warnings, network.Warnings()...)
 		}
 	})
-	return nil
 }
 
 func (r *run) setLimits() (err error) {

@@ -11,10 +11,13 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/internal/sandbox/container"
+	"github.com/postern/postern/internal/sandbox/helper"
 	"github.com/postern/postern/internal/sys/timeline"
 	"github.com/postern/postern/policy"
 )
@@ -113,11 +116,27 @@ type Mount struct{ Source, Target string }
 // Init must be the first call in main. It returns at once, unless Run started
 // this process as a part of a sandbox: then it never returns.
 func Init() {
-	boundary.Init()
+	if helper.IsSelf() {
+		help(helper.Self())
+		os.Exit(0)
+	}
 	initialised = true
 }
 
 var initialised bool
+
+// help does the helper's two jobs at once, and then waits for its container.
+func help(self *helper.Process) {
+	go container.WarmUp()
+	sandbox, finish := boundary.Help(self.Network)
+	var jobs sync.WaitGroup
+	var pid int
+	jobs.Go(finish)
+	jobs.Go(func() { pid = container.Help(self.Container, sandbox) })
+	if jobs.Wait(); pid != 0 {
+		container.Reap(pid)
+	}
+}
 
 // through takes a call from its first step to its result.
 func (r *run) through(steps []step) Result {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -50,11 +51,13 @@ func (r *run) sandbox() warning.Sandbox {
 }
 
 func (r *run) programs() warning.Programs {
-	inside, isSet := r.env["PATH"]
-	if !isSet {
-		inside = r.searchPath()
-	}
-	return warning.Programs{Sandbox: r.sandbox(), Outside: r.callersPath(), Inside: filepath.SplitList(inside)}
+	inside := sync.OnceValue(func() []string {
+		if chosen, isSet := r.env["PATH"]; isSet {
+			return filepath.SplitList(chosen)
+		}
+		return filepath.SplitList(r.searchPath())
+	})
+	return warning.Programs{Sandbox: r.sandbox(), Outside: r.callersPath(), Inside: inside}
 }
 
 // untrustedHost does not wait on a FIFO, which another run can put in a file's place.

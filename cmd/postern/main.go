@@ -45,7 +45,7 @@ func main() {
 
 func execute(args []string) int {
 	if isRun(args) {
-		service.ExpectRun()
+		defer service.ExpectRun()()
 	}
 	// The caller is looked up while the flags are parsed.
 	root := newRoot(service.Lazy(account.CurrentCaller, descriptorNamed), args)

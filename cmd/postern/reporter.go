@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/postern/postern/cmd/postern/signals"
 	"github.com/postern/postern/internal/service"
 	"github.com/postern/postern/internal/service/jsonline"
 	"github.com/postern/postern/runner"
@@ -87,7 +88,7 @@ func (r *reporter) conclude(outcome service.Outcome) error {
 		}
 	}
 	if outcome.Signal == "SIGINT" || outcome.Cancelled() {
-		reraiseInterrupt(r.interrupt)
+		signals.ReraiseInterrupt(r.interrupt)
 	}
 	return exit(outcome.ExitCode)
 }

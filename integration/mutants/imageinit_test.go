@@ -2,11 +2,11 @@ package mutants
 
 var imageInitMutants = []mutant{
 	{"PID 1 unmounts the boot root", "TestPID1KeepsNothingOfTheBootRoot", "internal/sandbox/pid1/pid1.c",
-		`syscall(SYS_umount2, ".", detach) == 0`, "detach"},
+		`umount2(".", MNT_DETACH) == 0`, "1"},
 	{"PID 1 empties its bounding set in an image", "TestPID1KeepsNothingOfTheBootRoot", "internal/sandbox/pid1/pid1.c",
 		"FAILED_ROOT);\n\tempty_bounding_set();", "FAILED_ROOT);"},
-	{"an image's /dev is read-only", "TestPID1KeepsNothingOfTheBootRoot", "internal/sandbox/pid1/pid1.c",
-		".attr_set = MOUNT_ATTR_RDONLY", ".attr_set = 0"},
+	{"an image's /dev is read-only", "TestPID1KeepsNothingOfTheBootRoot", "internal/sandbox/container/kernel.go",
+		" | unix.MS_RDONLY", ""},
 	{"PID 1's libraries are the host's", "TestPID1RunsNoCodeOfTheImage", "internal/sandbox/container/bootroot.go",
 		"sources[folder] = folder", "sources[folder] = dir + folder"},
 	{"a changed program loses its grant", "TestBinaryGrantCannotBeForgedInAnImage", "internal/network/owner/image.go",

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/postern/postern/internal/network/boundary"
 	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/service/doctor"
 	"github.com/postern/postern/internal/sys/account"
@@ -28,7 +29,12 @@ func Init() {
 }
 
 // ExpectRun starts, in the background, the work that a process's first run would wait for.
-func ExpectRun() { go container.WarmUp() }
+// The function that it returns undoes what no run has used.
+func ExpectRun() (cancel func()) {
+	cancel = boundary.Expect()
+	go container.WarmUp()
+	return cancel
+}
 
 // Service answers the requests of one caller. It is safe for concurrent use.
 type Service struct {

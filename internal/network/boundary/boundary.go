@@ -19,6 +19,7 @@ import (
 	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/network/owner"
 	"github.com/postern/postern/internal/network/wire"
+	"github.com/postern/postern/internal/sandbox/helper"
 	"github.com/postern/postern/netns"
 	"github.com/postern/postern/policy"
 )
@@ -50,40 +51,41 @@ type Boundary struct {
 	proxied bool
 	closed  sync.Once
 
-	// mu is held from Open until the build has ended, so whoever takes it sees
+	// mu is held from Serve until the build has ended, so whoever takes it sees
 	// the fields below complete. It also puts updates in one order.
 	mu       sync.Mutex
 	err      error // why the boundary does not serve: the build failed, or errClosed
 	warnings []policy.Problem
 	sockets  sockets
 	own      *ownAddresses
+	apply    func(*firewall.Ruleset) (*firewall.Firewall, error)
 	firewall *firewall.Firewall
 	gateway  *gateway.Gateway
 }
 
-// Open returns as soon as the namespaces exist, so that the container can start
-// while the rest is built. The command must not start before [Boundary.Ready].
+// Open is [Create] and [Boundary.Serve].
 func Open(config Config) (*Boundary, error) {
-	b, err := create(loopbackPorts(config.Network))
+	b, err := Create()
 	if err == nil {
-		b.start(config)
+		b.Serve(config)
 	}
 	return b, err
 }
 
-func create(loopback []uint16) (*Boundary, error) {
-	create := createHere
-	if os.Geteuid() != 0 {
-		create = createInHelper
-	}
-	spaces, err := create(loopback)
+// Create makes only what a container needs to start, which is the sandbox's namespace.
+func Create() (*Boundary, error) {
+	spaces, err := createNamespaces()
 	if err != nil {
 		return nil, err
 	}
 	return &Boundary{spaces: spaces, host: sync.OnceValue(hostdns.ReadConfig)}, nil
 }
 
-func (b *Boundary) start(config Config) {
+// Serve builds the rest in the background. The command must not start before [Boundary.Ready].
+func (b *Boundary) Serve(config Config) {
+	if b.apply != nil { // What a prepared boundary has read of the host's resolver may be stale.
+		b.host = sync.OnceValue(hostdns.ReadConfig)
+	}
 	b.proxied = config.Proxy != nil
 	b.mu.Lock()
 	go func() {
@@ -92,8 +94,8 @@ func (b *Boundary) start(config Config) {
 	}()
 }
 
-func (b *Boundary) connect() (err error) {
-	if b.sockets, err = b.spaces.configure(); err != nil {
+func (b *Boundary) connect(loopback []uint16) (err error) {
+	if b.sockets, err = b.spaces.configure(loopback); err != nil {
 		return err
 	}
 	b.own, err = watchOwnAddresses()
@@ -102,16 +104,17 @@ func (b *Boundary) connect() (err error) {
 
 // build leaves whatever it has opened for Close, also after an error.
 func (b *Boundary) build(config Config) (err error) {
-	if b.own == nil { // A prepared boundary is connected already.
-		if err := b.connect(); err != nil {
+	if b.apply == nil { // A prepared boundary is connected already.
+		if err := b.connect(loopbackPorts(config.Network)); err != nil {
 			return err
 		}
+		b.apply = func(r *firewall.Ruleset) (*firewall.Firewall, error) { return firewall.Apply(b.sockets.nftables, r) }
 	}
 	ruleset, err := b.compile(config.Network)
 	if err != nil {
 		return err
 	}
-	if b.firewall, err = firewall.Apply(b.sockets.nftables, ruleset); err != nil {
+	if b.firewall, err = b.apply(ruleset); err != nil {
 		return explain(err, loadingRules)
 	}
 	served, loopback := b.sockets.gateway, b.sockets.loopback
@@ -153,18 +156,16 @@ func (b *Boundary) socketClosed(src, dst netip.AddrPort) bool {
 	return finder != nil && finder.Closed(src, dst)
 }
 
-// Namespaces returns paths that are valid until Close. user is empty for root.
-func (b *Boundary) Namespaces() (user, sandbox string) {
-	return pathOf(b.spaces.user), pathOf(b.spaces.Sandbox)
-}
+// SandboxNamespace returns a path that is valid until Close.
+func (b *Boundary) SandboxNamespace() string { return pathOf(b.spaces.Sandbox) }
 
-// GatewayNamespace is like Namespaces, but only for after Ready.
+// GatewayNamespace is like SandboxNamespace, but only for after Ready.
 func (b *Boundary) GatewayNamespace() string { return pathOf(b.spaces.Gateway) }
 
+// Helper is nil for root. Otherwise it has to start the container, and Close waits until that has ended.
+func (b *Boundary) Helper() *helper.Process { return b.spaces.helper }
+
 func pathOf(f *os.File) string {
-	if f == nil {
-		return ""
-	}
 	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.Fd())
 }
 

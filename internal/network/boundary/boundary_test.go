@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/postern/postern/firewall"
 	"github.com/postern/postern/policy"
 )
@@ -146,8 +148,7 @@ func serveRootless() error {
 	if _, err := b.Inspect(); err != nil {
 		return err
 	}
-	user, sandbox := b.Namespaces()
-	fmt.Println(user, sandbox, b.GatewayNamespace())
+	fmt.Println(b.SandboxNamespace())
 	_, err = io.Copy(io.Discard, os.Stdin)
 	return err
 }
@@ -159,14 +160,16 @@ func TestWithoutRoot(t *testing.T) {
 	stdin, stdout := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
 	check(t, cmd.Start())
 	defer func() { check(t, errors.Join(stdin.Close(), cmd.Wait())) }()
-	var user, sandbox, gateway string
-	_, err := fmt.Fscanln(bufio.NewReader(stdout), &user, &sandbox, &gateway)
+	var sandbox string
+	_, err := fmt.Fscanln(bufio.NewReader(stdout), &sandbox)
 	check(t, err)
-	if must(os.Readlink(user)) == must(os.Readlink("/proc/self/ns/user")) {
-		t.Error("the user namespace is the caller's")
-	}
 	in := inside{t, must(os.Open(sandbox))}
 	defer closeAll(in.ns)
+	owner := must(unix.IoctlRetInt(int(in.ns.Fd()), unix.NS_GET_USERNS))
+	defer unix.Close(owner)
+	if must(os.Readlink(fmt.Sprint("/proc/self/fd/", owner))) == must(os.Readlink("/proc/self/ns/user")) {
+		t.Error("the user namespace is the caller's")
+	}
 	in.lookUp("web.test")
 	in.expect(true, "tcp", "7", web4, web6)
 	in.expect(true, "udp", "8", web4, web6)

@@ -17,6 +17,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/postern/postern/internal/network/ledger"
+	"github.com/postern/postern/internal/sandbox/helper"
 	"github.com/postern/postern/netns"
 	"github.com/postern/postern/policy"
 )
@@ -53,7 +54,11 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	Init()
+	if helper.IsSelf() {
+		_, finish := Help(helper.Self().Network)
+		finish()
+		return
+	}
 	var err error
 	switch os.Getenv(roleVariable) {
 	case "":

@@ -4,10 +4,12 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/postern/postern/firewall"
 	"github.com/postern/postern/internal/network/gateway"
 	"github.com/postern/postern/internal/network/owner"
+	"github.com/postern/postern/internal/sandbox/helper"
 	"github.com/postern/postern/netns"
 	"github.com/postern/postern/policy"
 )
@@ -15,13 +17,11 @@ import (
 // namespaces are a run's network namespaces, made by this process or by the helper.
 type namespaces struct {
 	*netns.Pair
-	// user owns the pair. It is nil for root.
-	user *os.File
-	// configure links the pair and opens its sockets. It must be called, once. The
-	// caller closes what it returns, also after an error.
-	configure func() (sockets, error)
-	// helper is done once that process has been reaped.
-	helper sync.WaitGroup
+	// configure links the pair and opens its sockets, with a listener on each of the loopback
+	// ports. Call it at most once. The caller closes what it returns, also after an error.
+	configure func(loopback []uint16) (sockets, error)
+	// helper is nil for root.
+	helper *helper.Process
 }
 
 // sockets is every socket that a run needs in either namespace. They are all
@@ -32,23 +32,45 @@ type sockets struct {
 	loopback       []*os.File
 }
 
-// early returns the descriptors that the helper sends first, so that the container can start.
-func (n *namespaces) early() namedFiles { return namedFiles{"user": &n.user, "sandbox": &n.Sandbox} }
+// expected gives the namespaces that Expect has begun, until a boundary takes them.
+var expected atomic.Pointer[func() (*namespaces, error)]
 
-// late returns the descriptors that the helper sends after configure, apart from the loopback listeners.
-func (n *namespaces) late(s *sockets) namedFiles {
-	files := s.gateway.ByName()
-	files["gateway"], files["nftables"], files["diag"] = &n.Gateway, &s.nftables, &s.diag
-	return files
+// Expect begins, in the background, the namespaces of the next boundary that this process
+// opens. The function that it returns removes them, if no boundary has taken them.
+func Expect() (cancel func()) {
+	begun := sync.OnceValues(createNew)
+	expected.Store(&begun)
+	go begun() //nolint:errcheck // whoever takes them gets the error
+	return func() {
+		if expected.CompareAndSwap(&begun, nil) {
+			if spaces, err := begun(); err == nil {
+				spaces.close()
+			}
+		}
+	}
+}
+
+func createNamespaces() (*namespaces, error) {
+	if begun := expected.Swap(nil); begun != nil {
+		return (*begun)()
+	}
+	return createNew()
+}
+
+func createNew() (*namespaces, error) {
+	if os.Geteuid() != 0 {
+		return createInHelper()
+	}
+	return createHere()
 }
 
 // createHere needs CAP_SYS_ADMIN and CAP_NET_ADMIN.
-func createHere(loopback []uint16) (*namespaces, error) {
+func createHere() (*namespaces, error) {
 	pair, err := netns.NewPair()
 	if err != nil {
 		return nil, explain(err, makingNamespaces)
 	}
-	return &namespaces{Pair: pair, configure: func() (s sockets, err error) {
+	return &namespaces{Pair: pair, configure: func(loopback []uint16) (s sockets, err error) {
 		if err := pair.Connect(); err != nil {
 			return s, explain(err, makingLink)
 		}
@@ -104,8 +126,10 @@ func (s *sockets) close() {
 }
 
 func (n *namespaces) close() {
-	closeAll(n.Sandbox, n.Gateway, n.user)
-	n.helper.Wait()
+	closeAll(n.Sandbox, n.Gateway)
+	if n.helper != nil {
+		n.helper.Close()
+	}
 }
 
 // closeAll skips nil files.

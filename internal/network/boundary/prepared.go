@@ -1,20 +1,21 @@
 package boundary
 
 import (
-	"sync"
-
-	"github.com/postern/postern/internal/network/hostdns"
+	"github.com/postern/postern/firewall"
 	"github.com/postern/postern/policy"
 )
 
-// Prepare makes the part of a boundary that no policy decides: the namespaces, their link and
-// the sockets. Nothing reads those, and nothing may run in the sandbox, until [Boundary.Serve].
+// Prepare makes the part of a boundary that no policy decides: the namespaces, their link, the sockets and
+// the common rules. Nothing reads those sockets, and nothing may run in the sandbox, until [Boundary.Serve].
 func Prepare() (*Boundary, error) {
-	b, err := create(nil)
+	b, err := Create()
 	if err != nil {
 		return nil, err
 	}
-	if err := b.connect(); err != nil {
+	if err = b.connect(nil); err == nil {
+		b.apply, err = firewall.Prepare(b.sockets.nftables)
+	}
+	if err != nil {
 		b.Close()
 		return nil, err
 	}
@@ -24,9 +25,3 @@ func Prepare() (*Boundary, error) {
 
 // CanPrepare reports whether a prepared boundary can serve network. It has no listener on the sandbox's loopback.
 func CanPrepare(network *policy.Network) bool { return len(loopbackPorts(network)) == 0 }
-
-// Serve does for a prepared boundary what is left of [Open]. It reads the host's resolver settings anew.
-func (b *Boundary) Serve(config Config) {
-	b.host = sync.OnceValue(hostdns.ReadConfig)
-	b.start(config)
-}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/sandbox/helper"
 	"github.com/postern/postern/internal/sandbox/privilege"
 	"github.com/postern/postern/policy"
 )
@@ -35,7 +36,7 @@ func explain(err error, at step) error {
 	if !errors.As(err, &errno) {
 		return err
 	}
-	rootless := os.Geteuid() != 0 || os.Args[0] == helperName
+	rootless := os.Geteuid() != 0 || helper.IsSelf()
 	cause, hint := diagnose(errno, at, hostFacts{rootless, privilege.Find(), readSysctl})
 	if cause == "" {
 		return err

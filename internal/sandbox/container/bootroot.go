@@ -19,7 +19,7 @@ import (
 func libraryFolders() []string { return []string{"/usr", "/etc", "/opt", "/lib", "/lib64"} }
 
 // mountBootRoot covers the sandbox's root at dir with the boot root, which has
-// the former at [pid1.SandboxRoot]. The sandbox's /dev moves up, for libcontainer to fill.
+// the former at [pid1.SandboxRoot]. The sandbox's /dev moves up, to be completed there.
 func mountBootRoot(dir string) error {
 	if err := makeProcFolder(dir + "/proc"); err != nil {
 		return err

@@ -11,13 +11,12 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/opencontainers/runc/libcontainer"
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/sandbox/helper"
 	"github.com/postern/postern/internal/sandbox/pid1"
 	"github.com/postern/postern/internal/sandbox/rootfs"
 	"github.com/postern/postern/internal/sys/fdpass"
-	"github.com/postern/postern/internal/sys/timeline"
 )
 
 // Spec is a container to start.
@@ -30,9 +29,9 @@ type Spec struct {
 	User     User
 	Hostname string
 	Umask    uint32
-	// NetNamespace is the path of the network namespace to join. UserNamespace is
-	// that of the user namespace which owns it, or empty.
-	NetNamespace, UserNamespace string
+	// NetNamespace is the path of the network namespace to join. Without root, Helper has made it.
+	NetNamespace string
+	Helper       *helper.Process
 	// ForeignRoot says that Root is not made of the host's system folders, so that nothing in
 	// it can be trusted. It stays writable, and its /dev must be a mount of its own.
 	ForeignRoot bool
@@ -52,7 +51,7 @@ type Container struct {
 	Files *rootfs.Built
 
 	mode    Mode
-	process *libcontainer.Process
+	process process
 	// initEnd is PID 1's end of Init, and log its stderr and that of the stage.
 	initEnd, log *os.File
 	console      *net.UnixConn
@@ -75,94 +74,62 @@ func New() (c *Container, err error) {
 // Start returns when PID 1 is about to wait for its command.
 func (c *Container) Start(spec Spec) error {
 	c.mode = spec.User.Mode
-	box, err := loadWithoutCgroups(spec.Root.Dir, config(spec))
+	job, err := c.describeLaunch(spec)
 	if err != nil {
 		return err
 	}
-	var program *os.File
-	if c.mode == Rootless {
-		if program, err = os.OpenFile(selfProgram, unix.O_PATH, 0); err != nil {
-			return err
-		}
-		defer program.Close()
-	}
-	process, work, err := c.describeProcess(spec, program)
-	if err != nil {
-		return err
-	}
-	// The stage blocks in box.Start until its mounts are idmapped, so do that concurrently.
+	// The start blocks until its mounts are idmapped, so do that concurrently.
 	var mapping sync.WaitGroup
 	var mapErr error
 	if spec.MapTrees != nil {
 		mapping.Go(func() { mapErr = c.Init.WithUserNamespace(spec.MapTrees) })
 	}
-	timeline.Mark("stage: load postern, unshare, start Go")
-	err = box.Start(process)
-	timeline.Mark("let the stage go on")
-	for _, childsCopy := range []*os.File{c.initEnd, work, process.ConsoleSocket} {
+	c.process, err = job.startBy(spec.Helper)
+	for _, childsCopy := range []*os.File{c.initEnd, job.work, job.console} {
 		childsCopy.Close()
 	}
 	mapping.Wait()
-	if err == nil {
-		c.process = process
-	}
 	if mapErr != nil {
 		return mapErr
 	} else if err != nil {
 		return c.Explain(err)
 	}
-	if c.PID, err = process.Pid(); err != nil {
-		return err
-	}
+	c.PID = c.process.pid()
 	restoreAffinity(c.PID)
 	if c.Files, err = rootfs.ReceiveBuilt(spec.Root.Steps, c.Init.ReceiveFile); err != nil {
 		return c.Explain(err)
 	}
-	if err := box.Exec(); err != nil {
+	if err := c.process.proceed(); err != nil {
 		return c.Explain(err)
 	}
 	return nil
 }
 
-// describeProcess gives libcontainer none of the command's streams, which it
-// would chown. Those go to PID 1 with the command. The stage's stdin is work.
-// program, if not nil, is for [protectProgram].
-func (c *Container) describeProcess(spec Spec, program *os.File) (process *libcontainer.Process, work *os.File, err error) {
-	uid, gid := spec.User.stageIDs()
-	process = &libcontainer.Process{
-		Init: true, Args: []string{selfProgram}, Env: []string{pid1.Env, "HOME=/"}, Cwd: "/", UID: uid, GID: gid,
-		Stdout: c.log, Stderr: c.log, ExtraFiles: []*os.File{c.initEnd}, LogLevel: stageLogLevel(),
+// describeLaunch gives libcontainer none of the command's streams, which it
+// would chown. Those go to PID 1 with the command.
+func (c *Container) describeLaunch(spec Spec) (*launch, error) {
+	job := &launch{
+		Dir: spec.Root.Dir, Hostname: spec.Hostname, Umask: spec.Umask, ForeignRoot: spec.ForeignRoot,
+		user: spec.User, netNamespace: spec.NetNamespace, log: c.log, extra: []*os.File{c.initEnd},
 	}
-	if spec.ForeignRoot {
-		process.Env[0] = pid1.BootEnv
-	}
-	if spec.User.Mode == Direct {
-		process.AdditionalGroups = spec.User.Groups
-	}
-	spec.Root.UID, spec.Root.GID, spec.Root.Trees = uid, gid, map[string]int{}
-	spec.Root.UserNamespace = spec.User.Mode != Direct
+	spec.Root.UID, spec.Root.GID = spec.User.stageIDs()
+	spec.Root.Trees, spec.Root.UserNamespace = map[string]int{}, spec.User.Mode != Direct
 	for name, tree := range spec.Trees {
-		spec.Root.Trees[name] = pid1.FD + len(process.ExtraFiles)
-		process.ExtraFiles = append(process.ExtraFiles, tree)
+		spec.Root.Trees[name] = pid1.FD + len(job.extra)
+		job.extra = append(job.extra, tree)
 	}
-	job := stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil, BootRoot: spec.ForeignRoot}
-	if program != nil {
-		job.Program = pid1.FD + len(process.ExtraFiles)
-		process.ExtraFiles, process.Args[0] = append(process.ExtraFiles, program), descriptorPath(job.Program)
-	}
-	data, err := json.Marshal(job)
+	data, err := json.Marshal(stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil, BootRoot: spec.ForeignRoot})
 	if err == nil {
-		work, err = memoryFile(append([][]byte{data}, spec.Root.Contents()...)...)
+		job.work, err = memoryFile(append([][]byte{data}, spec.Root.Contents()...)...)
 	}
 	if err == nil && spec.Terminal {
-		c.console, process.ConsoleSocket, err = fdpass.Pair()
+		c.console, job.console, err = fdpass.Pair()
 	}
 	if err != nil {
-		work.Close()
-		return nil, nil, err
+		job.work.Close()
+		return nil, err
 	}
-	process.Stdin = work
-	return process, work, nil
+	return job, nil
 }
 
 func memoryFile(parts ...[]byte) (*os.File, error) {
@@ -192,7 +159,7 @@ func (c *Container) Terminal() (master int, err error) {
 // Kill sends SIGKILL to PID 1, upon which the kernel kills the whole namespace.
 func (c *Container) Kill() {
 	if c.process != nil {
-		_ = c.process.Signal(unix.SIGKILL) // It may have exited.
+		c.process.kill()
 	}
 }
 
@@ -214,7 +181,7 @@ func (c *Container) Close() {
 func (c *Container) Wait() {
 	if c.process != nil {
 		c.dying.Store(true)
-		_, _ = c.process.Wait() // The status is that of Kill, or has been reported.
+		c.process.wait()
 		c.dying.Store(false)
 	}
 }

@@ -55,7 +55,7 @@ func (c *Container) Explain(err error) error {
 	case strings.Contains(text, "user namespace") && c.mode == MappedRoot:
 		return unsupported(err, "root is confined through a user namespace: "+
 			"raise the sysctl user.max_user_namespaces, or run the command as another user with --user")
-	case strings.Contains(text, `at "/proc"`) && strings.Contains(text, "not permitted") && c.mode != Direct:
+	case strings.Contains(text, procFailure) && strings.Contains(text, "not permitted") && c.mode != Direct:
 		return unsupported(err, "a user namespace cannot mount /proc while parts of the host's are masked: "+
 			"as root use --user, or for Docker --security-opt systempaths=unconfined")
 	case strings.Contains(text, "not permitted"), strings.Contains(text, "permission denied"):

@@ -27,8 +27,6 @@ type stageWork struct {
 	WaitForMapping bool
 	// BootRoot has it put the boot root around the sandbox's.
 	BootRoot bool
-	// Program, if not 0, is the descriptor through which PID 1 is executed.
-	Program int
 }
 
 // init returns at once, unless this process is a stage. Then it builds the root,
@@ -65,11 +63,6 @@ func buildRoot() error {
 			return err
 		}
 	}
-	if work.Program != 0 {
-		if err := protectProgram(work.Program); err != nil {
-			return err
-		}
-	}
 	built, err := rootfs.Build(work.Root)
 	if err != nil {
 		return err
@@ -78,6 +71,9 @@ func buildRoot() error {
 		if err := mountBootRoot(work.Root.Dir); err != nil {
 			return fmt.Errorf("mount the root in which PID 1 starts: %w", err)
 		}
+	}
+	if err := mountKernelFolders(work.Root.Dir); err != nil {
+		return err
 	}
 	return pid1.SendFiles(built...)
 }

@@ -1,7 +1,7 @@
 package container
 
-// This file has each place where postern works around libcontainer. Two more
-// are in C: stage.c here, and the second user namespace in pid1.c.
+// This file has each place where postern works around libcontainer. The others are
+// helper.go, kernel.go, stage.c, and the second user namespace in pid1.c.
 
 import (
 	"encoding/json"
@@ -48,9 +48,14 @@ func loadWithoutCgroups(dir string, config configs.Config) (*libcontainer.Contai
 	return libcontainer.Load(filepath.Dir(dir), state.ID)
 }
 
-// WarmUp fills encoding/json's cache for libcontainer's state. That takes 2 ms,
-// which another processor can spend before Start needs it.
-func WarmUp() { _, _ = json.Marshal(libcontainer.State{}) }
+// WarmUp fills encoding/json's cache for what a start encodes. That takes over a
+// millisecond, which another processor can spend before Start needs it.
+func WarmUp() {
+	if os.Geteuid() == 0 { // Otherwise the helper calls libcontainer.
+		_, _ = json.Marshal(libcontainer.State{})
+	}
+	_, _ = json.Marshal(stageWork{})
+}
 
 // restoreAffinity gives PID 1 this process's CPU affinity, which libcontainer widens.
 func restoreAffinity(pid int) {

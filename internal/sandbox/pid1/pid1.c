@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
-#include <linux/mount.h>
 #include <linux/seccomp.h>
 #include <poll.h>
 #include <sched.h>
@@ -13,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -108,15 +108,12 @@ static void empty_bounding_set(void)
 // library open another, or any file of settings. move_mount follows no link of the image.
 static void leave_boot_root(void)
 {
-	const int detach = 2; // MNT_DETACH, whose header conflicts with the kernel's in some C libraries
-	struct mount_attr read_only = { .attr_set = MOUNT_ATTR_RDONLY };
-	require(syscall(SYS_mount_setattr, AT_FDCWD, "/dev", 0, &read_only, sizeof read_only) == 0, FAILED_ROOT);
 	require(chdir(SANDBOX_ROOT) == 0, FAILED_ROOT);
 	require(syscall(SYS_move_mount, AT_FDCWD, "/dev", AT_FDCWD, "dev", 0) == 0, FAILED_ROOT);
 	require(syscall(SYS_move_mount, AT_FDCWD, "/proc", AT_FDCWD, "proc", 0) == 0, FAILED_ROOT);
 	// This leaves the boot root on top of the new one, from where it is unmounted.
 	require(syscall(SYS_pivot_root, ".", ".") == 0, FAILED_ROOT);
-	require(syscall(SYS_umount2, ".", detach) == 0, FAILED_ROOT);
+	require(umount2(".", MNT_DETACH) == 0, FAILED_ROOT);
 	empty_bounding_set();
 
 	// What remap needs stays until confine.
@@ -223,13 +220,18 @@ static void await(struct pollfd ready[2], int milliseconds)
 			_exit(125);
 }
 
-static pid_t start(const struct command *c)
+// If PID 1 was confined ahead, so is the fork: the child then receives the command itself.
+static pid_t start(struct command *c)
 {
 	int outcome[2];
 	require(pipe2(outcome, O_CLOEXEC) == 0, FAILED_SETUP);
 	pid_t pid = fork();
 	require(pid >= 0, FAILED_FORK);
 	if (pid == 0) {
+		if (c->launch.ahead) {
+			send_report((struct report){ .kind = READY });
+			receive_command(c);
+		}
 		report_to = outcome[1];
 		exec_command(c);
 	}
@@ -329,6 +331,7 @@ __attribute__((constructor)) static void pid1(void)
 	if (where == NULL || getpid() != 1)
 		return;
 	prctl(PR_SET_NAME, "postern-init");
+	prctl(PR_SET_TIMERSLACK, 50000); // the kernel's default, in nanoseconds
 	require(syscall(SYS_close_range, CHANNEL + 1, ~0U, 0) == 0, FAILED_SETUP);
 	require(fcntl(CHANNEL, F_SETFD, FD_CLOEXEC) == 0, FAILED_SETUP);
 	if (strcmp(where, IN_BOOT_ROOT) == 0)
@@ -349,9 +352,5 @@ __attribute__((constructor)) static void pid1(void)
 	if (command.launch.remap)
 		remap(command.launch.uid, command.launch.gid);
 	confine(&command);
-	if (command.launch.ahead) {
-		send_report((struct report){ .kind = READY });
-		receive_command(&command);
-	}
 	supervise(start(&command), children);
 }

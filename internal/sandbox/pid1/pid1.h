@@ -15,7 +15,7 @@ struct launch {
 	uint32_t remap;    // become uid and gid, in a user namespace of our own
 	uint32_t uid, gid;
 	uint32_t listener; // one of the values below
-	uint32_t ahead;    // only confine PID 1, report READY again, and wait for a launch whose filter is empty
+	uint32_t ahead;    // only confine PID 1 and fork, report READY again, and wait for a launch whose filter is empty
 	uint32_t filter_size;
 	uint32_t argc, envc;
 	uint32_t strings_size; // the working folder, the arguments, the environment; each ends in NUL

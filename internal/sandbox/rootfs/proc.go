@@ -9,7 +9,7 @@ import (
 
 // mountSpareProc lets a nested sandbox mount a procfs of its own. The kernel allows
 // that only if the namespace has a procfs with nothing mounted on it, and /proc has
-// masks. This one is in /dev/pts, which libcontainer then covers.
+// masks. This one is in /dev/pts, which the stage then covers.
 func (b *builder) mountSpareProc() error {
 	context, err := unix.Fsopen("proc", unix.FSOPEN_CLOEXEC)
 	if err != nil {

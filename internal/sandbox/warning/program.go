@@ -16,8 +16,9 @@ import (
 // Programs compares what a command's name means on the host and in the sandbox.
 type Programs struct {
 	Sandbox
-	// Outside and Inside are the two search paths.
-	Outside, Inside []string
+	// Outside and Inside are the two search paths. Few commands need the second, which is slow to find.
+	Outside []string
+	Inside  func() []string
 }
 
 // These are the kernel's own limits.
@@ -82,13 +83,13 @@ func (p Programs) IsInside(name string) bool {
 	if p.hasRoot() {
 		return p.findInRoot(name) != ""
 	}
-	return slices.ContainsFunc(candidates(name, p.Inside), p.Layout.Shows)
+	return slices.ContainsFunc(candidates(name, p.Inside()), p.Layout.Shows)
 }
 
 // onHost returns where the caller's shell would find a command, or "".
 func (p Programs) onHost(command string) string {
 	if path.IsAbs(command) || !strings.Contains(command, "/") {
-		return p.find(command, slices.Concat(p.Outside, p.Inside))
+		return p.find(command, slices.Concat(p.Outside, p.Inside()))
 	}
 	dir := p.Dir
 	if p.Policy.Filesystem.Workdir.Name != "" {
@@ -139,7 +140,11 @@ func (p Programs) findInside(name string) string {
 	if strings.Contains(name, "/") && !path.IsAbs(name) {
 		name = path.Join(p.Layout.Workdir, name)
 	}
-	for _, candidate := range candidates(name, p.Inside) {
+	var search []string
+	if !path.IsAbs(name) {
+		search = p.Inside()
+	}
+	for _, candidate := range candidates(name, search) {
 		source, fromHost := p.Layout.HostPath(candidate)
 		if !fromHost {
 			source = candidate // It may be behind a link, as /bin is.

@@ -25,7 +25,7 @@ func (s Sandbox) onlyLeads(dir string) bool {
 
 // findInRoot returns the path inside that a command's name leads to, or "".
 func (p Programs) findInRoot(command string) string {
-	names := candidates(command, p.Inside)
+	names := candidates(command, p.Inside())
 	if strings.Contains(command, "/") && !path.IsAbs(command) {
 		names = []string{path.Join(p.Layout.Workdir, command)}
 	}
@@ -44,7 +44,7 @@ func (p Programs) notFoundInRoot(command string) policy.Problem {
 		return problem(code.PathNotFound, "check its #! line, or which C library it was linked to",
 			"%s needs an interpreter or a loader that this root does not have", printable.Word(found))
 	case !strings.Contains(command, "/"):
-		return problem(code.PathNotFound, "this root has none in "+printable.Word(strings.Join(p.Inside, ":")),
+		return problem(code.PathNotFound, "this root has none in "+printable.Word(strings.Join(p.Inside(), ":")),
 			"%s: command not found", command)
 	case !path.IsAbs(command):
 		return problem(code.PathNotFound, "the working folder is "+printable.Word(p.Layout.Workdir), "%s: command not found", command)

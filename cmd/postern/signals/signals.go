@@ -1,17 +1,27 @@
-package main
+// Package signals is how `postern run` treats its own signals.
+package signals
 
 import (
 	"os"
 	"os/signal"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// forwardedSignals catches the signals to pass to the command. It leaves out those
+// Catching a signal takes two switches of thread, and all of them a millisecond. This package imports
+// so little that it is initialised early, so that passes while the other packages are.
+func init() {
+	if len(os.Args) > 1 && os.Args[1] == "run" {
+		go Forwarded()
+	}
+}
+
+// Forwarded catches the signals to pass to the command. It leaves out those
 // that postern was started with ignored, as by nohup.
-func forwardedSignals() <-chan os.Signal {
+var Forwarded = sync.OnceValue(func() <-chan os.Signal {
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, slices.DeleteFunc([]os.Signal{
 		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM,
@@ -20,24 +30,24 @@ func forwardedSignals() <-chan os.Signal {
 	// If stdout is closed, the command gets SIGPIPE. postern must live to clean up.
 	signal.Ignore(unix.SIGPIPE)
 	return signals
-}
+})
 
-// exitOnSignal is for after the run, when only the delivery of its result is
+// ExitOnOne is for after the run, when only the delivery of its result is
 // left. That can block, so a signal must still end postern.
-func exitOnSignal(signals <-chan os.Signal) {
+func ExitOnOne(status int) {
 	const delivery = 2 * time.Second
-	for sig := range signals {
+	for sig := range Forwarded() {
 		if sig == unix.SIGINT || sig == unix.SIGTERM || sig == unix.SIGHUP || sig == unix.SIGQUIT {
 			time.Sleep(delivery)
-			os.Exit(int(exitFailure))
+			os.Exit(status)
 		}
 	}
 }
 
-// reraiseInterrupt ends postern by SIGINT if Ctrl-C ended its command at a shell. The
+// ReraiseInterrupt ends postern by SIGINT if Ctrl-C ended its command at a shell. The
 // shell shows 130 either way, but only this makes it abandon a loop or a script.
 // A program that captures the output, or created the terminal, gets the exit status instead.
-func reraiseInterrupt(interrupt <-chan os.Signal) {
+func ReraiseInterrupt(interrupt <-chan os.Signal) {
 	const delivery = 100 * time.Millisecond
 	foreground, err := unix.IoctlGetUint32(unix.Stdout, unix.TIOCGPGRP)
 	session, _ := unix.Getsid(0)
