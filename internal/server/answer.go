@@ -3,6 +3,7 @@ package server
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/postern/postern/internal/code"
@@ -81,9 +82,16 @@ func describeAnswer(header http.Header, status int) {
 // impatient gives up on a client that has stopped reading, so that its answer leaves memory.
 type impatient struct{ w http.ResponseWriter }
 
-func (i impatient) Write(p []byte) (int, error) {
-	if err := http.NewResponseController(i.w).SetWriteDeadline(time.Now().Add(stallLimit)); err != nil {
-		return 0, err
+// Write sets the limit anew for each piece, or it would bound the time for the whole answer.
+func (i impatient) Write(p []byte) (written int, _ error) {
+	for piece := range slices.Chunk(p, 32<<10) {
+		if err := http.NewResponseController(i.w).SetWriteDeadline(time.Now().Add(stallLimit)); err != nil {
+			return written, err
+		}
+		n, err := i.w.Write(piece)
+		if written += n; err != nil {
+			return written, err
+		}
 	}
-	return i.w.Write(p)
+	return written, nil
 }

@@ -125,16 +125,20 @@ func (s *Server) Socket() string { return s.socket }
 // MaxCalls returns how many runs there can be at once.
 func (s *Server) MaxCalls() int { return cap(s.calls.slots) }
 
+func (s *Server) web(ctx context.Context) *http.Server {
+	return &http.Server{
+		Handler: s.handler(), BaseContext: func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout: stallLimit, IdleTimeout: idleLimit, MaxHeaderBytes: maxHeader,
+	}
+}
+
 // Serve answers until drain is closed and the last call has ended. Until then, clients
 // can still feed and stop their runs. Cancelling ctx stops the runs.
 func (s *Server) Serve(ctx context.Context, drain <-chan struct{}) error {
 	defer s.pool.Close()
 	ctx, stopRuns := context.WithCancel(ctx)
 	defer stopRuns()
-	web := &http.Server{
-		Handler: s.handler(), BaseContext: func(net.Listener) context.Context { return ctx },
-		ReadHeaderTimeout: stallLimit, IdleTimeout: idleLimit, MaxHeaderBytes: maxHeader,
-	}
+	web := s.web(ctx)
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(s.listener) }()
 	var err error
