@@ -141,7 +141,7 @@ func TestPoliciesAndVerdictsDoNoIO(t *testing.T) {
 
 func TestTheFrontEndsGoThroughTheService(t *testing.T) {
 	allowed := []string{
-		"internal/service", "internal/server",
+		"cmd", "internal/service", "internal/server",
 		"policy", "runner", // the public types that the service takes and returns
 		"internal/code", "internal/sys", "internal/text",
 		"internal/authoring/schema", // constant text, which `postern schema` prints

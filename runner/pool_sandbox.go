@@ -41,6 +41,9 @@ func prepareSandbox(caller *Caller) (*prepared, error) {
 
 // build leaves whatever it has made for destroy, also after an error.
 func (s *prepared) build(caller *Caller) (err error) {
+	if s.host, err = rootfs.WatchHost(); err != nil {
+		return err
+	}
 	r, err := planEmptyCall(caller)
 	if err != nil {
 		return err
@@ -58,9 +61,7 @@ func (s *prepared) build(caller *Caller) (err error) {
 		limits = r.viewLimits()
 	}
 	s.spec = r.containerSpec(s.network, limits)
-	if s.host, err = rootfs.WatchHost(s.spec.Root); err != nil {
-		return err
-	}
+	s.host.Add(s.spec.Root)
 	if s.box, err = container.New(); err != nil {
 		return err
 	}

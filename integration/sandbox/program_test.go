@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -35,4 +37,37 @@ func TestWithoutRootARunStartsAfterTheProgramWasReplaced(t *testing.T) {
 	h.WithoutRoot()
 	h.Exec("sh", "-ec", `cp "$0" postern; exec 7<postern; rm postern; cp /bin/false postern; cp /bin/false 'postern (deleted)'
 		exec /proc/self/fd/7 run -- echo started`, harness.Lab.Postern).Exits(0).Prints("started")
+}
+
+// A copy of the host's mounts would keep their devices busy for as long as the run lasts.
+func TestWithoutRootTheHelperKeepsNoMountOfTheHost(t *testing.T) {
+	h := harness.New(t)
+	h.WithoutRoot()
+	run := h.Idle("")
+	mounts := func(pid int) string {
+		name, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", pid))
+		return name
+	}
+	helper := func() int {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", initPID(h)))
+		_, rest, _ := strings.Cut(string(status), "PPid:")
+		pid, _ := strconv.Atoi(strings.Fields(rest)[0])
+		return pid
+	}()
+	h.Eventually(func() error {
+		if got, want := mounts(helper), mounts(initPID(h)); got != want {
+			return fmt.Errorf("the helper is in %s, and the sandbox in %s", got, want)
+		}
+		return nil
+	})
+
+	// Nothing but the reaping of PID 1 depends on it.
+	h.Must(syscall.Kill(helper, syscall.SIGKILL))
+	run.Wait().Exits(0)
+}
+
+func TestTheCommandHasTheUsualTimerSlack(t *testing.T) {
+	harness.EachCaller(t, func(h *harness.Host) {
+		h.Run("", "cat", "/proc/self/timerslack_ns").Exits(0).Prints("50000")
+	})
 }

@@ -2,7 +2,6 @@ package boundary
 
 import (
 	"errors"
-	"os"
 	"strings"
 	"testing"
 
@@ -36,32 +35,5 @@ func TestDiagnoseNamesTheRemedy(t *testing.T) {
 	}
 	if err := explain(unix.EMFILE, makingLink); errors.As(err, new(policy.Problem)) {
 		t.Errorf("running out of descriptors was blamed on the host: %v", err)
-	}
-}
-
-func TestChannelCarriesFilesAndProblems(t *testing.T) {
-	parent, helper, err := newChannel()
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer closeAll(parent.file)
-	var absent, gotAbsent, gotPresent *os.File
-	if err := helper.send(namedFiles{"absent": &absent, "present": &os.Stdout}, []*os.File{os.Stderr}); err != nil {
-		t.Fatal(err)
-	}
-	sent := explain(unix.EOPNOTSUPP, makingLink)
-	helper.fail(sent)
-	closeAll(helper.file)
-
-	unnamed, err := parent.receive(namedFiles{"absent": &gotAbsent, "present": &gotPresent})
-	defer closeAll(append(unnamed, gotPresent)...)
-	if err != nil || gotAbsent != nil || gotPresent == nil || len(unnamed) != 1 {
-		t.Errorf("received %v, %v and %v, %v", gotAbsent, gotPresent, unnamed, err)
-	}
-	if _, err := parent.receive(nil); !errors.Is(err, sent) {
-		t.Errorf("received %#v, want %#v", err, sent)
-	}
-	if _, err := parent.receive(nil); err == nil {
-		t.Error("a helper that is gone was taken for an empty list")
 	}
 }

@@ -71,14 +71,15 @@ func TestWatchNoticesAReplacedFileOrFolder(t *testing.T) {
 			if err := errors.Join(os.Mkdir("system", 0o700), os.WriteFile("covered", nil, 0o600), os.WriteFile("other", nil, 0o600)); err != nil {
 				t.Fatal(err)
 			}
-			watch, err := WatchHost(Spec{
-				Steps: []fs.Step{{Kind: fs.System, Path: filepath.Join(dir, "system")}},
-				Files: map[string][]byte{filepath.Join(dir, "covered"): nil, filepath.Join(dir, "absent"): nil},
-			})
+			watch, err := WatchHost()
 			if err != nil {
 				t.Fatal(err)
 			}
 			defer watch.Close()
+			watch.Add(Spec{
+				Steps: []fs.Step{{Kind: fs.System, Path: filepath.Join(dir, "system")}},
+				Files: map[string][]byte{filepath.Join(dir, "covered"): nil, filepath.Join(dir, "absent"): nil},
+			})
 			if err := c.change(); err != nil || watch.filesChanged() != c.changed {
 				t.Errorf("want changed to be %v (%v)", c.changed, err)
 			}

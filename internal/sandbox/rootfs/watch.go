@@ -22,15 +22,19 @@ type identity struct {
 	changed       unix.Timespec
 }
 
-// WatchHost is called before spec is built. It watches the host's mounts, the folders that the root
-// shows, and the files that it covers: when the host replaces one of those, the kernel removes the cover.
-func WatchHost(spec Spec) (*Watch, error) {
+// WatchHost watches the host's mounts. Call it before they are copied.
+func WatchHost() (*Watch, error) {
 	const table = "/proc/self/mountinfo"
 	mounts, err := unix.Open(table, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: table, Err: err}
 	}
-	w := &Watch{mounts: mounts, files: map[string]identity{}}
+	return &Watch{mounts: mounts, files: map[string]identity{}}, nil
+}
+
+// Add is called before spec is built. It watches the folders that the root shows, and the
+// files that it covers: when the host replaces one of those, the kernel removes the cover.
+func (w *Watch) Add(spec Spec) {
 	for name := range spec.Files {
 		w.files[name] = identify(name)
 	}
@@ -39,7 +43,6 @@ func WatchHost(spec Spec) (*Watch, error) {
 			w.files[step.Path] = identify(step.Path)
 		}
 	}
-	return w, nil
 }
 
 func identify(name string) identity {
