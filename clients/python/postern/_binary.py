@@ -14,7 +14,10 @@ from contextlib import ExitStack, suppress
 from typing import IO
 
 from ._client import Client, Transport
-from ._values import Call, Error, Event, Output, Path, Result, as_bytes, folder_of, options_of, read_event, read_result
+from ._values import (
+    Call, Error, Event, Json, Output, Path, Result,
+    as_bytes, as_json, folder_of, options_of, read_event, read_result,
+)
 
 # These variables say who the caller is, and where the store and the live runs are. A call's environ cannot change them.
 SETTINGS = ("POSTERN_", "SUDO_", "XDG_")
@@ -65,7 +68,7 @@ def spawn(program: str, call: Call, flags: Sequence[str], descriptors: Sequence[
     with ExitStack() as theirs:
         if call.policy is not None:
             # Through a pipe, the policy is neither on a disk nor in the list of processes.
-            document = json.dumps(dict(call.policy), ensure_ascii=False).encode()
+            document = as_json(call.policy)
             reading, writing = os.pipe()
             theirs.callback(os.close, reading)
             threading.Thread(target=write_and_close, args=(open(writing, "wb", 0), document), daemon=True).start()
@@ -115,7 +118,7 @@ def result_of(process: subprocess.Popen[bytes], result: bytes, stderr: bytes) ->
 
 class Process(Transport):
     def __init__(self, program: str, call: Call, open_stdin: bool) -> None:
-        self._program, self._environment = program, environment_of(call)
+        self._program, self._environment, self._folder = program, environment_of(call), folder_of(call)
         first_input = as_bytes(call.stdin)
         # Held to write or close stdin: a write after the close could go to whatever got the descriptor next.
         self._writing = threading.Lock()
@@ -188,15 +191,29 @@ class Process(Transport):
                 self._stdin.close()
         return taken
 
+    def update(self, run_id: str, policy: Json) -> Json:
+        done = self._postern(["update", "--json", "--policy=/dev/stdin", run_id], as_json(policy), self._folder)
+        try:
+            report: Json = json.loads(done.stdout)
+        except ValueError:
+            raise Error(f"cannot update {run_id}: {done.stderr.decode(errors='replace').strip()}") from None
+        return report
+
     def stop(self, run_id: str) -> None:
         # A command can ignore a signal, but not `postern stop`, whose status 1 says that the run has ended.
         if self._process.poll() is None:
-            stop = subprocess.run(
-                [self._program, "stop", run_id], env=self._environment,
-                stdin=subprocess.DEVNULL, capture_output=True, start_new_session=True, check=False,
-            )
+            stop = self._postern(["stop", run_id], b"", None)
             if stop.returncode not in (0, 1):
                 raise Error(f"cannot stop {run_id}: {stop.stderr.decode(errors='replace').strip()}")
+
+    def _postern(self, args: Sequence[str], stdin: bytes, cwd: str | None) -> subprocess.CompletedProcess[bytes]:
+        try:
+            return subprocess.run(
+                [self._program, *args], input=stdin, cwd=cwd, env=self._environment,
+                capture_output=True, start_new_session=True, check=False,
+            )
+        except OSError as cause:
+            raise Error(f"cannot start {self._program}: {cause}") from cause
 
     def close(self) -> None:
         self._resources.close()

@@ -6,9 +6,10 @@ import queue
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from ._values import Call, Error, Event, Output, Result, as_bytes
+from ._values import Call, Error, Event, Json, Output, Problem, Result, as_bytes, read_problems
 
 
 class Transport(ABC):
@@ -23,6 +24,10 @@ class Transport(ABC):
         """Sends input, or ends it with None. Returns False if the command takes no more."""
 
     @abstractmethod
+    def update(self, run_id: str, policy: Json) -> Json:
+        """Returns postern's report on the new policy, with its errors if it was refused."""
+
+    @abstractmethod
     def stop(self, run_id: str) -> None:
         """Stops the run, unless it has ended."""
 
@@ -34,7 +39,7 @@ class Transport(ABC):
 class Run:
     """A call in progress. Iterate over it for its events and output, in one thread.
 
-    Any thread can write and cancel. Leaving a `with` block cancels a run that has not ended.
+    Any thread can write, update and cancel. Leaving a `with` block cancels a run that has not ended.
     """
 
     def __init__(self, transport: Transport, open_stdin: bool) -> None:
@@ -93,6 +98,20 @@ class Run:
         """Ends the input, after what is queued."""
         self._stdin_open = False
         self._input.put(None)
+
+    def update(self, policy: Mapping[str, Any]) -> list[Problem]:
+        """Replaces the run's network section with this policy's, as `postern update` does, and returns the warnings.
+
+        Raises Error if the policy is refused, which leaves the old one in force, or if the run has ended.
+        """
+        if self._live:
+            report = self._transport.update(self.id, dict(policy))
+            errors = read_problems(report["errors"])
+        else:  # Its name may belong to another run by now.
+            errors = [Problem("NOT_FOUND", "the run is not live", "", "")]
+        if errors:
+            raise Error(f"cannot update {self.id}", errors)
+        return read_problems(report["warnings"])
 
     def cancel(self) -> None:
         """Stops the run as `postern stop` does. It does nothing once the run has ended."""

@@ -14,7 +14,7 @@ from http import HTTPStatus
 from ._client import Client, Transport
 from ._values import (
     Call, Error, Event, Json, Output, Path, Result,
-    as_bytes, folder_of, options_of, read_data, read_event, read_problems, read_result,
+    as_bytes, as_json, folder_of, options_of, read_data, read_event, read_problems, read_result,
 )
 
 # The answers to input or a stop that came too late.
@@ -33,7 +33,7 @@ class Server(Client):
             return read_result(json.load(accepted(answer)))
 
     def _open(self, call: Call, open_stdin: bool) -> Transport:
-        return Stream(self._path, request_of(call, open_stdin))
+        return Stream(self._path, request_of(call, open_stdin), folder_of(call))
 
 
 def request_of(call: Call, open_stdin: bool) -> bytes:
@@ -45,8 +45,7 @@ def request_of(call: Call, open_stdin: bool) -> bytes:
         request["stdinBase64"] = base64.b64encode(as_bytes(call.stdin)).decode()
     if open_stdin:
         request["stdinOpen"] = True
-    # Text that is not UTF-8 fails here. Escaped, it would reach the command altered.
-    return json.dumps(request, ensure_ascii=False).encode()
+    return as_json(request)
 
 
 def own_variables() -> dict[str, str]:
@@ -105,9 +104,10 @@ class Connection(http.client.HTTPConnection):
 
 
 class Stream(Transport):
-    def __init__(self, path: str, request: bytes) -> None:
+    def __init__(self, path: str, request: bytes, folder: str) -> None:
         self._path = path
         self._request = request
+        self._folder = folder
         self._connection = Connection(path)
         self._undelivered: Error | None = None
 
@@ -142,6 +142,13 @@ class Stream(Transport):
             self._undelivered = cause
             self._connection.hang_up()
             return False
+
+    def update(self, run_id: str, policy: Json) -> Json:
+        request = as_json({"policy": policy, "cwd": self._folder})
+        with closing(Connection(self._path)) as connection, connection.failures():
+            answer = connection.ask("PUT", f"/v1/runs/{run_id}/network", request, {"Content-Type": "application/json"})
+            report: Json = json.load(answer)  # every answer but 200 has errors
+            return report
 
     def stop(self, run_id: str) -> None:
         self._tell("DELETE", f"/v1/runs/{run_id}", b"")

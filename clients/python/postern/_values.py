@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,6 +45,11 @@ class Call:
 
 def as_bytes(data: bytes | str) -> bytes:
     return data.encode() if isinstance(data, str) else bytes(data)
+
+
+def as_json(value: Mapping[str, Any]) -> bytes:
+    # Text that is not UTF-8 fails here. Escaped, it would reach the command altered.
+    return json.dumps(dict(value), ensure_ascii=False).encode()
 
 
 def folder_of(call: Call) -> str:
@@ -128,7 +134,7 @@ class Result:
 
 
 class Error(Exception):
-    """There is no result: postern could not be reached, did not take the request, or was killed."""
+    """postern could not be reached, did not take the request, refused an update, or was killed."""
 
     def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
         super().__init__("; ".join([message, *(problem.message for problem in problems)]))

@@ -157,6 +157,42 @@ class Cases:
             run.write("late")
             run.cancel()
 
+    def start_fetcher(self, policy):
+        script = "while read -r _; do curl -fs web.example || echo denied; done"
+        return self.client.start(sh(script, policy), open_stdin=True)
+
+    def fetch(self, run):
+        run.write("\n")
+        return read_line(run)
+
+    def update_errors(self, run, policy):
+        with self.assertRaisesRegex(postern.Error, f"cannot update {run.id}") as caught:
+            run.update(policy)
+        return caught.exception.problems
+
+    def test_an_update_grants_and_revokes(self):
+        with self.start_fetcher(None) as run:
+            self.assertEqual(self.fetch(run), b"denied\n")
+            self.assertEqual(run.update(WEB), [])
+            self.assertEqual(self.fetch(run), b"hello from web.example\n")
+            warnings = run.update({"limits": {"timeout": "1ms"}})
+            self.assertEqual(codes(warnings), ["NOT_ENFORCED"])
+            self.assertEqual(self.fetch(run), b"denied\n")
+
+    def test_a_refused_update_is_raised_and_changes_nothing(self):
+        with self.start_fetcher(WEB) as run:
+            errors = self.update_errors(run, {"network": {"grants": ["web..example"]}})
+            self.assertEqual([(p.code, p.path) for p in errors], [("INVALID_VALUE", "/network/grants/0")])
+            self.assertEqual(self.fetch(run), b"hello from web.example\n")
+
+    def test_an_update_after_the_end_is_raised_and_spares_the_next_run_of_that_name(self):
+        name = uuid.uuid4().hex
+        with self.client.start(Call(["true"], name=name)) as ended:
+            self.eventually(lambda: name not in cli("ps"))
+            self.assertEqual(codes(self.update_errors(ended, WEB)), ["NOT_FOUND"])
+        with self.client.start(Call(["cat"], name=name), open_stdin=True):
+            self.assertEqual(codes(self.update_errors(ended, WEB)), ["NOT_FOUND"])
+
     def test_a_command_cannot_ignore_cancel_from_another_thread(self):
         with self.client.start(sh("trap '' TERM INT; echo up; sleep 600", QUICK)) as run:
             read_line(run)
