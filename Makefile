@@ -7,7 +7,7 @@
 # make fuzz         each fuzzer for FUZZTIME (1m)
 # make mutants      removes each safeguard in turn, and expects a test to fail
 # make bench        speed and memory, beside other sandboxes; CHART=FILE also draws them
-# make dist         a tarball, a .deb and their checksums, in dist/
+# make dist         a tarball, a .deb, the Python client's wheel and their checksums, in dist/
 # make lint         static checks
 #
 # Each installs the Debian packages that it lacks, and uses sudo only for that
@@ -109,7 +109,7 @@ bench: build
 	@go run -exec "'$(ISOLATE)' --root" ./integration/cmd/bench -run '$(RUN)' -rounds $(ROUNDS) -srt '$(SRT)' -timeline bin/postern-timeline -chart '$(CHART)'
 
 dist: build
-	@scripts/need binutils
+	@scripts/need binutils python3-pip python3-setuptools python3-wheel
 	packaging/dist
 
 lint: compiler

@@ -64,7 +64,7 @@ func TestInstallFromDist(t *testing.T) {
 	h.Build(source, `make dist; mv dist/* "$1"`, h.Dir)
 	h.Exec(source+"/bin/postern", "version").Says("postern " + releaseTag + " (")
 	h.Must(os.RemoveAll(source))
-	h.Exec("sha256sum", "--check", "--strict", "SHA256SUMS").Exits(0).Says(".tar.gz: OK", ".deb: OK")
+	h.Exec("sha256sum", "--check", "--strict", "SHA256SUMS").Exits(0).Says(".tar.gz: OK", ".deb: OK", ".whl: OK")
 	tarball, deb := h.Build(h.Dir, `ls "$PWD"/*.tar.gz`), h.Build(h.Dir, `ls "$PWD"/*.deb`)
 
 	t.Run("tarball", func(t *testing.T) {
@@ -73,6 +73,20 @@ func TestInstallFromDist(t *testing.T) {
 		h.Exec("tar", "-xf", tarball, "--strip-components", "1", "-C", prefix).Exits(0)
 		expectInstalled(h, prefix+"/bin/postern")
 		expectShared(h, prefix, "site-functions")
+	})
+
+	wheel := h.Path("postern-0.42.0rc1-py3-none-any.whl")
+	t.Run("wheel", func(t *testing.T) {
+		h := harness.New(t)
+		prefix, site := h.Folder(), h.Folder()
+		h.Exec("tar", "-xf", tarball, "--strip-components", "1", "-C", prefix).Exits(0)
+		h.Build(h.Dir, `/usr/bin/python3 -m pip install --quiet --no-index --no-cache-dir --target "$1" "$2"`, site, wheel)
+		h.Exec("cat", site+"/postern/py.typed", site+"/postern-0.42.0rc1.dist-info/METADATA").Exits(0).Says("Version: 0.42.0rc1\n")
+		h.Exec("grep", "-r", "Apache License", site).Exits(0)
+		h.Env = []string{"PYTHONPATH=" + site, "PATH=" + prefix + "/bin:" + os.Getenv("PATH")}
+		h.Exec(harness.PythonArgv(`import postern
+call = postern.Call(["curl", "-fsS", "https://web.example"], {"network": {"grants": ["web.example"]}})
+print(postern.Binary().run(call).stdout.decode())`)...).Prints("hello from web.example")
 	})
 
 	// The parser is a fake, since a host has only one version of it.
