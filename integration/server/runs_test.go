@@ -81,6 +81,7 @@ func TestALiveCallIsFedUpdatedAndStopped(t *testing.T) {
 		s.Do("POST", route+"/stdin?close=true", strings.Repeat("x", 9<<20)).Exits(http.StatusOK)
 		call.Await(fmt.Sprint(9 << 20))
 		s.Do("POST", route+"/stdin", "late").Exits(http.StatusConflict).Says("closed")
+		s.Do("POST", route+"/stdin", nil).Exits(http.StatusOK).Says(`{"bytes":0,"closed":true}`)
 		s.Do("DELETE", route, nil).Exits(http.StatusOK).Says(`"stopped"`)
 		call.Result().Ends("stopped", 143)
 	})
@@ -102,13 +103,16 @@ func TestHangingUpStopsTheRun(t *testing.T) {
 	s.Stream(nil, "echo up; exec sleep 60").Await("up").HangUp()
 	awaitMetric(s, `postern_runs_total{status="stopped"}`, 1)
 
-	conn, err := s.Dial()
-	h.Must(err)
 	body := fmt.Sprintf(`{"args": ["sh", "-c", "touch %s/up; exec sleep 60"], "write": [%[1]q]}`, h.Dir)
-	fmt.Fprintf(conn, "POST /v1/runs HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
-	h.Exec("sh", "-c", "until [ -e up ]; do sleep 0.01; done").Exits(0)
-	conn.Close()
-	awaitMetric(s, `postern_runs_total{status="stopped"}`, 2)
+	for n, afterRequest := range []string{"", "\r\n"} {
+		conn, err := s.Dial()
+		h.Must(err)
+		fmt.Fprintf(conn, "POST /v1/runs HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+		h.Exec("sh", "-c", "until [ -e up ]; do sleep 0.01; done; rm up").Exits(0)
+		fmt.Fprint(conn, afterRequest)
+		conn.Close()
+		awaitMetric(s, `postern_runs_total{status="stopped"}`, float64(2+n))
+	}
 }
 
 func TestVariablesComeOnlyFromTheRequest(t *testing.T) {

@@ -19,8 +19,9 @@ import (
 type inputs struct{ byID sync.Map }
 
 type input struct {
-	// writing is held by the request that is sending.
+	// writing is held by the request that is sending, and guards closed.
 	writing sync.Mutex
+	closed  bool
 	pipe    *io.PipeWriter
 	// live ends with the run.
 	live context.Context
@@ -79,14 +80,16 @@ func (s *Server) feedRun(w http.ResponseWriter, r *http.Request) error {
 	n, err := in.copy(r, http.NewResponseController(w))
 	if err == nil && last {
 		in.pipe.Close()
+		in.closed = true
 	}
+	answer := inputAnswer{n, in.closed}
 	in.writing.Unlock()
 	if errors.Is(err, io.ErrClosedPipe) || err != nil && in.live.Err() != nil {
 		return failure(http.StatusConflict, code.InvalidInput, fmt.Sprintf("the run's input is closed; it took %d bytes of this request", n), "")
 	} else if err != nil {
 		return failure(http.StatusBadRequest, code.Syntax, fmt.Sprintf("the request broke off after %d bytes: %v", n, err), "")
 	}
-	return writeJSON(w, inputAnswer{n, last}, nil)
+	return writeJSON(w, answer, nil)
 }
 
 // copy lets the client pause for as long as the run lasts.

@@ -49,7 +49,9 @@ func (s *Server) run(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	call.Name = cmp.Or(call.Name, service.NewRunID())
-	wait := func() service.Outcome { return svc.Start(r.Context(), call).Wait() }
+	ctx, cancel := untilHangUp(r.Context())
+	defer cancel()
+	wait := func() service.Outcome { return svc.Start(ctx, call).Wait() }
 	stdin, release, err := s.inputs.open(call.Name, request)
 	if taken, ok := errors.AsType[policy.Problem](err); ok {
 		wait = func() service.Outcome { return svc.Refuse(call, taken) }

@@ -127,7 +127,7 @@ func (s *Server) MaxCalls() int { return cap(s.calls.slots) }
 
 func (s *Server) web(ctx context.Context) *http.Server {
 	return &http.Server{
-		Handler: s.handler(), BaseContext: func(net.Listener) context.Context { return ctx },
+		Handler: s.handler(), BaseContext: func(net.Listener) context.Context { return ctx }, ConnContext: withConn,
 		ReadHeaderTimeout: stallLimit, IdleTimeout: idleLimit, MaxHeaderBytes: maxHeader,
 	}
 }
