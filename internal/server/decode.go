@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/postern/postern/internal/code"
@@ -60,14 +61,45 @@ func unmarshal(body []byte, into any) error {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return badField("", code.Syntax, fmt.Sprintf("the request is not JSON: %v, at byte %d", err, syntax.Offset), "")
 	}
+	if at := loneSurrogate(body); at >= 0 {
+		return badField("", code.Syntax, fmt.Sprintf("the request has %s, which is no character, at byte %d", body[at:at+escapeSize], at),
+			"only input can be other than UTF-8, as stdinBase64")
+	}
 	return readValue(whole, reflect.ValueOf(into).Elem(), "")
+}
+
+const escapeSize = len(`\u0000`)
+
+// loneSurrogate returns the offset in valid JSON of an escape that is half of a UTF-16 pair, or -1.
+// Python writes one for each byte of a name that is not UTF-8, and json.Unmarshal would alter that name.
+func loneSurrogate(text []byte) int {
+	escapeAt := func(at int) rune {
+		if !bytes.HasPrefix(text[at:], []byte(`\u`)) {
+			return 0
+		}
+		unit, _ := strconv.ParseUint(string(text[at+2:at+escapeSize]), 16, 16) // text is valid
+		return rune(unit)
+	}
+	for at := 0; at < len(text); at++ {
+		if text[at] != '\\' {
+			continue
+		}
+		if first := escapeAt(at); utf16.IsSurrogate(first) {
+			if utf16.DecodeRune(first, escapeAt(at+escapeSize)) == utf8.RuneError {
+				return at
+			}
+			at += escapeSize
+		}
+		at++ // The escaped character can be a backslash.
+	}
+	return -1
 }
 
 // readValue takes valid JSON.
 func readValue(raw json.RawMessage, to reflect.Value, pointer string) error {
 	_, custom := to.Addr().Interface().(json.Unmarshaler)
 	switch kind := to.Kind(); {
-	case raw[0] == 'n':
+	case raw[0] == 'n', raw[0] == '[' && to.Type() == reflect.TypeFor[[]byte](): // json.Unmarshal would take these.
 	case kind == reflect.Pointer:
 		to.Set(reflect.New(to.Type().Elem()))
 		return readValue(raw, to.Elem(), pointer)
@@ -81,7 +113,7 @@ func readValue(raw json.RawMessage, to reflect.Value, pointer string) error {
 			to.SetMapIndex(reflect.ValueOf(key), item)
 			return err
 		})
-	case !custom && raw[0] == '[' && kind == reflect.Slice && to.Type().Elem().Kind() != reflect.Uint8:
+	case !custom && raw[0] == '[' && kind == reflect.Slice:
 		to.Set(reflect.MakeSlice(to.Type(), 0, 0))
 		return eachPart(raw, pointer, func(_ string, part json.RawMessage, pointer string) error {
 			to.Set(reflect.Append(to, reflect.Zero(to.Type().Elem())))
@@ -95,7 +127,7 @@ func readValue(raw json.RawMessage, to reflect.Value, pointer string) error {
 			return badField(pointer, code.InvalidValue, err.Error(), "")
 		}
 	}
-	return badField(pointer, code.InvalidValue, fmt.Sprintf("expected %s, found %s", expected(to.Type()), document.Quote(string(raw))), "")
+	return badField(pointer, code.InvalidValue, fmt.Sprintf("expected %s, found %s", expected(to.Type()), found(raw)), "")
 }
 
 func readStruct(raw json.RawMessage, to reflect.Value, pointer string) error {
@@ -148,8 +180,26 @@ func escapePointer(key string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(key, "~", "~0"), "/", "~1")
 }
 
+// found describes a value of the wrong type, so that 5 and "5" can be told apart.
+func found(raw json.RawMessage) string {
+	const longest = 40
+	switch {
+	case raw[0] == '{':
+		return "an object"
+	case raw[0] == '[':
+		return "a list"
+	case raw[0] == '"':
+		return "a string"
+	case len(raw) > longest:
+		return "a long number"
+	}
+	return string(raw)
+}
+
 func expected(t reflect.Type) string {
 	switch kind := t.Kind(); {
+	case t == reflect.TypeFor[json.RawMessage]():
+		return "an object or a string"
 	case kind == reflect.Struct, kind == reflect.Map:
 		return "an object"
 	case kind == reflect.String, t == reflect.TypeFor[[]byte]():

@@ -22,7 +22,12 @@ func TestUnmarshalNamesThePlace(t *testing.T) {
 		{`{"args": [` + strings.Repeat(`"",`, maxItems) + `""]}`, "/args", "more than"},
 		{`{"pids": 1.5}`, "/pids", "a whole number"},
 		{`{"timeout": ""}`, "/timeout", "cannot be empty"},
-		{`{"timeout": 30}`, "/timeout", "expected a string"},
+		{`{"timeout": 30}`, "/timeout", "expected a string, found 30"},
+		{`{"pids": "30"}`, "/pids", "expected a whole number, found a string"},
+		{`{"ceilings": [null]}`, "/ceilings/0", "expected an object or a string, found null"},
+		{`{"stdinBase64": [1]}`, "/stdinBase64", "expected a string, found a list"},
+		{`{"args": ["caf\udce9"]}`, "", `\udce9, which is no character, at byte 14`},
+		{`{"environ": {"\ud83d\ude00\\\ud83d\u0041": ""}}`, "", `\ud83d, which is no character, at byte 28`},
 		{`{"stdinBase64": "!"}`, "/stdinBase64", "base64"},
 	} {
 		err := unmarshal([]byte(c.body), new(runRequest))
@@ -36,9 +41,9 @@ func TestUnmarshalNamesThePlace(t *testing.T) {
 
 func TestUnmarshalTakesWhatClientsSend(t *testing.T) {
 	var got runRequest
-	body := "\uFEFF {\"args\": [\"a\x7f\", \"\"],\r\n \"name\": null, \"policy\": {\"x\": [1]}, \"pids\": 7, \"labels\": {\"k\": \"v\"}}\r\n"
+	body := "\uFEFF {\"args\": [\"a\x7f\", \"\", " + `"\ud83d\ude00\\ud83d"` + "],\r\n \"name\": null, \"policy\": {\"x\": [1]}, \"pids\": 7, \"labels\": {\"k\": \"v\"}}\r\n"
 	want := runRequest{
-		Args: []string{"a\x7f", ""}, Labels: map[string]string{"k": "v"},
+		Args: []string{"a\x7f", "", "\U0001F600\\ud83d"}, Labels: map[string]string{"k": "v"},
 		policyFields: policyFields{Policy: []byte(`{"x": [1]}`), Pids: new(int64(7))},
 	}
 	if err := unmarshal([]byte(body), &got); err != nil || !reflect.DeepEqual(got, want) {

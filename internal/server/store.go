@@ -43,7 +43,6 @@ func (s *Server) packageRoutes() []route {
 					err = badField("/file", problem.Code, problem.Message, "")
 				}
 				return added, err
-
 			}),
 		storeRoute(s, "GET /v1/packages/{id}", "Show a package", byID(service.Store.Package)),
 		storeRoute(s, "DELETE /v1/packages/{id}", "Delete an unused package", byID(service.Store.RemovePackage)),
