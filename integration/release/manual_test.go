@@ -32,6 +32,8 @@ func asReader(h *harness.Host) {
 	h.Must(os.WriteFile(bin+"/sudo", []byte("#!/bin/sh\ncase $1 in --preserve-env=*) shift; esac\nexec \"$@\"\n"), 0o755))
 	h.Must(os.Symlink(harness.Lab.Postern, bin+"/postern"))
 	h.Env = append(h.Env, "PATH="+bin+":"+os.Getenv("PATH"), "NPM_TOKEN=a-registrys-token")
+	// The first page names a host that a reader can really reach.
+	h.Records("example.com A " + lab.Web4)
 }
 
 func TestTheManualsExamplesWork(t *testing.T) {
@@ -81,13 +83,16 @@ func followScript(h *harness.Host, script string) {
 	h.Write("package-lock.json", `{"lockfileVersion": 3, "packages": {"": {}}}`)
 	h.Write(".npmrc", "audit=false\nupdate-notifier=false\n")
 	h.Write("ci.yaml", "filesystem: {write: .}")
+	firstPage := h.Examples("docs/start.md")
+	isPolicy := func(e harness.Example) bool { return e.Language == "yaml" }
+	h.Write("postern.yaml", firstPage[slices.IndexFunc(firstPage, isPolicy)].Text)
 	h.Exec("sh", "-ec", script).Exits(0)
 }
 
 func TestTheOperatorsPageShowsARealRun(t *testing.T) {
 	h := harness.New(t)
 	asReader(h)
-	page := h.Examples("docs/operators.md")
+	page := h.Examples("docs/operators.md", "docs/ruleset.md")
 	run := h.Command("sh", "-c", "exec 2>denials; "+page[0].Text)
 	h.Must(run.Start())
 	h.Eventually(func() error {

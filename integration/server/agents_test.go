@@ -21,11 +21,11 @@ func TestTheAgentsPage(t *testing.T) {
 		blocks int
 		follow func(*harness.Host, []harness.Example)
 	}{
-		{"python", 1, followPython},
-		{"mcp", 1, nil}, // TestTheAgentsPageWrapsAnMCPServer
 		{"shell", 3, followShell},
+		{"mcp", 1, nil}, // TestTheAgentsPageWrapsAnMCPServer
 		{"home", 1, followHome},
 		{"dev server", 2, followDevServer},
+		{"python", 1, followPython},
 	} {
 		blocks := page[:recipe.blocks]
 		page = page[recipe.blocks:]
