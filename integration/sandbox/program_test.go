@@ -71,3 +71,16 @@ func TestTheCommandHasTheUsualTimerSlack(t *testing.T) {
 		h.Run("", "cat", "/proc/self/timerslack_ns").Exits(0).Prints("50000")
 	})
 }
+
+func TestRootRunsNoFileThatTakesAReplacedProgramsName(t *testing.T) {
+	h := harness.New(t)
+	const replace = `cp "$0" postern; exec 7<postern; rm postern; `
+	const run = `exec /proc/self/fd/7 run -- echo started`
+	h.Exec("sh", "-ec", replace+run, harness.Lab.Postern).Exits(0).Prints("started")
+	h.Exec("sh", "-ec", replace+`cp /bin/true 'postern (deleted)'; `+run, harness.Lab.Postern).Exits(125).Says("remove that file")
+}
+
+func TestTheHelpersVariableChangesNoRun(t *testing.T) {
+	h := harness.New(t)
+	h.Exec("env", "_POSTERN_REAP=1", harness.Lab.Postern, "run", "--", "echo", "started").Exits(0).Prints("started")
+}

@@ -4,7 +4,9 @@ package server
 
 import (
 	"fmt"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/postern/postern/integration/internal/harness"
 )
@@ -65,5 +67,22 @@ func TestTheNumberOfPreparedSandboxesIsChecked(t *testing.T) {
 	h := harness.New(t)
 	for _, number := range []string{"-1", "257"} {
 		h.Postern("serve", "--socket", h.Path("api.sock"), "--prepare", number).Fails().Says("from 0 to 256")
+	}
+}
+
+// Without root, the mounts are copied early in a sandbox's preparation.
+func TestAMountDuringThePreparationIsNotMissed(t *testing.T) {
+	h := harness.New(t)
+	h.WithoutRoot()
+	s := h.Server("--prepare", "1")
+	for delay := range 8 {
+		awaitPrepared(s, 1)
+		s.Sh(nil, "true").Exits(0)
+		time.Sleep(time.Duration(delay) * 2 * time.Millisecond)
+		h.Must(syscall.Mount("fresh", "/usr/local/src", "tmpfs", 0, "")) // in the lab's own mount namespace
+		awaitPrepared(s, 1)
+		seen := s.Sh(nil, `grep -c " fresh " /proc/self/mountinfo`)
+		h.Must(syscall.Unmount("/usr/local/src", syscall.MNT_DETACH))
+		seen.Prints("1")
 	}
 }

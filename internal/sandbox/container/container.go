@@ -33,7 +33,7 @@ type Spec struct {
 	NetNamespace string
 	Helper       *helper.Process
 	// ForeignRoot says that Root is not made of the host's system folders, so that nothing in
-	// it can be trusted. It stays writable, and its /dev must be a mount of its own.
+	// it can be trusted. It stays writable.
 	ForeignRoot bool
 	// Terminal gives PID 1 a controlling terminal.
 	Terminal bool
@@ -118,7 +118,7 @@ func (c *Container) describeLaunch(spec Spec) (*launch, error) {
 		spec.Root.Trees[name] = pid1.FD + len(job.extra)
 		job.extra = append(job.extra, tree)
 	}
-	data, err := json.Marshal(stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil, BootRoot: spec.ForeignRoot})
+	data, err := json.Marshal(stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil, BootRoot: spec.ForeignRoot, Terminal: spec.Terminal})
 	if err == nil {
 		job.work, err = memoryFile(append([][]byte{data}, spec.Root.Contents()...)...)
 	}

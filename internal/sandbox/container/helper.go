@@ -69,6 +69,8 @@ func Help(runner helper.Channel, netNamespace string) (pid int) {
 	err := runner.Receive(&request)
 	var stage process
 	if l.extra = request.Others; err == nil {
+		// The state folder is a layer of the overlay too, and so must not be below the executable's.
+		_ = unix.Mount("postern", l.Dir, "tmpfs", 0, "mode=711") // At worst, the executable is copied.
 		stage, err = l.start()
 	}
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 const procFailure = "mount /proc"
 
 // mountKernelFolders comes last, as the terminals' mount covers what the root keeps out of sight in /dev/pts.
-func mountKernelFolders(root string) error {
+func mountKernelFolders(root string, terminal bool) error {
 	const inert = unix.MS_NOSUID | unix.MS_NOEXEC
 	if err := mountNew("proc", root+"/proc", inert|unix.MS_NODEV, ""); err != nil {
 		return fmt.Errorf("%s: %w", procFailure, err)
@@ -30,6 +30,11 @@ func mountKernelFolders(root string) error {
 			return err
 		}
 	}
+	if terminal { // libcontainer mounts it here, when /dev is already read-only.
+		if err := unix.Mknod(root+"/dev/console", unix.S_IFREG|0o644, 0); err != nil && !errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("create /dev/console: %w", err)
+		}
+	}
 	return nil
 }
 
@@ -40,8 +45,8 @@ func mountNew(kind, folder string, flags uintptr, options string) error {
 	return unix.Mount(kind, folder, kind, flags, options)
 }
 
-// keepDev mounts /dev on itself, read-only, which is how libcontainer is told to leave it as it is.
+// keepDev makes /dev read-only. libcontainer leaves a /dev alone that its list has as a bind mount.
 func keepDev(root string) []*configs.Mount {
-	const flags = unix.MS_BIND | unix.MS_REC | unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV
+	const flags = unix.MS_BIND | unix.MS_REMOUNT | unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV
 	return []*configs.Mount{{Source: root + "/dev", Destination: "/dev", Device: "bind", Flags: flags}}
 }

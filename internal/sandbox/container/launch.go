@@ -1,7 +1,9 @@
 package container
 
 import (
+	"fmt"
 	"os"
+	"strings"
 
 	"github.com/opencontainers/runc/libcontainer"
 	"golang.org/x/sys/unix"
@@ -42,7 +44,23 @@ func (l *launch) startBy(h *helper.Process) (process, error) {
 	if h != nil {
 		return l.startInHelper(h.Container)
 	}
+	if err := checkProgram(); err != nil {
+		return nil, err
+	}
 	return l.start()
+}
+
+// checkProgram is for after an upgrade. The kernel then adds " (deleted)" to the executable's name,
+// and libcontainer would run a file of that name, which a command may have been able to create.
+func checkProgram() error {
+	name, _ := os.Readlink(selfProgram)
+	if !strings.HasSuffix(name, " (deleted)") {
+		return nil
+	}
+	if _, err := os.Lstat(name); err == nil {
+		return fmt.Errorf("postern's executable was replaced while it ran, and %q would be taken for it: remove that file", name)
+	}
+	return nil
 }
 
 func (l *launch) start() (process, error) {

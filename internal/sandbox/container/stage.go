@@ -27,6 +27,7 @@ type stageWork struct {
 	WaitForMapping bool
 	// BootRoot has it put the boot root around the sandbox's.
 	BootRoot bool
+	Terminal bool
 }
 
 // init returns at once, unless this process is a stage. Then it builds the root,
@@ -72,7 +73,7 @@ func buildRoot() error {
 			return fmt.Errorf("mount the root in which PID 1 starts: %w", err)
 		}
 	}
-	if err := mountKernelFolders(work.Root.Dir); err != nil {
+	if err := mountKernelFolders(work.Root.Dir, work.Terminal); err != nil {
 		return err
 	}
 	return pid1.SendFiles(built...)

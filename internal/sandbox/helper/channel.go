@@ -88,8 +88,7 @@ func (c Channel) Receive(m *Message) error {
 		n, fd, err := fdpass.ReadMessage(c.file, data)
 		switch {
 		case errors.Is(err, io.EOF):
-			return errors.New("the process that makes the namespaces ended early; " +
-				"a program that embeds postern must call runner.Init first in main")
+			return errors.New("the process that makes the namespaces ended early, perhaps for lack of memory or threads")
 		case err != nil:
 			return fmt.Errorf("receive a descriptor: %w", err)
 		case data[0] == endPacket:
@@ -108,9 +107,9 @@ func (c Channel) Receive(m *Message) error {
 	}
 }
 
-// Ask sends a request, and receives its answer.
+// Ask sends a request, and receives its answer, or why the helper has gone.
 func (c Channel) Ask(request Message, answer *Message) error {
-	if err := c.Send(request); err != nil {
+	if err := c.Send(request); err != nil && !errors.Is(err, unix.EPIPE) {
 		return err
 	}
 	return c.Receive(answer)

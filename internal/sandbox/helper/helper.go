@@ -9,12 +9,15 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"syscall"
 )
 
 // Name is the helper's argv[0].
 const Name = "postern-helper"
+
+const program = "/proc/self/exe"
 
 // Process has one end of the channel for each of the helper's two jobs.
 type Process struct {
@@ -34,11 +37,10 @@ func Start() (_ *Process, err error) {
 		return nil, err
 	}
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{Name}, Env: []string{},
+		Path: program, Args: []string{Name}, Env: []string{},
 		ExtraFiles: []*os.File{theirs.Network.file, theirs.Container.file},
 		SysProcAttr: &syscall.SysProcAttr{
-			// With mounts of its own, libcontainer can protect the executable without copying it.
-			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
+			Cloneflags:  namespaces(),
 			UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
 			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
 			// A Ctrl-C is for the runner to handle.
@@ -52,6 +54,16 @@ func Start() (_ *Process, err error) {
 	// The exit status adds nothing to what the helper has sent, or failed to send.
 	ours.reaped.Go(func() { _ = cmd.Wait() })
 	return &ours, nil
+}
+
+// namespaces gives the helper mounts of its own, so that libcontainer can protect the executable
+// without copying it. That finds the file by its name, which after an upgrade would be another's.
+func namespaces() uintptr {
+	name, _ := os.Readlink(program)
+	if strings.HasSuffix(name, " (deleted)") {
+		return syscall.CLONE_NEWUSER
+	}
+	return syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS
 }
 
 // Close waits for the helper, which ends once its container has, or at once if it has none.

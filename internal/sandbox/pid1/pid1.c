@@ -229,6 +229,7 @@ static pid_t start(struct command *c)
 	require(pid >= 0, FAILED_FORK);
 	if (pid == 0) {
 		if (c->launch.ahead) {
+			prctl(PR_SET_NAME, "postern-command");
 			send_report((struct report){ .kind = READY });
 			receive_command(c);
 		}

@@ -43,10 +43,26 @@ func (b *builder) mountRoot(lower *os.File) (err error) {
 	if b.root, err = unix.FcntlInt(root.Fd(), unix.F_DUPFD_CLOEXEC, 0); err != nil {
 		return err
 	}
-	if err := attach(root, b.tmpfs); err != nil || lower == nil {
+	if err := attach(root, b.tmpfs); err != nil {
 		return err
 	}
+	if lower == nil {
+		return b.mountDevOnItself()
+	}
 	return b.coverKernelFolders()
+}
+
+// mountDevOnItself makes /dev a mount of its own, as it is in a root with layers.
+func (b *builder) mountDevOnItself() error {
+	if err := b.ensureFolder("/dev", 0o755); err != nil {
+		return err
+	}
+	point, err := b.open("/dev")
+	if err != nil {
+		return err
+	}
+	defer unix.Close(point)
+	return bindOnItself(point, 0)
 }
 
 // coverKernelFolders puts empty folders in the place of the root's /dev and /sys.
