@@ -2,6 +2,7 @@
 # make demo         a real call in an offline lab
 # make unit         unit tests, with no root and no package but a C compiler
 # make test         unit tests, then integration tests; GROUP=NAME and RUN=Regexp pick some
+# make test-served  the part of `make test` that repeats some tests through the server; SERVED=all repeats whole groups
 # make test-vm      integration tests on Debian's kernel and cgroup v2, in qemu
 # make soak         the random and the repeated tests at full size; SEED=N varies them
 # make fuzz         each fuzzer for FUZZTIME (1m)
@@ -21,6 +22,16 @@ GROUP_TESTS   := $(addprefix ./integration/,$(filter-out library,$(GROUPS)))
 LIBRARY_TESTS := $(if $(filter library,$(GROUPS)),$(sort $(dir \
 	$(shell grep -rlE '^//go:build.* integration' --include '*_test.go' --exclude-dir integration .))))
 $(if $(filter-out $(ALL_GROUPS),$(GROUPS)),$(error GROUP is one or more of: $(ALL_GROUPS)))
+
+# These files test what a prepared sandbox gets late or could have kept: its ruleset, resolver, mounts, user, limits and variables.
+SERVED_FILES  := network/callers_network network/grants network/guard network/protocols network/resolver network/ruleset network/search \
+	requests/credentials requests/names \
+	sandbox/files sandbox/limits sandbox/next_run sandbox/privilege sandbox/process \
+	files/host files/paths files/syscalls
+SERVED_GROUPS := $(filter network requests sandbox files,$(GROUPS))
+SERVED_SOURCE := $(SERVED_FILES:%=integration/%_test.go)
+SERVED_NAMES   = ^($(shell sed -n 's/^func \(Test[[:alnum:]_]*\).*/\1/p' $(SERVED_SOURCE) | paste -sd '|'))$$
+$(if $(filter-out all,$(SERVED)),$(error SERVED is all, or not set))
 
 packages_of     = $(sort $(LAB_PACKAGES) $(foreach folder,$(1),$(shell cut -d ' ' -f 1 $(folder)/packages.txt)))
 BUILD_PACKAGES := gcc libc6-dev
@@ -52,7 +63,7 @@ export CGO_ENABLED := 1
 # Tests that build do so as root and offline, from the modules that the caller has.
 export GOMODCACHE := $(shell go env GOMODCACHE)
 
-.PHONY: build compiler test-packages demo test test-vm unit integration soak fuzz mutants bench dist lint clean
+.PHONY: build compiler test-packages demo test test-served test-vm unit integration soak fuzz mutants bench dist lint clean
 .NOTPARALLEL:
 
 build: compiler
@@ -75,7 +86,7 @@ endif
 
 # This target needs root anyway, so its unit tests also run with no link out.
 test: UNIT_FLAGS = -exec "'$(ISOLATE)'"
-test: test-packages $(if $(GROUP),,unit) integration
+test: test-packages $(if $(GROUP),,unit) integration test-served
 
 unit: compiler
 	go test $(UNIT_FLAGS) -race -timeout 30m -run '$(RUN)' ./...
@@ -84,6 +95,11 @@ unit: compiler
 integration: build test-packages
 	$(if $(LIBRARY_TESTS),go test $(AS_ROOT) -tags integration -race -p $(JOBS) -timeout 30m -run '$(RUN)' $(LIBRARY_TESTS))
 	$(if $(GROUP_TESTS),go test $(AS_ROOT) -tags integration -p $(JOBS) -timeout 45m -run '$(RUN)' $(GROUP_TESTS))
+
+# RUN takes the place of the usual choice of tests.
+test-served: build test-packages $(SERVED_SOURCE)
+	$(if $(SERVED_GROUPS),go test $(AS_ROOT) -tags integration -p $(JOBS) -timeout 45m \
+		-run '$(if $(SERVED)$(filter-out .,$(RUN)),$(RUN),$(SERVED_NAMES))' $(SERVED_GROUPS:%=./integration/%) -served)
 
 soak: RUN = OneVerdict|AnySystemCall|KilledAtAnyMoment|TwoHundredRuns|RunsInARow|StaysFlat|IdleForTenMinutes
 soak: SOAK_TESTS = ./integration/network ./integration/faults ./integration/images

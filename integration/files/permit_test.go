@@ -96,8 +96,9 @@ func TestBinaryGrantHoldsInNestedNamespaces(t *testing.T) {
 		flags += h.OnlyFor("/usr/bin/curl")
 		h.Sh(flags, "unshare -Urmpf curl -fsS web.example").Prints("hello from web.example")
 		h.Sh(flags, "unshare -Urn curl -fsS web.example").Fails()
-		h.Sh(flags, "cp /usr/bin/curl /tmp; unshare -Urm sh -c 'mount --bind /tmp/curl /usr/bin/curl && curl -fsS web.example'").
-			Fails().Says("not granted to")
+		// Only the command line prints denials.
+		const forge = "cp /usr/bin/curl /tmp; unshare -Urm sh -c 'mount --bind /tmp/curl /usr/bin/curl && curl -fsS web.example'"
+		h.Exec(harness.RunArgv(flags, []string{"sh", "-ec", forge})...).Fails().Says("not granted to")
 		// PR_SET_MM_MAP_SIZE, which needs no privilege, stands for the whole of PR_SET_MM.
 		const setMM = "import ctypes; print(ctypes.CDLL(None).prctl(35, 15, ctypes.byref(ctypes.c_int()), 0, 0))"
 		h.Python(flags, setMM).Prints("-1")

@@ -166,9 +166,13 @@ func TestACredentialThroughTheGoAPI(t *testing.T) {
 func TestTheRealValueIsStillMasked(t *testing.T) {
 	m := newMirror(harness.New(t))
 	m.Write("left", realToken)
-	r := m.Sh(m.flags(), `cat left; curl -s -u me:theirs $URL/$(cat left) > /dev/null`)
+	const script = `cat left; curl -s -u me:theirs $URL/$(cat left) > /dev/null`
+	r := m.Sh(m.flags(), script)
 	r.Expect(r.Stdout.Text == "[masked:TOKEN]" && slices.Equal(r.SecretsSeen, []string{"TOKEN"}), "the token masked")
-	r.Says("/[masked:TOKEN]").Expect(!strings.Contains(r.Out+r.Err, realToken), "no token")
+	r.Expect(strings.Contains(r.JSON, "/[masked:TOKEN]") && !strings.Contains(r.JSON+r.Err, realToken), "the denied path masked in %s", r.JSON)
+	// Only the command line prints denials.
+	out := m.Exec(harness.RunArgv(m.flags(), []string{"sh", "-ec", script})...)
+	out.Says("/[masked:TOKEN]").Expect(!strings.Contains(out.Out+out.Err, realToken), "no token")
 }
 
 func TestTheSecretIsNowhereInTheSandbox(t *testing.T) {

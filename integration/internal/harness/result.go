@@ -57,6 +57,8 @@ func (o Outcome) Says(texts ...string) Outcome {
 // imported, so that a renamed field fails the tests.
 type Result struct {
 	Outcome `json:"-"`
+	// JSON is the whole result as postern wrote it.
+	JSON string `json:"-"`
 
 	Version, ExitCode        int
 	ID, Status, PolicyDigest string
@@ -97,7 +99,7 @@ type Problem struct {
 
 func ParseResult(o Outcome, text string) Result {
 	o.T.Helper()
-	r := Result{Outcome: o}
+	r := Result{Outcome: o, JSON: text}
 	if err := json.Unmarshal([]byte(text), &r); err != nil {
 		o.Expect(false, "a JSON result: %v", err)
 		o.T.FailNow()
