@@ -52,8 +52,8 @@ func withClient(t *testing.T, test func(*client)) {
 		c.web.ConnState = func(_ net.Conn, state http.ConnState) { c.dropped.Store(state == http.StateClosed) }
 		socket := make(pipeListener, 1)
 		socket <- far
-		go c.web.Serve(socket)
-		defer time.Sleep(time.Minute) // net/http lingers before it closes a connection
+		go func() { _ = c.web.Serve(socket) }() // it ends with Close
+		defer time.Sleep(time.Minute)           // net/http lingers before it closes a connection
 		defer c.web.Close()
 		synctest.Wait()
 		test(c)
@@ -205,7 +205,7 @@ func TestInputMayPauseOnlyWhileTheRunLasts(t *testing.T) {
 		if err != nil {
 			c.Fatal(err)
 		}
-		go io.Copy(io.Discard, stdin)
+		go func() { _, _ = io.Copy(io.Discard, stdin) }() // it ends with the run
 		c.begin("POST /v1/runs/run/stdin", 100)
 		time.Sleep(time.Hour)
 		c.send("late")
