@@ -29,7 +29,7 @@ func (b *builder) pin(step fs.Step) error {
 // pinOutOfSight leaves the folder in one mount with its parent, so that files
 // can be renamed between the two. The kernel refuses to rename a folder that is
 // a mount point anywhere in the namespace, so the mount goes on a second copy of
-// the parent. That copy is in /dev/pts, which libcontainer then covers.
+// the parent. That copy is in /dev/pts, which the stage then covers.
 func (b *builder) pinOutOfSight(name string) error {
 	parent, err := b.open(path.Dir(name))
 	if err != nil {
