@@ -15,6 +15,7 @@ var sandboxMutants = []mutant{
 	{"no capabilities", "TestNoPrivilege", "internal/sandbox/container/config.go", "Capabilities: &configs.Capabilities{}, ", ""},
 	{"no capabilities without root", "TestEveryCallerGetsTheSameConfinement", "internal/sandbox/pid1/pid1.c", "prctl(PR_CAPBSET_DROP, cap) == 0", "prctl(PR_CAPBSET_READ, cap) >= 0"},
 	{"PID 1 cannot be read", "TestInitIsOutOfReach", "internal/sandbox/pid1/pid1.c", "prctl(PR_SET_DUMPABLE, 0) == 0", "1"},
+	{"PID 1's program is read-only", "TestPID1ExecutesAReadOnlyMountOfTheProgram", "internal/sandbox/container/stage.go", "if work.Program != 0 {", "if false {"},
 	{"PID 1's channel is its own", "TestOnlyStandardStreamsAreInherited", "internal/sandbox/pid1/pid1.c", "fcntl(CHANNEL, F_SETFD, FD_CLOEXEC) == 0", "1"},
 	{"a fresh IPC namespace", "TestNamespacesAreFresh", "internal/sandbox/container/config.go", "{Type: configs.NEWIPC}, ", ""},
 	{"a closed environment", "TestEnvironmentIsClosed", "runner/env.go", "var list []string", "list := os.Environ()"},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -16,7 +17,7 @@ import (
 
 // A command gets the file that PID 1 executes by being /proc/self/exe.
 func TestPID1ExecutesAReadOnlyMountOfTheProgram(t *testing.T) {
-	harness.EachCaller(t, func(h *harness.Host) {
+	expectMount := func(h *harness.Host) {
 		run := h.Idle("")
 		program := fmt.Sprintf("/proc/%d/exe", initPID(h))
 		info, err := os.Stat(program)
@@ -28,6 +29,15 @@ func TestPID1ExecutesAReadOnlyMountOfTheProgram(t *testing.T) {
 			h.Errorf("chmod of PID 1's program: want EROFS, got %v", err)
 		}
 		run.Wait().Exits(0)
+	}
+	harness.EachCaller(t, func(h *harness.Host) {
+		expectMount(h)
+
+		// Without root, the program's folder can then be no layer of an overlay.
+		below := filepath.Join(filepath.Dir(harness.Lab.Postern), "mounted")
+		h.Must(errors.Join(os.Mkdir(below, 0o755), syscall.Mount("test", below, "tmpfs", 0, "")))
+		h.Cleanup(func() { h.Must(errors.Join(syscall.Unmount(below, 0), os.Remove(below))) })
+		expectMount(h)
 	})
 }
 

@@ -62,7 +62,8 @@ func enter() (int, error) {
 		return 0, err
 	}
 	defer os.RemoveAll(dir)
-	if err := errors.Join(os.Chmod(dir, 0o755), install(filepath.Join(dir, "postern"))); err != nil {
+	bin := filepath.Join(dir, "bin")
+	if err := errors.Join(os.Chmod(dir, 0o755), os.Mkdir(bin, 0o755), os.Chmod(bin, 0o755), install(filepath.Join(bin, "postern"))); err != nil {
 		return 0, err
 	}
 
@@ -153,7 +154,7 @@ func beHost(work func(*Lab) int) (int, error) {
 		return 0, fmt.Errorf("%s is set outside a lab: unset it", phaseVariable)
 	}
 	syscall.Umask(0o022)
-	l := &Lab{Dir: dir, Postern: filepath.Join(dir, "postern"), DNS: newDNS()}
+	l := &Lab{Dir: dir, Postern: filepath.Join(dir, "bin", "postern"), DNS: newDNS()}
 	if err := buildNetwork(); err != nil {
 		return 0, err
 	}

@@ -74,7 +74,15 @@ func New() (c *Container, err error) {
 // Start returns when PID 1 is about to wait for its command.
 func (c *Container) Start(spec Spec) error {
 	c.mode = spec.User.Mode
-	job, err := c.describeLaunch(spec)
+	var program *os.File
+	if c.mode == Rootless {
+		var err error
+		if program, err = os.OpenFile(selfProgram, unix.O_PATH, 0); err != nil {
+			return err
+		}
+		defer program.Close()
+	}
+	job, err := c.describeLaunch(spec, program)
 	if err != nil {
 		return err
 	}
@@ -106,10 +114,10 @@ func (c *Container) Start(spec Spec) error {
 }
 
 // describeLaunch gives libcontainer none of the command's streams, which it
-// would chown. Those go to PID 1 with the command.
-func (c *Container) describeLaunch(spec Spec) (*launch, error) {
+// would chown. Those go to PID 1 with the command. program, if not nil, is for [protectProgram].
+func (c *Container) describeLaunch(spec Spec, program *os.File) (*launch, error) {
 	job := &launch{
-		Dir: spec.Root.Dir, Hostname: spec.Hostname, Umask: spec.Umask, ForeignRoot: spec.ForeignRoot,
+		Dir: spec.Root.Dir, Program: selfProgram, Hostname: spec.Hostname, Umask: spec.Umask, ForeignRoot: spec.ForeignRoot,
 		user: spec.User, netNamespace: spec.NetNamespace, log: c.log, extra: []*os.File{c.initEnd},
 	}
 	spec.Root.UID, spec.Root.GID = spec.User.stageIDs()
@@ -118,7 +126,12 @@ func (c *Container) describeLaunch(spec Spec) (*launch, error) {
 		spec.Root.Trees[name] = pid1.FD + len(job.extra)
 		job.extra = append(job.extra, tree)
 	}
-	data, err := json.Marshal(stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil, BootRoot: spec.ForeignRoot, Terminal: spec.Terminal})
+	work := stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil, BootRoot: spec.ForeignRoot, Terminal: spec.Terminal}
+	if program != nil {
+		work.Program = pid1.FD + len(job.extra)
+		job.extra, job.Program = append(job.extra, program), descriptorPath(work.Program)
+	}
+	data, err := json.Marshal(work)
 	if err == nil {
 		job.work, err = memoryFile(append([][]byte{data}, spec.Root.Contents()...)...)
 	}

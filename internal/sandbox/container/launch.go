@@ -1,9 +1,7 @@
 package container
 
 import (
-	"fmt"
 	"os"
-	"strings"
 
 	"github.com/opencontainers/runc/libcontainer"
 	"golang.org/x/sys/unix"
@@ -13,15 +11,13 @@ import (
 	"github.com/postern/postern/internal/sys/timeline"
 )
 
-// selfProgram is what the stage and PID 1 execute. A command can open that file, by being
-// /proc/self/exe itself, so libcontainer starts the stage from a read-only overlay or a sealed copy.
-const selfProgram = "/proc/self/exe"
-
 // launch is what libcontainer needs to start a stage. The exported fields go to the helper as JSON.
 type launch struct {
 	Dir, Hostname string
-	Umask         uint32
-	ForeignRoot   bool
+	// Program is what the stage executes to become PID 1.
+	Program     string
+	Umask       uint32
+	ForeignRoot bool
 
 	user         User
 	netNamespace string
@@ -50,26 +46,13 @@ func (l *launch) startBy(h *helper.Process) (process, error) {
 	return l.start()
 }
 
-// checkProgram is for after an upgrade. The kernel then adds " (deleted)" to the executable's name,
-// and libcontainer would run a file of that name, which a command may have been able to create.
-func checkProgram() error {
-	name, _ := os.Readlink(selfProgram)
-	if !strings.HasSuffix(name, " (deleted)") {
-		return nil
-	}
-	if _, err := os.Lstat(name); err == nil {
-		return fmt.Errorf("postern's executable was replaced while it ran, and %q would be taken for it: remove that file", name)
-	}
-	return nil
-}
-
 func (l *launch) start() (process, error) {
 	box, err := loadWithoutCgroups(l.Dir, l.config())
 	if err != nil {
 		return nil, err
 	}
 	stage := &libcontainer.Process{
-		Init: true, Args: []string{selfProgram}, Env: []string{pid1.Env, "HOME=/"}, Cwd: "/", LogLevel: stageLogLevel(),
+		Init: true, Args: []string{l.Program}, Env: []string{pid1.Env, "HOME=/"}, Cwd: "/", LogLevel: stageLogLevel(),
 		Stdin: l.work, Stdout: l.log, Stderr: l.log, ExtraFiles: l.extra, ConsoleSocket: l.console,
 	}
 	stage.UID, stage.GID = l.user.stageIDs()

@@ -28,6 +28,8 @@ type stageWork struct {
 	// BootRoot has it put the boot root around the sandbox's.
 	BootRoot bool
 	Terminal bool
+	// Program, if not 0, is the descriptor through which PID 1 is executed.
+	Program int
 }
 
 // init returns at once, unless this process is a stage. Then it builds the root,
@@ -61,6 +63,11 @@ func buildRoot() error {
 	}
 	if work.WaitForMapping {
 		if err := pid1.SendUserNamespace(); err != nil {
+			return err
+		}
+	}
+	if work.Program != 0 {
+		if err := protectProgram(work.Program); err != nil {
 			return err
 		}
 	}
