@@ -32,6 +32,9 @@ func decode(r *http.Request, into any) error {
 	}
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxRequest+1))
 	switch {
+	case errors.As(err, new(statusError)):
+		discard(r)
+		return err
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return failure(http.StatusRequestTimeout, code.Syntax, fmt.Sprintf("the request did not arrive within %v", stallLimit), "")
 	case err != nil:

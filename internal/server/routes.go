@@ -46,7 +46,13 @@ func (s *Server) handler() http.Handler {
 	}
 	for _, route := range s.routes() {
 		methods[route.pattern] = append(methods[route.pattern], route.method)
-		mux.Handle(route.method+" "+route.pattern, serve(route.serve))
+		mux.Handle(route.method+" "+route.pattern, serve(func(w http.ResponseWriter, r *http.Request) error {
+			if _, startsRun := route.request.(runRequest); route.request != nil && !startsRun {
+				r = r.WithContext(r.Context()) // net/http has to find its own body in the original.
+				defer s.large.limit(r)()
+			}
+			return route.serve(w, r)
+		}))
 	}
 	// These have a mux of their own, as a pattern without a method could conflict with one that has one.
 	others := http.NewServeMux()

@@ -44,6 +44,7 @@ type Server struct {
 
 	listener *listener
 	calls    *calls
+	large    largeRequests
 	pool     *runner.Pool
 	inputs   inputs
 	counts   counts
