@@ -26,7 +26,7 @@ func (r *run) mayFit() bool {
 // fit returns what the sandbox lacks of wanted, and whether it can be given that. It changes nothing.
 func (s *prepared) fit(wanted container.Spec, filter seccomp.Options) (rest rootfs.Spec, ok bool) {
 	base := s.spec
-	if s.filter != nil && !reflect.DeepEqual(filter, *s.filter) {
+	if s.filter != nil && filter != *s.filter {
 		return rest, false
 	}
 	if wanted.Terminal || wanted.Umask != base.Umask || !reflect.DeepEqual(wanted.User, base.User) {

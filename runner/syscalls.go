@@ -20,6 +20,7 @@ import (
 // syscallWatch is what the filter's listener has seen.
 type syscallWatch struct {
 	options seccomp.Options
+	watched []string   // the names in options.Watch
 	trace   *fileTrace // nil without TraceFiles
 
 	mu      sync.Mutex
@@ -53,7 +54,8 @@ func (r *run) filterOptions() seccomp.Options {
 	// A process can have one listener, so a nested sandbox gets it if there is no other use for it.
 	o.Notify = r.TraceFiles || o.KeepMounts || !o.CgroupNamespaces
 	if r.TraceFiles {
-		o.Watch = append(notify.FileCalls(), notify.Sigaction)
+		r.syscalls.watched = append(notify.FileCalls(), notify.Sigaction)
+		o.Watch = strings.Join(r.syscalls.watched, " ")
 	}
 	r.syscalls.options = o
 	return o
@@ -92,7 +94,7 @@ func (r *run) explainFilteredStart(err error) error {
 // answerSyscall continues only watched calls, which the filter has already allowed.
 func (r *run) answerSyscall(call *notify.Call) notify.Answer {
 	w := &r.syscalls
-	if slices.Contains(w.options.Watch, call.Name) {
+	if slices.Contains(w.watched, call.Name) {
 		if call.Name == notify.Sigaction {
 			call.RestartAfterChildren()
 		} else {

@@ -2,6 +2,7 @@ package seccomp
 
 import (
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,7 +15,7 @@ func (o Options) adjust(name string, rule code) code {
 	switch {
 	case !o.Notify:
 		return rule
-	case slices.Contains(o.Watch, name):
+	case slices.Contains(strings.Fields(o.Watch), name):
 		return replace(rule, allow, notify)
 	}
 	return replace(rule, eperm, notify)

@@ -3,6 +3,7 @@ package seccomp
 import (
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +15,7 @@ func TestListenerGetsOnlyRefusedCallsOrOnlyAllowedOnes(t *testing.T) {
 		silent := Options{NoSetID: true, NoChown: true}
 		notifying, watching := silent, silent
 		notifying.Notify = true
-		watching.Notify, watching.Watch = true, slices.Collect(maps.Keys(numbers))
+		watching.Notify, watching.Watch = true, strings.Join(slices.Collect(maps.Keys(numbers)), " ")
 		base := interpret(t, compile(a, silent))
 		for replaced, o := range map[uint32]Options{eperm: notifying, allow: watching} {
 			run := interpret(t, compile(a, o))

@@ -38,7 +38,8 @@ type Options struct {
 	// NoChown refuses to give a file to a user or group other than root.
 	NoChown bool
 	// Watch names calls that go to the listener when they are allowed, and only then.
-	Watch []string
+	// Spaces separate the names, as a slice would keep callers from comparing Options.
+	Watch string
 }
 
 // Filter returns the program for the running architecture. The caller sets
