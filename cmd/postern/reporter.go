@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/postern/postern/cmd/postern/signals"
+	"github.com/postern/postern/cmd/postern/internal/signals"
 	"github.com/postern/postern/internal/service"
 	"github.com/postern/postern/internal/service/jsonline"
 	"github.com/postern/postern/runner"

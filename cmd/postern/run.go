@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/postern/postern/cmd/postern/signals"
+	"github.com/postern/postern/cmd/postern/internal/signals"
 	"github.com/postern/postern/internal/service"
 )
 
