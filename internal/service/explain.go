@@ -6,11 +6,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/postern/postern/firewall"
 	"github.com/postern/postern/internal/authoring/explain"
 	"github.com/postern/postern/internal/authority"
 	"github.com/postern/postern/internal/network/boundary"
+	"github.com/postern/postern/internal/text/glob"
 	"github.com/postern/postern/policy"
 )
 
@@ -91,10 +93,25 @@ func (r ExplainRequest) question() (explain.Question, error) {
 	return question, err
 }
 
-func sameProgram(a, b string) bool {
-	first, errA := os.Stat(a)
-	second, errB := os.Stat(b)
-	return a == b || errA == nil && errB == nil && os.SameFile(first, second)
+// sameProgram reports whether a grant's binary covers program. As in a run, a pattern
+// is matched against the program's file, and not against a link to it.
+func sameProgram(program, binary string) bool {
+	if literal, _, isPattern := strings.Cut(binary, "*"); isPattern {
+		folder := filepath.Dir(literal)
+		name, below := strings.CutPrefix(withoutLinks(program), strings.TrimSuffix(withoutLinks(folder), "/")+"/")
+		return below && glob.Match(strings.TrimPrefix(binary[len(folder):], "/"), name)
+	}
+	first, errA := os.Stat(program)
+	second, errB := os.Stat(binary)
+	return program == binary || errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+// withoutLinks leaves a missing path as it is, since a policy may be for another host.
+func withoutLinks(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return path
 }
 
 // Rules is the nftables ruleset that a run would start with.
