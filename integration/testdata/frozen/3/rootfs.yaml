@@ -1,0 +1,2 @@
+rootfs: /run/frozen/root
+filesystem: {read: [/usr]}
