@@ -11,35 +11,39 @@ import (
 	"testing"
 
 	"github.com/postern/postern/integration/internal/harness"
-	"github.com/postern/postern/integration/internal/lab"
 )
 
 const releaseTag = "v0.42.0-rc.1"
 
-// expectInstalled checks an installed binary's version, and does the main job with it.
+// expectInstalled checks an installed binary's version, and does a coding agent's whole job with it.
 func expectInstalled(h *harness.Host, binary string) {
 	h.Helper()
 	h.Exec(binary, "version").Exits(0).Says("postern " + releaseTag + " (")
-	clone := func(grant string) harness.Outcome {
-		return h.Exec(binary, "run", "--allow", grant, "--write", ".", "--", "git", "clone", "https://git.example/repo.git")
+	h.TellStory(binary)
+}
+
+// expectLicences checks the copyright file against the modules that the binary says it has.
+func expectLicences(h *harness.Host, prefix string) {
+	h.Helper()
+	docs := prefix + "/share/doc/postern/"
+	h.Exec("cat", docs+"LICENSE").Says("Apache License")
+	copyright := h.Exec("cat", docs+"copyright").Says("the postern authors", "The Go Authors", ": NOTICE", ": PATENTS")
+	built, err := buildinfo.ReadFile(prefix + "/bin/postern")
+	h.Must(err)
+	for _, module := range built.Deps {
+		copyright.Says("==== " + module.Path + " " + module.Version)
 	}
-	clone("web.example").Fails().Says("denied git.example")
-	clone("git.example").Exits(0)
-	h.Exec("cat", "repo/README").Prints(lab.Readme)
+	// No module's top folder has the terms of these.
+	copyright.Says("==== SQLite", "==== The Public Suffix List", "Mozilla Public License Version 2.0", "==== Moby's seccomp profile",
+		": zstd/internal/xxhash/LICENSE.txt", "Miki Tebeka")
 }
 
 // expectShared checks what is installed beside the binary.
 func expectShared(h *harness.Host, prefix, zshFolder string) {
 	h.Helper()
 	share := prefix + "/share/"
-	h.Exec("cat", share+"doc/postern/LICENSE").Says("Apache License")
+	expectLicences(h, prefix)
 	h.Exec("zcat", share+"doc/postern/changelog.gz").Says("postern (0.42.0~rc.1) ")
-	copyright := h.Exec("cat", share+"doc/postern/copyright").Says("the postern authors", "The Go Authors", ": NOTICE")
-	built, err := buildinfo.ReadFile(prefix + "/bin/postern")
-	h.Must(err)
-	for _, module := range built.Deps {
-		copyright.Says("==== " + module.Path + " " + module.Version)
-	}
 	for _, manager := range []string{"system", "user"} {
 		units := prefix + "/lib/systemd/" + manager
 		h.Exec("cat", units+"/postern.socket", units+"/postern.service").Says("SocketMode=0600", "ExecStart=postern serve")

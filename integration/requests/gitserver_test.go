@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/cgi"
 	"slices"
 	"strings"
 	"sync"
@@ -131,9 +130,5 @@ func (f *forge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	// net/http/cgi takes no chunked request.
 	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
-	backend := cgi.Handler{
-		Path: "/usr/bin/git", Args: []string{"http-backend"},
-		Env: []string{"GIT_PROJECT_ROOT=" + f.root, "GIT_HTTP_EXPORT_ALL=1"},
-	}
-	backend.ServeHTTP(w, r)
+	lab.GitBackend(f.root).ServeHTTP(w, r)
 }

@@ -1,5 +1,5 @@
-// Command demo shows real calls in the offline lab: one destination allowed,
-// one denied, and the ruleset of a live run. Start it with `make demo`.
+// Command demo shows real calls in the offline lab. Its first act has one destination allowed, one
+// denied, and the ruleset of a live run. Its second is a coding agent's job. Start it with `make demo`.
 package main
 
 import (
@@ -10,6 +10,7 @@ import (
 	"os/exec"
 
 	"github.com/postern/postern/integration/internal/lab"
+	"github.com/postern/postern/integration/internal/story"
 )
 
 func main() {
@@ -32,6 +33,27 @@ func demo(l *lab.Lab) error {
 	}
 	fmt.Println("# This is a pretend host on a pretend internet. No packet leaves your machine.")
 
+	fmt.Println("\n#### Act 1: the boundary")
+	if err := showBoundary(); err != nil {
+		return err
+	}
+	fmt.Println("\n#### Act 2: a coding agent fixes a bug")
+	return tellStory(l, work)
+}
+
+// tellStory calls postern as sudo does for an ordinary user, as root's own overlays need Linux 6.6.
+func tellStory(l *lab.Lab, dir string) error {
+	if err := os.Chown(dir, 4242, 4242); err != nil {
+		return err
+	}
+	return story.Tell(l, dir, os.Stdout, func(line string) *exec.Cmd {
+		cmd := exec.Command("sh", "-c", line)
+		cmd.Env = append(os.Environ(), "SUDO_UID=4242", "SUDO_GID=4242", "SUDO_USER=someone")
+		return cmd
+	})
+}
+
+func showBoundary() error {
 	if err := show("A granted destination works.",
 		"postern run --allow git.example --write . -- git clone https://git.example/repo.git && cat repo/README").Run(); err != nil {
 		return err

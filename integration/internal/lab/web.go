@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/cgi"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -29,6 +28,7 @@ const Readme = "cloned from the lab\n"
 type Web struct {
 	*http.ServeMux
 	authority *authority
+	sites     sync.Map // from a name to its handler
 
 	mu       sync.Mutex
 	requests []string
@@ -66,7 +66,17 @@ func (w *Web) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	w.mu.Lock()
 	w.requests = append(w.requests, r.Host+r.URL.Path)
 	w.mu.Unlock()
+	if site, ok := w.sites.Load(r.Host); ok {
+		site.(http.Handler).ServeHTTP(out, r)
+		return
+	}
 	w.ServeMux.ServeHTTP(out, r)
+}
+
+// Site sends every request for a name to handler, until remove is called. Unlike a route, it can be added again.
+func (w *Web) Site(name string, handler http.Handler) (remove func()) {
+	w.sites.Store(name, handler)
+	return func() { w.sites.Delete(name) }
 }
 
 func (w *Web) serve() error {
@@ -110,10 +120,14 @@ git clone -q --bare . ../repo.git`
 	if err := run(Readme, "sh", "-ec", script, "sh", root); err != nil {
 		return nil, err
 	}
-	git, err := exec.LookPath("git")
+	return GitBackend(root), nil
+}
+
+// GitBackend serves the repositories below root over smart HTTP.
+func GitBackend(root string) http.Handler {
 	return &cgi.Handler{
-		Path: git,
+		Path: "/usr/bin/git",
 		Args: []string{"http-backend"},
 		Env:  []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1"},
-	}, err
+	}
 }
