@@ -1,5 +1,5 @@
 # make              build bin/postern
-# make demo         a real call in an offline lab
+# make demo         real calls in an offline lab
 # make unit         unit tests, with no root and no package but a C compiler
 # make test         unit tests, then integration tests; GROUP=NAME and RUN=Regexp pick some
 # make test-served  the part of `make test` that repeats some tests through the server; SERVED=all repeats whole groups
@@ -16,7 +16,7 @@
 
 # A group of integration tests is a folder, whose packages.txt names what it needs besides LAB_PACKAGES.
 # The group "library" is the Go packages outside integration/ that have tests which need root.
-ALL_GROUPS    := library network requests sandbox files toolchains faults cli platform images server clients release
+ALL_GROUPS    := library network requests sandbox files toolchains faults cli platform images server together clients release
 GROUPS        := $(or $(GROUP),$(ALL_GROUPS))
 GROUP_TESTS   := $(addprefix ./integration/,$(filter-out library,$(GROUPS)))
 LIBRARY_TESTS := $(if $(filter library,$(GROUPS)),$(sort $(dir \
@@ -101,8 +101,8 @@ test-served: build test-packages $(SERVED_SOURCE)
 	$(if $(SERVED_GROUPS),go test $(AS_ROOT) -tags integration -p $(JOBS) -timeout 45m \
 		-run '$(if $(SERVED)$(filter-out .,$(RUN)),$(RUN),$(SERVED_NAMES))' $(SERVED_GROUPS:%=./integration/%) -served)
 
-soak: RUN = OneVerdict|AnySystemCall|KilledAtAnyMoment|TwoHundredRuns|RunsInARow|StaysFlat|IdleForTenMinutes
-soak: SOAK_TESTS = ./integration/network ./integration/faults ./integration/images
+soak: RUN = FeaturesTogether|OneVerdict|AnySystemCall|KilledAtAnyMoment|TwoHundredRuns|RunsInARow|StaysFlat|IdleForTenMinutes
+soak: SOAK_TESTS = ./integration/network ./integration/faults ./integration/images ./integration/together
 soak: build
 	@scripts/need $(call packages_of,$(SOAK_TESTS))
 	go test $(AS_ROOT) -tags integration,soak -p 1 -timeout 3h -v -run '$(RUN)' $(SOAK_TESTS) -soak -seed $(SEED)

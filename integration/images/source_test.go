@@ -107,22 +107,20 @@ func TestUnderSudoAnImagesFilesAreOpenedAsTheCaller(t *testing.T) {
 }
 
 func TestAPullUsesTheUpstreamProxyAndAuthorities(t *testing.T) {
-	const address = "203.0.113.88"
 	h := harness.New(t)
 	registry := h.Registry(oci.Token)
 	ref := registry.Add(greeter(h, "hello"), "app:v1")
 	registry.Login(oci.Password)
-	log := h.Daemon(address+":8888", map[string]string{"/etc/resolv.conf": h.Read("/etc/resolv.conf")}, "stdbuf", "-oL", "tinyproxy", "-d", "-c",
-		h.Write("tinyproxy.conf", "Listen "+address+"\nPort 8888\nMaxClients 50\nTimeout 60\nLogLevel Connect\nBasicAuth ci opens-it\n"))
+	url, log := h.UpstreamProxy()
 	h.Write("lab.pem", h.Read(lab.CABundle))
 	h.Replace(lab.CABundle, "")
 	h.Replace("/etc/resolv.conf", "")
 	h.Env = append(h.Env, "SSL_CERT_DIR="+h.Folder())
 
-	proxy := " --upstream-proxy http://ci:opens-it@" + address + ":8888"
+	proxy := " --upstream-proxy " + url
 	pullAnew(h, ref).Refused("IMAGE_UNAVAILABLE").Says("--upstream-proxy")
 	pullAnew(h, ref+proxy).Refused("IMAGE_UNAVAILABLE").Says("--upstream-ca")
-	r := pullAnew(h, ref+strings.Replace(proxy, "opens-it", "mistyped", 1)).Refused("IMAGE_UNAVAILABLE")
+	r := pullAnew(h, ref+strings.Replace(proxy, harness.ProxyPassword, "mistyped", 1)).Refused("IMAGE_UNAVAILABLE")
 	r.Says("through the upstream proxy").Expect(!strings.Contains(r.Out+r.Err, "mistyped"), "no password in the error")
 	r = pullAnew(h, ref+proxy+" --upstream-ca lab.pem")
 	r.Prints("hello").Expect(!strings.Contains(fmt.Sprint(r.Warnings), "--upstream-ca"), "no warning about a flag that was needed, got %v", r.Warnings)

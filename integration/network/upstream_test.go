@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	proxyAddress  = "203.0.113.88"
-	proxyPassword = "opens-the-proxy"
+	proxyAddress  = harness.ProxyAddress
+	proxyPassword = harness.ProxyPassword
 	viaProxy      = "--upstream-proxy http://ci:" + proxyPassword + "@" + proxyAddress + ":8888"
 )
 
@@ -22,10 +22,7 @@ const (
 // out. The result reads the proxy's log.
 func behindProxy(t *testing.T) (log func() string) {
 	h := harness.New(t)
-	config := h.Write("tinyproxy.conf",
-		"Listen "+proxyAddress+"\nPort 8888\nMaxClients 50\nTimeout 60\nLogLevel Connect\nBasicAuth ci "+proxyPassword+"\n")
-	log = h.Daemon(proxyAddress+":8888", map[string]string{"/etc/resolv.conf": h.Read("/etc/resolv.conf")}, "stdbuf",
-		"-oL", "tinyproxy", "-d", "-c", config)
+	_, log = h.UpstreamProxy()
 	h.Replace("/etc/resolv.conf", "")
 	h.Exec("nft", "-f", h.Write("closed.nft", `table inet closed {
 		chain leaving {

@@ -164,18 +164,15 @@ func TestACallsUserGainsNothing(t *testing.T) {
 }
 
 func TestACallUsesTheHostsProxyAndAuthorities(t *testing.T) {
-	const address = "203.0.113.88"
 	h := harness.New(t)
 	h.UseStore()
 	h.Install("policy: {network: {grants: ['GET https://web.example/']}}")
-	log := h.Daemon(address+":8888", map[string]string{"/etc/resolv.conf": h.Read("/etc/resolv.conf")},
-		"stdbuf", "-oL", "tinyproxy", "-d", "-c",
-		h.Write("tinyproxy.conf", "Listen "+address+"\nPort 8888\nMaxClients 50\nTimeout 60\nLogLevel Connect\n"))
+	proxy, log := h.UpstreamProxy()
 	h.Write("lab.pem", h.Read(lab.CABundle))
 	h.Replace(lab.CABundle, "")
 	h.Env = append(h.Env, "SSL_CERT_DIR="+h.Folder())
 
-	flags := "--installation " + harness.Installation + " --upstream-proxy http://" + address + ":8888"
+	flags := "--installation " + harness.Installation + " --upstream-proxy " + proxy
 	h.Curl(flags, "-f", "https://web.example/").Denied("web.example", "server-not-verified")
 	h.Curl(flags+" --upstream-ca lab.pem", "https://web.example/").Prints("hello from web.example")
 	h.Curl(flags, "https://other.example/").Denied("other.example", "not-granted")

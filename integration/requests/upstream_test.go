@@ -10,17 +10,14 @@ import (
 )
 
 func TestRulesAndCredentialsThroughAnUpstreamProxy(t *testing.T) {
-	const address = "203.0.113.88"
 	root := harness.New(t)
-	config := root.Write("tinyproxy.conf", "Listen "+address+"\nPort 8888\nMaxClients 50\nTimeout 60\nLogLevel Connect\nBasicAuth ci pass\n")
-	log := root.Daemon(address+":8888", map[string]string{"/etc/resolv.conf": root.Read("/etc/resolv.conf")},
-		"stdbuf", "-oL", "tinyproxy", "-d", "-c", config)
+	proxy, log := root.UpstreamProxy()
 	root.Replace("/etc/resolv.conf", "")
 	harness.EachCaller(t, func(h *harness.Host) {
 		m := newMirror(h)
 		file := h.Write("p.yaml", "network: {grants: [{host: "+m.name+", http: [GET /ok, GET /status, GET /bytewise]}]}")
 		// The server closes its connection after /status, so postern has to ask the proxy for another.
-		r := h.Sh("--upstream-proxy http://ci:pass@"+address+":8888 --env URL --secret TOKEN@"+m.name+" -p "+file, `
+		r := h.Sh("--upstream-proxy "+proxy+" --env URL --secret TOKEN@"+m.name+" -p "+file, `
 			curl -s --http1.1 -w '%{http_code} ' -H "Authorization: $TOKEN" $URL/ok $URL/ok
 			curl -s -o /dev/null -w '%{http_code} ' $URL/no
 			curl -s -o /dev/null -w '%{http_code} ' -H "Host: web.example" $URL/ok

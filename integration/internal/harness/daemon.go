@@ -43,6 +43,23 @@ func (h *Host) Daemon(address string, files map[string]string, argv ...string) (
 	return log
 }
 
+// The address of [Host.UpstreamProxy], and the password of its user "ci".
+const (
+	ProxyAddress  = "203.0.113.88"
+	ProxyPassword = "opens-the-proxy"
+)
+
+// UpstreamProxy runs tinyproxy on port 8888, and returns it as a value of --upstream-proxy.
+// It keeps the name server that the host has now.
+func (h *Host) UpstreamProxy() (url string, log func() string) {
+	h.Helper()
+	config := h.Write(h.Folder()+"/tinyproxy.conf",
+		"Listen "+ProxyAddress+"\nPort 8888\nMaxClients 50\nTimeout 60\nLogLevel Connect\nBasicAuth ci "+ProxyPassword+"\n")
+	log = h.Daemon(ProxyAddress+":8888", map[string]string{"/etc/resolv.conf": h.Read("/etc/resolv.conf")},
+		"stdbuf", "-oL", "tinyproxy", "-d", "-c", config)
+	return "http://ci:" + ProxyPassword + "@" + ProxyAddress + ":8888", log
+}
+
 func (h *Host) ReapAtEnd(cmd *exec.Cmd) {
 	h.Cleanup(func() {
 		// Both fail only because it is ending.

@@ -197,7 +197,13 @@ func (h *Host) Run(flags string, argv ...string) Result {
 			return h.runServed(request)
 		}
 	}
-	out := h.Exec(RunArgv("--json "+flags, argv)...)
+	return h.ExecRun(RunArgv("--json "+flags, argv)...)
+}
+
+// ExecRun runs a program that ends in `postern run --json`, and returns that run's result.
+func (h *Host) ExecRun(argv ...string) Result {
+	h.Helper()
+	out := h.Exec(argv...)
 	r := ParseResult(out, out.Out)
 	r.Out, r.Err = r.Stdout.Text, r.Stderr.Text+out.Err
 	// So that checks and failures see them as they would without --json.
