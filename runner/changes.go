@@ -13,6 +13,7 @@ import (
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/changes"
 	"github.com/postern/postern/internal/sandbox/rootfs"
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/policy"
 )
 
@@ -63,7 +64,7 @@ func (r *run) openKeeper() error {
 			"%s would be visible inside the sandbox, through %s", r.KeepChanges, source)
 	}
 	made, err := rootfs.MakeFolder(dir)
-	closeAll(made...)
+	descriptor.CloseAll(made...)
 	if err == nil {
 		r.kept.keeper, err = changes.NewKeeper(dir, r.who.invoker.UID, r.who.invoker.GID)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/sandbox/rootfs"
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/policy"
 )
 
@@ -123,7 +124,7 @@ func (r *run) openPaths() error {
 
 // chownNew gives new folders to the command's user, and closes them.
 func (r *run) chownNew(folders []*os.File) error {
-	defer closeAll(folders...)
+	defer descriptor.CloseAll(folders...)
 	for _, folder := range folders {
 		if r.who.isInvoker() {
 			break

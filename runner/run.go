@@ -26,6 +26,7 @@ import (
 	"github.com/postern/postern/internal/sandbox/pid1"
 	"github.com/postern/postern/internal/sandbox/stdio"
 	"github.com/postern/postern/internal/sys/account"
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/internal/text/label"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/seccomp"
@@ -237,7 +238,7 @@ func (r *run) setLimits() (err error) {
 		return err
 	}
 	r.cgroupFiles, err = r.cgroup.Create()
-	r.onEnd(func() { closeAll(r.cgroupFiles...) })
+	r.onEnd(func() { descriptor.CloseAll(r.cgroupFiles...) })
 	return err
 }
 
@@ -286,10 +287,4 @@ func (r *run) startCommand() error {
 	r.streams.Start()
 	r.followInstallation()
 	return nil
-}
-
-func closeAll(files ...*os.File) {
-	for _, file := range files {
-		file.Close()
-	}
 }

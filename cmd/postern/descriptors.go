@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/service"
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 // inherited is a descriptor that this process may have been started with.
@@ -46,14 +47,12 @@ func (fd inherited) Open(access int) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.NewFile(uintptr(duplicate), fd.link()), nil
+	return os.NewFile(uintptr(duplicate), descriptor.Path(fd)), nil
 }
 
 func (fd inherited) Path() string {
-	if target, err := os.Readlink(fd.link()); err == nil {
+	if target, err := os.Readlink(descriptor.Path(fd)); err == nil {
 		return target
 	}
-	return fd.link()
+	return descriptor.Path(fd)
 }
-
-func (fd inherited) link() string { return "/proc/self/fd/" + strconv.Itoa(int(fd)) }

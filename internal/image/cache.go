@@ -24,6 +24,7 @@ import (
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sys/account"
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/policy"
 )
 
@@ -78,7 +79,7 @@ func (c Cache) open(create bool) (*folder, error) {
 	if err := checkPrivate(dir); err != nil {
 		return nil, err
 	}
-	f, opened := &folder{}, fmt.Sprint("/proc/self/fd/", dir.Fd())
+	f, opened := &folder{}, descriptor.Path(dir.Fd())
 	if f.path, err = os.Readlink(opened); err != nil {
 		return nil, err
 	}

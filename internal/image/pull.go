@@ -14,6 +14,7 @@ import (
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/image/layer"
 	"github.com/postern/postern/internal/image/source"
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/policy"
 )
 
@@ -95,7 +96,7 @@ func (g *getter) unpack(ctx context.Context, dir string, from *source.Image) err
 	var budget layer.Budget
 	for n, l := range from.Layers {
 		err := l.Read(ctx, g.progress.add, func(tar io.Reader) error {
-			return explainLayer(n, layer.Apply(fmt.Sprint("/proc/self/fd/", root.Fd()), tar, &budget))
+			return explainLayer(n, layer.Apply(descriptor.Path(root.Fd()), tar, &budget))
 		})
 		if err != nil {
 			return err

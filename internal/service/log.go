@@ -3,7 +3,6 @@ package service
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -14,6 +13,7 @@ import (
 	"github.com/postern/postern/internal/sandbox/rootfs"
 	"github.com/postern/postern/internal/service/runlog"
 	"github.com/postern/postern/internal/sys/account"
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )
@@ -70,7 +70,7 @@ func (s *Service) openLog(name string, view *fs.Request) (log *openLog, _ error)
 			return err
 		}
 		if isRegular(file.File) {
-			file.Reader, _ = os.Open(fmt.Sprintf("/proc/self/fd/%d", file.Fd())) // a shared log may be write-only
+			file.Reader, _ = os.Open(descriptor.Path(file.Fd())) // a shared log may be write-only
 		}
 		log = &openLog{name, view, file}
 		return reserve(file.File, firstRoom)

@@ -5,13 +5,13 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sys/account"
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 var errNotRegular = errors.New("not a regular file")
@@ -54,7 +54,7 @@ func openRegular(caller account.Caller, name string) (opened section, stat unix.
 		default:
 			return errNotRegular
 		}
-		fd, err := unix.Open("/proc/self/fd/"+strconv.Itoa(handle), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		fd, err := unix.Open(descriptor.Path(handle), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err
 		}

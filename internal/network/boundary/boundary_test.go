@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/firewall"
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/policy"
 )
 
@@ -164,7 +165,7 @@ func TestWithoutRoot(t *testing.T) {
 	_, err := fmt.Fscanln(bufio.NewReader(stdout), &sandbox)
 	check(t, err)
 	in := inside{t, must(os.Open(sandbox))}
-	defer closeAll(in.ns)
+	defer descriptor.CloseAll(in.ns)
 	owner := must(unix.IoctlRetInt(int(in.ns.Fd()), unix.NS_GET_USERNS))
 	defer unix.Close(owner)
 	if must(os.Readlink(fmt.Sprint("/proc/self/fd/", owner))) == must(os.Readlink("/proc/self/ns/user")) {

@@ -10,6 +10,7 @@ import (
 	"github.com/postern/postern/internal/network/gateway"
 	"github.com/postern/postern/internal/network/owner"
 	"github.com/postern/postern/internal/sandbox/helper"
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/netns"
 	"github.com/postern/postern/policy"
 )
@@ -121,20 +122,13 @@ func loopbackPorts(network *policy.Network) []uint16 {
 
 func (s *sockets) close() {
 	s.gateway.Close()
-	closeAll(s.loopback...)
-	closeAll(s.diag, s.nftables)
+	descriptor.CloseAll(s.loopback...)
+	descriptor.CloseAll(s.diag, s.nftables)
 }
 
 func (n *namespaces) close() {
-	closeAll(n.Sandbox, n.Gateway)
+	descriptor.CloseAll(n.Sandbox, n.Gateway)
 	if n.helper != nil {
 		n.helper.Close()
-	}
-}
-
-// closeAll skips nil files.
-func closeAll(files ...*os.File) {
-	for _, f := range files {
-		_ = f.Close()
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/postern/postern/firewall"
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/netns"
 )
 
@@ -22,7 +23,7 @@ func apply(t testing.TB, r *firewall.Ruleset) (*firewall.Firewall, inside) {
 	t.Helper()
 	pair := must(netns.NewPair())
 	var s sockets
-	t.Cleanup(func() { s.close(); closeAll(pair.Sandbox, pair.Gateway) })
+	t.Cleanup(func() { s.close(); descriptor.CloseAll(pair.Sandbox, pair.Gateway) })
 	check(t, pair.Connect())
 	check(t, netns.Do(pair.Gateway, s.openInGateway))
 	fw, err := firewall.Apply(s.nftables, r)

@@ -5,11 +5,11 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/internal/text/glob"
 	"github.com/postern/postern/policy"
 )
@@ -150,7 +150,7 @@ func open(folder *os.File, name string, resolve uint64) (_ *os.File, resolved st
 	if err != nil {
 		return nil, "", err
 	}
-	if resolved, err = os.Readlink("/proc/self/fd/" + strconv.Itoa(fd)); err != nil {
+	if resolved, err = os.Readlink(descriptor.Path(fd)); err != nil {
 		_ = unix.Close(fd)
 		return nil, "", err
 	}

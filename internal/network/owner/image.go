@@ -5,12 +5,12 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"strconv"
 	"strings"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/internal/text/glob"
 )
 
@@ -174,4 +174,4 @@ func openExact(top *os.File, name string, resolve uint64) (*os.File, error) {
 }
 
 // procPath reaches the sandbox's procfs, whatever is at /proc by now.
-func (i *Image) procPath() string { return "/proc/self/fd/" + strconv.Itoa(int(i.proc.Fd())) }
+func (i *Image) procPath() string { return descriptor.Path(i.proc.Fd()) }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/runs/registry"
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/internal/text/document"
 )
 
@@ -36,7 +37,7 @@ func Listen(entry *registry.Entry) (*Server, error) {
 
 // address goes through a descriptor, as a socket's path must be short.
 func address(dir *os.File) *net.UnixAddr {
-	return &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/control", dir.Fd())}
+	return &net.UnixAddr{Net: "unix", Name: descriptor.Path(dir.Fd()) + "/control"}
 }
 
 // Serve answers requests in the background until Close.

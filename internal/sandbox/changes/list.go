@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 // Overlay is an overlayfs mount whose command has ended.
@@ -122,7 +124,7 @@ func (l lister) describeTop(c *Change) error {
 	}
 	c.New = &New{Kind: Folder, Mode: top.Mode & modeBits}
 	if top.Mode&0o500 != 0o500 {
-		_ = unix.Chmod(procPath(l.Merged), top.Mode|0o500) // as in describe
+		_ = unix.Chmod(descriptor.Path(l.Merged.Fd()), top.Mode|0o500) // as in describe
 	}
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 // tree is a folder's descriptor. Its methods take paths that start there, and
@@ -126,7 +128,7 @@ func (t tree) viaProc(op, name string, call func(proc string) error) error {
 		return err
 	}
 	defer file.Close()
-	if err := call(procPath(file)); err != nil {
+	if err := call(descriptor.Path(file.Fd())); err != nil {
 		return &os.PathError{Op: op, Path: name, Err: err}
 	}
 	return nil
@@ -177,5 +179,3 @@ func (t tree) sync(name string) error {
 	defer dir.Close()
 	return dir.Sync()
 }
-
-func procPath(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", file.Fd()) }

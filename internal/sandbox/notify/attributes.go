@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/sys/account"
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 // This file stands in for the chmod and chown calls that the filter keeps from root.
@@ -40,7 +41,7 @@ func (c *Call) Chmod(user account.Account) (_ Answer, dropped bool) {
 		default:
 			mode, dropped = mode&^(unix.S_ISUID|unix.S_ISGID), true
 		}
-		return unix.Chmod(ownPath(fd), uint32(mode&0o7777))
+		return unix.Chmod(descriptor.Path(fd), uint32(mode&0o7777))
 	})
 	return answerFor(err), dropped && err == nil
 }

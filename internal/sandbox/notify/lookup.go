@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 // maxLinks is the kernel's own limit for one path.
@@ -70,7 +72,7 @@ func readLink(fd int) string {
 
 // interpreter returns the program that the kernel loads to run a script or a 64-bit ELF file.
 func interpreter(fd int) string {
-	file, err := os.OpenFile(ownPath(fd), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	file, err := os.OpenFile(descriptor.Path(fd), os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return ""
 	}

@@ -58,6 +58,3 @@ func (c *Call) absolute(dir int, name string) (string, error) {
 }
 
 func openPath(name string) (int, error) { return unix.Open(name, unix.O_PATH|unix.O_CLOEXEC, 0) }
-
-// ownPath is a path by which this process reaches the file behind its descriptor.
-func ownPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }

@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 // UpperLayer is the folder, in an overlay's part of the scratch space, that takes its changes.
@@ -56,7 +58,7 @@ const (
 // makeLayers returns a path to the folder that holds them. It goes through a
 // descriptor, as the root covers the scratch space.
 func (b *builder) makeLayers(part string, lower *os.File) (string, error) {
-	layers := fmt.Sprintf("/proc/self/fd/%d/%s", b.tmpfs, part)
+	layers := descriptor.Path(b.tmpfs) + "/" + part
 	for _, name := range []string{"", "lower", UpperLayer, "work", "merged"} {
 		if err := unix.Mkdir(layers+"/"+name, 0o755); err != nil {
 			return "", err

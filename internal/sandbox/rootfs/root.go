@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/fs"
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 // rootPart is the name, in the scratch space, of the folder for the root's layers.
@@ -116,7 +117,7 @@ func (b *builder) ensureFolder(name string, mode uint32) error {
 func remove(dir int, base string) error {
 	switch err := unix.Unlinkat(dir, base, 0); {
 	case errors.Is(err, unix.EISDIR):
-		return os.RemoveAll(fmt.Sprintf("/proc/self/fd/%d/%s", dir, base))
+		return os.RemoveAll(descriptor.Path(dir) + "/" + base)
 	case errors.Is(err, unix.ENOENT):
 		return nil
 	default:
