@@ -107,5 +107,5 @@ func (l *Layout) Resolve(name string) (resolvedName string, exists bool) {
 	if err != nil {
 		return "", false
 	}
-	return r.real, !r.missing
+	return r.Real, !r.Missing
 }

@@ -60,11 +60,11 @@ type Layout struct {
 // Shows reports whether the host's file or folder is visible inside, at the same path.
 func (l *Layout) Shows(name string) bool {
 	r, err := resolve(l.host, name)
-	if err != nil || r.missing || !l.tree.shows(r.real) {
+	if err != nil || r.Missing || !l.tree.shows(r.Real) {
 		return false
 	}
-	for _, k := range r.links {
-		if !l.tree.shows(k.at) && l.tree[k.at].Kind != Link {
+	for _, k := range r.Links {
+		if !l.tree.shows(k.At) && l.tree[k.At].Kind != Link {
 			return false
 		}
 	}

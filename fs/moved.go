@@ -21,10 +21,10 @@ func (p *planner) addMoved() {
 		switch taken := p.tree[e.target]; {
 		case reserved(e.target) != "":
 			p.refuse(e.at, code.InvalidValue, ownFolderHint, "nothing can be shown at %s: %s", e.target, reserved(e.target))
-		case pathname.Within(e.target, "/sys"), slices.ContainsFunc(p.links, func(k link) bool { return pathname.Within(e.target, k.at) }):
+		case pathname.Within(e.target, "/sys"), slices.ContainsFunc(p.links, func(k link) bool { return pathname.Within(e.target, k.At) }):
 			p.refuse(e.at, code.InvalidValue, ownFolderHint, "nothing can be shown at %s: it is in /sys, or behind a link", e.target)
-		case taken.isNamed() && taken.Source != e.real:
-			p.refuse(e.at, code.InvalidValue, "choose another place for one", "both %s and %s would be at %s", taken.Source, e.real, e.target)
+		case taken.isNamed() && taken.Source != e.Real:
+			p.refuse(e.at, code.InvalidValue, "choose another place for one", "both %s and %s would be at %s", taken.Source, e.Real, e.target)
 		default:
 			p.tree[e.target] = e.step(e.target)
 		}
@@ -39,10 +39,10 @@ func (p *planner) views(onHost string) (inside []string) {
 		inside = append(inside, onHost)
 	}
 	for _, e := range p.moved {
-		if !pathname.Within(onHost, e.real) || e.target == e.real {
+		if !pathname.Within(onHost, e.Real) || e.target == e.Real {
 			continue
 		}
-		view := path.Join(e.target, onHost[len(e.real):])
+		view := path.Join(e.target, onHost[len(e.Real):])
 		if source, ok := p.tree.source(view); ok && source == onHost {
 			inside = append(inside, view)
 		}
@@ -54,15 +54,15 @@ func (p *planner) views(onHost string) (inside []string) {
 func (p *planner) restrictMoved() {
 	for _, e := range p.restrictions {
 		// A moved path has the access that it was given, even if it is also read in place.
-		decided := func(view string) bool { return view == e.real || e.access == read && p.tree[view].isNamed() }
-		if !e.missing {
-			p.restrictAt(slices.DeleteFunc(p.views(e.real), decided), e)
+		decided := func(view string) bool { return view == e.Real || e.access == read && p.tree[view].isNamed() }
+		if !e.Missing {
+			p.restrictAt(slices.DeleteFunc(p.views(e.Real), decided), e)
 		}
 	}
 }
 
 // restrict makes the host's path read-only or hidden, wherever it is visible.
-func (p *planner) restrict(e entry) { p.restrictAt(p.views(e.real), e) }
+func (p *planner) restrict(e entry) { p.restrictAt(p.views(e.Real), e) }
 
 func (p *planner) restrictAt(views []string, e entry) {
 	for _, view := range views {
@@ -94,10 +94,10 @@ func (p *planner) checkMountPoints() {
 		isFolder := true
 		if step.isNamed() {
 			source, _ := resolve(p.host, step.Source)
-			isFolder = source.dir
+			isFolder = source.IsDir
 		}
 		r, err := resolve(p.host, point)
-		if err != nil || r.missing || len(r.links) > 0 || r.dir != isFolder {
+		if err != nil || r.Missing || len(r.Links) > 0 || r.IsDir != isFolder {
 			kind := map[bool]string{true: "folder", false: "file"}[isFolder]
 			p.refuse(step.At, code.PathNotFound, "create that "+kind+", or "+ownFolderHint,
 				"nothing can be shown at %s, as the host has no %s %s to mount it on", step.Path, kind, point)

@@ -46,7 +46,7 @@ func (p *planner) addNamed() {
 	writes := append(p.entries(files.Write, write), p.entries(files.Overlay, overlay)...)
 	writable := map[string]bool{}
 	for _, e := range writes {
-		writable[e.real] = true
+		writable[e.Real] = true
 	}
 	var unverified []entry
 	// In this order, the narrowest wins when a path is named twice.
@@ -57,10 +57,10 @@ func (p *planner) addNamed() {
 	}
 	for _, e := range all {
 		if e.access != write {
-			p.held = append(p.held, e.links...)
+			p.held = append(p.held, e.Links...)
 		}
 		if e.access != hide && e.target == "" && p.Root == nil {
-			p.links = append(p.links, e.links...)
+			p.links = append(p.links, e.Links...)
 		}
 		if _, planted := plantedLink(e.resolved, writable); planted || e.closed != nil {
 			unverified = append(unverified, e)
@@ -69,26 +69,26 @@ func (p *planner) addNamed() {
 		}
 	}
 	for _, e := range unverified {
-		over := p.tree.over(e.real)
-		isMoved := slices.ContainsFunc(p.moved, func(moved entry) bool { return pathname.Within(e.real, moved.real) })
+		over := p.tree.over(e.Real)
+		isMoved := slices.ContainsFunc(p.moved, func(moved entry) bool { return pathname.Within(e.Real, moved.Real) })
 		switch {
-		case e.access == hide && !p.tree.shows(e.real) && !isMoved:
+		case e.access == hide && !p.tree.shows(e.Real) && !isMoved:
 		case e.closed != nil:
 			// The command may be able to chmod the folder that denied access.
-			p.refuse(e.at, code.PathNotFound, "hide "+e.real+" instead", "%s cannot be reached to hide it: %v", e.name, e.closed)
+			p.refuse(e.at, code.PathNotFound, "hide "+e.Real+" instead", "%s cannot be reached to hide it: %v", e.name, e.closed)
 		case e.access == hide && isMoved, over.isNamed() && (over.Kind == Named && over.Writable || e.access != write):
 			p.add(e)
 		default:
 			k, _ := plantedLink(e.resolved, writable)
-			p.refuse(e.at, code.InvalidValue, "if that is intended, name "+e.real+" itself",
-				"%s leads to %s through the link %s, which an earlier command could have made", e.name, e.real, k.at)
+			p.refuse(e.at, code.InvalidValue, "if that is intended, name "+e.Real+" itself",
+				"%s leads to %s through the link %s, which an earlier command could have made", e.name, e.Real, k.At)
 		}
 	}
 }
 
 func (p *planner) add(e entry) {
-	if e.access != hide && !slices.Contains(p.roots, e.real) {
-		p.roots = append(p.roots, e.real)
+	if e.access != hide && !slices.Contains(p.roots, e.Real) {
+		p.roots = append(p.roots, e.Real)
 	}
 	switch {
 	case e.target != "":
@@ -97,9 +97,9 @@ func (p *planner) add(e entry) {
 			return
 		}
 	case e.access != hide:
-		p.tree[e.real] = e.step(e.real)
-	case !e.missing:
-		p.tree[e.real] = Step{Kind: Hidden, Path: e.real, At: e.at}
+		p.tree[e.Real] = e.step(e.Real)
+	case !e.Missing:
+		p.tree[e.Real] = Step{Kind: Hidden, Path: e.Real, At: e.at}
 	}
 	if e.access >= read {
 		p.restrictions = append(p.restrictions, e)
@@ -107,7 +107,7 @@ func (p *planner) add(e entry) {
 }
 
 func (e entry) step(at string) Step {
-	step := Step{Kind: Named, Path: at, Source: e.real, Writable: e.access <= overlay, Create: e.missing, At: e.at}
+	step := Step{Kind: Named, Path: at, Source: e.Real, Writable: e.access <= overlay, Create: e.Missing, At: e.at}
 	if e.access == overlay {
 		step.Kind = Overlay
 	}
@@ -120,16 +120,16 @@ func (p *planner) addDefaults() {
 	all := slices.Concat(p.entries(files.Overlay, overlay), p.entries(files.Read, read), p.entries(files.Hide, hide))
 	decided := maps.Clone(p.tree)
 	for _, e := range all {
-		over := decided.over(e.real)
+		over := decided.over(e.Real)
 		if e.access != hide {
-			p.links = append(p.links, e.links...)
+			p.links = append(p.links, e.Links...)
 		}
 		switch {
-		case over.isNamed(), over.Kind == Hidden, e.missing, e.access == read && over.Kind == System:
+		case over.isNamed(), over.Kind == Hidden, e.Missing, e.access == read && over.Kind == System:
 		case e.access == hide:
-			p.tree[e.real] = Step{Kind: Hidden, Path: e.real, At: e.at}
+			p.tree[e.Real] = Step{Kind: Hidden, Path: e.Real, At: e.at}
 		default:
-			p.tree[e.real] = e.step(e.real)
+			p.tree[e.Real] = e.step(e.Real)
 		}
 	}
 }
@@ -140,10 +140,10 @@ func (p *planner) entries(paths []policy.Path, wanted access) []entry {
 		name := p.expand(named.Name)
 		r, err := resolve(p.host, name)
 		e := entry{resolved: r, name: name, at: named.At, access: wanted, target: named.Target, inPlace: named.Target == ""}
-		if p.expand(e.target) == r.real && p.Root == nil {
+		if p.expand(e.target) == r.Real && p.Root == nil {
 			e.target = ""
 		}
-		missing := err == nil && r.missing || errors.Is(err, syscall.ENOTDIR)
+		missing := err == nil && r.Missing || errors.Is(err, syscall.ENOTDIR)
 		switch {
 		case missing && named.Optional, missing && wanted == read && isPattern(name) && e.target == "":
 		case wanted == hide && errors.Is(err, syscall.ENOTDIR):
@@ -160,12 +160,12 @@ func (p *planner) entries(paths []policy.Path, wanted access) []entry {
 			p.refuse(named.At, code.PathNotFound, "name each path: only --read and --hide take patterns", "%s does not exist", name)
 		case missing && (wanted == read || wanted == overlay):
 			p.refuse(named.At, code.PathNotFound, "create it, or leave it out", "%s does not exist", name)
-		case reserved(r.real) != "":
+		case reserved(r.Real) != "":
 			p.refuse(named.At, code.InvalidValue, "name the files or folders that the command needs",
-				"%s cannot be named: %s", name, reserved(r.real))
-		case wanted <= overlay && pathname.Within(r.real, "/sys"):
+				"%s cannot be named: %s", name, reserved(r.Real))
+		case wanted <= overlay && pathname.Within(r.Real, "/sys"):
 			p.refuse(named.At, code.InvalidValue, "use --read", "%s cannot be writable: it holds the host's settings and limits", name)
-		case wanted == overlay && !r.dir:
+		case wanted == overlay && !r.IsDir:
 			p.refuse(named.At, code.InvalidValue, "name the folder that holds it", "%s cannot be an overlay: it is not a folder", name)
 		default:
 			all = append(all, e)
@@ -187,9 +187,9 @@ func reserved(name string) string {
 
 // plantedLink returns the first link on r's way that lies in a writable folder.
 func plantedLink(r resolved, writable map[string]bool) (link, bool) {
-	for _, k := range r.links {
+	for _, k := range r.Links {
 		for dir := range writable {
-			if pathname.Within(k.at, dir) {
+			if pathname.Within(k.At, dir) {
 				return k, true
 			}
 		}

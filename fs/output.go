@@ -27,14 +27,14 @@ func Output(host iofs.FS, req *Request, name string) (resolvedName string, expos
 		writes := append(p.entries(req.Filesystem.Write, write), p.entries(req.Filesystem.Overlay, overlay)...)
 		if len(p.problems) == 0 {
 			writable = func(name string) bool {
-				return slices.ContainsFunc(writes, func(e entry) bool { return pathname.Within(name, e.real) })
+				return slices.ContainsFunc(writes, func(e entry) bool { return pathname.Within(name, e.Real) })
 			}
 		}
 	}
-	for _, k := range r.links {
-		if writable(k.at) {
-			return "", false, fmt.Errorf("it passes through the link %s, which an earlier command could have made", k.at)
+	for _, k := range r.Links {
+		if writable(k.At) {
+			return "", false, fmt.Errorf("it passes through the link %s, which an earlier command could have made", k.At)
 		}
 	}
-	return r.real, writable(r.real), nil
+	return r.Real, writable(r.Real), nil
 }

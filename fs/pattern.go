@@ -78,9 +78,9 @@ func (p *planner) applyPattern(named policy.Path, wanted access) {
 	fixed := name[:strings.LastIndexByte(name[:strings.IndexAny(name, "*?[")], '/')+1]
 	base, err := resolve(p.host, fixed)
 	if err != nil {
-		base.real = fixed
+		base.Real = fixed
 	}
-	start := matcher{segments(path.Join(base.real, name[len(fixed):]))}
+	start := matcher{segments(path.Join(base.Real, name[len(fixed):]))}
 	s, searched := search{p, named, wanted, p.roots}, false
 	for _, root := range s.roots {
 		m := start
@@ -90,7 +90,7 @@ func (p *planner) applyPattern(named policy.Path, wanted access) {
 		searched = searched || len(m) > 0
 		s.visit(root, m, true)
 	}
-	if literal, _ := resolve(p.host, name); wanted == read && !searched && literal.missing && !named.Optional {
+	if literal, _ := resolve(p.host, name); wanted == read && !searched && literal.Missing && !named.Optional {
 		p.refuse(named.At, code.PathNotFound, "name the folder too: a pattern only makes read-only what is visible already",
 			"%s does not exist, and as a pattern it is inside no named path", name)
 	}
@@ -131,10 +131,10 @@ func (s search) match(name string) {
 		return
 	}
 	r, found := s.find(name)
-	s.held = append(s.held, r.links...)
+	s.held = append(s.held, r.Links...)
 	// An earlier run may have made the link, to cover the whole folder or a part of the system.
-	isNamed := slices.ContainsFunc(s.roots, func(root string) bool { return pathname.Within(r.real, root) })
-	if found && (r.real == name || isNamed && !pathname.Within(name, r.real)) {
+	isNamed := slices.ContainsFunc(s.roots, func(root string) bool { return pathname.Within(r.Real, root) })
+	if found && (r.Real == name || isNamed && !pathname.Within(name, r.Real)) {
 		s.restrict(entry{resolved: r, at: s.named.At, access: s.access})
 	}
 }

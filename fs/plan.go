@@ -111,21 +111,21 @@ func (p *planner) addScratch() string {
 	for _, name := range []string{"/tmp", "/var/tmp", "/run", "/dev/shm"} {
 		scratch(Scratch, name)
 	}
-	p.links = append(p.links, link{"/var/run", "/run"})
+	p.links = append(p.links, link{At: "/var/run", Target: "/run"})
 
 	home, err := resolve(p.host, p.Home)
 	if err != nil {
-		home = resolved{real: p.Home, dir: true}
+		home = resolved{Real: p.Home, IsDir: true}
 	}
-	over := p.tree.over(home.real)
+	over := p.tree.over(home.Real)
 	// Service accounts have homes such as /, /bin and /dev/null.
-	if !home.dir || reserved(home.real) != "" || over.Kind == System || over.isNamed() && home.missing {
+	if !home.IsDir || reserved(home.Real) != "" || over.Kind == System || over.isNamed() && home.Missing {
 		scratch(Home, "/home/"+p.User)
 		return "/home/" + p.User
 	}
-	p.links = append(p.links, home.links...)
+	p.links = append(p.links, home.Links...)
 	if !over.isNamed() {
-		scratch(Home, home.real)
+		scratch(Home, home.Real)
 	}
 	return p.Home
 }
@@ -136,7 +136,7 @@ func (p *planner) addExtra() {
 	}
 	for _, step := range p.Extra {
 		_, taken := p.tree[step.Path]
-		linked := slices.ContainsFunc(p.links, func(k link) bool { return pathname.Within(step.Path, k.at) })
+		linked := slices.ContainsFunc(p.links, func(k link) bool { return pathname.Within(step.Path, k.At) })
 		clean := path.IsAbs(step.Path) && step.Path == path.Clean(step.Path)
 		if taken || linked || !clean || reserved(step.Path) != "" || p.tree.shows(step.Path) {
 			p.refuse(step.At, code.InvalidValue, ownFolderHint, "nothing can be shown at %s", step.Path)
@@ -153,19 +153,19 @@ func (p *planner) find(name string) (_ resolved, found bool) {
 	if err != nil && !errors.Is(err, iofs.ErrPermission) && !errors.Is(err, syscall.ENOTDIR) && !errors.Is(err, syscall.ELOOP) {
 		p.refuse(policy.Place{}, code.PathNotFound, "", "%s cannot be looked up, to keep the command from it: %v", name, err)
 	}
-	return r, err == nil && !r.missing
+	return r, err == nil && !r.Missing
 }
 
 func (p *planner) protect() {
 	for _, name := range append(slices.Clip(p.Protect), p.Program) {
 		r, found := p.find(name)
-		if !found || r.dir {
+		if !found || r.IsDir {
 			continue
 		}
-		p.held = append(p.held, r.links...)
+		p.held = append(p.held, r.Links...)
 		p.restrict(entry{resolved: r, access: read})
-		if p.tree.over(r.real).Kind == System && name != p.Program {
-			p.tree[r.real] = Step{Kind: Hidden, Path: r.real}
+		if p.tree.over(r.Real).Kind == System && name != p.Program {
+			p.tree[r.Real] = Step{Kind: Hidden, Path: r.Real}
 		}
 	}
 }
@@ -177,11 +177,11 @@ func (p *planner) conceal() {
 			continue
 		}
 		for _, step := range p.tree.sorted() {
-			if step.isNamed() && pathname.Within(step.Source, r.real) && !slices.Contains(p.Extra, step) {
+			if step.isNamed() && pathname.Within(step.Source, r.Real) && !slices.Contains(p.Extra, step) {
 				p.refuse(step.At, code.InvalidValue, "", "%s belongs to postern itself, and is never visible inside", step.Source)
 			}
 		}
-		p.held = append(p.held, r.links...)
+		p.held = append(p.held, r.Links...)
 		p.restrict(entry{resolved: r, access: hide})
 		p.concealed = append(p.concealed, entry{resolved: r, access: hide})
 	}
@@ -199,8 +199,8 @@ func (p *planner) dropIdleRestrictions() {
 // addLinks recreates the links that are not visible already.
 func (p *planner) addLinks() {
 	for _, k := range p.links {
-		if _, taken := p.tree[k.at]; !taken && !p.tree.fromHost(k.at) {
-			p.tree[k.at] = Step{Kind: Link, Path: k.at, Source: k.target}
+		if _, taken := p.tree[k.At]; !taken && !p.tree.fromHost(k.At) {
+			p.tree[k.At] = Step{Kind: Link, Path: k.At, Source: k.Target}
 		}
 	}
 }
@@ -210,7 +210,7 @@ func (p *planner) addLinks() {
 // so they become mounts too.
 func (p *planner) pinParents() {
 	for _, k := range p.held {
-		for _, view := range p.views(k.at) {
+		for _, view := range p.views(k.At) {
 			if p.tree.over(view).Writable {
 				p.tree[view] = Step{Kind: Pinned, Path: view}
 			}

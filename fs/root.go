@@ -40,9 +40,9 @@ func (p *planner) checkRoot(writable map[string]bool) {
 	}
 	r, err := resolve(p.host, p.expand(named.Name))
 	if k, planted := plantedLink(r, writable); planted {
-		p.refuse(named.At, code.InvalidValue, "if that is intended, name "+r.real+" itself",
-			"%s leads to %s through the link %s, which an earlier command could have made", named.Name, r.real, k.at)
-	} else if err != nil || r.real != p.Root.Dir {
+		p.refuse(named.At, code.InvalidValue, "if that is intended, name "+r.Real+" itself",
+			"%s leads to %s through the link %s, which an earlier command could have made", named.Name, r.Real, k.At)
+	} else if err != nil || r.Real != p.Root.Dir {
 		p.refuse(named.At, code.PathNotFound, "", "%s changed while the run was starting", named.Name)
 	}
 }
@@ -63,7 +63,7 @@ func (p *planner) protectRoot() {
 func (p *planner) placeEntries(all []entry) []entry {
 	wanted := func(e *entry) string {
 		if e.name != path.Clean(e.name) {
-			return cmp.Or(p.expand(e.target), e.real) // the folders that ".." leaves again may not exist inside
+			return cmp.Or(p.expand(e.target), e.Real) // the folders that ".." leaves again may not exist inside
 		}
 		return cmp.Or(p.expand(e.target), e.name)
 	}
@@ -78,21 +78,21 @@ func (p *planner) placeEntries(all []entry) []entry {
 	for n, e := range visible {
 		names[n] = wanted(e)
 		r, err := p.placeEntry(e, names[n])
-		if e.refused = !p.fits(e.at, names[n], r, err, e.dir); e.refused {
+		if e.refused = !p.fits(e.at, names[n], r, err, e.IsDir); e.refused {
 			continue
 		}
-		if e.target = r.real; r.real == e.real {
+		if e.target = r.Real; r.Real == e.Real {
 			e.target = ""
 		}
-		if reserved(r.real) == "" {
-			p.mounts[r.real] = e.step(r.real)
+		if reserved(r.Real) == "" {
+			p.mounts[r.Real] = e.step(r.Real)
 		}
 	}
 	// A mount may cover a link that led to one. What was to be inside that would then be
 	// elsewhere, so a root could uncover a path that the policy makes read-only or covers.
 	for n, e := range visible {
-		at := cmp.Or(e.target, e.real)
-		if r, err := p.placeEntry(e, names[n]); !e.refused && (err != nil || r.real != at) {
+		at := cmp.Or(e.target, e.Real)
+		if r, err := p.placeEntry(e, names[n]); !e.refused && (err != nil || r.Real != at) {
 			e.refused = true
 			p.refuse(e.at, code.InvalidValue, ownFolderHint,
 				"nothing can be shown at %s in this root: it leads to %s through a link that a mount covers", names[n], at)
@@ -113,10 +113,10 @@ func (p *planner) fits(at policy.Place, name string, r resolved, err error, isFo
 	switch {
 	case err != nil:
 		p.refuse(at, code.InvalidValue, ownFolderHint, "nothing can be shown at %s in this root: %v", name, err)
-	case !r.missing && r.dir != isFolder && p.mounts.inRoot(r.real) && p.rootHas(r.real):
+	case !r.Missing && r.IsDir != isFolder && p.mounts.inRoot(r.Real) && p.rootHas(r.Real):
 		kinds := map[bool]string{true: "folder", false: "file"}
 		p.refuse(at, code.InvalidValue, "choose another place with --mount SRC:DST",
-			"a %s cannot be shown at %s, where the root has a %s", kinds[isFolder], name, kinds[r.dir])
+			"a %s cannot be shown at %s, where the root has a %s", kinds[isFolder], name, kinds[r.IsDir])
 	default:
 		return true
 	}
@@ -138,9 +138,9 @@ func (p *planner) addRootFolders() (home string) {
 	if !p.tree["/dev/shm"].isNamed() {
 		p.tree["/dev/shm"] = Step{Kind: Scratch, Path: "/dev/shm", Writable: true}
 	}
-	if r, err := p.place("/var"); err == nil && r.dir && p.mounts.inRoot(r.real) {
-		at := path.Join(r.real, "run")
-		if there, err := p.place(at); err == nil && there.missing && len(there.links) == 0 {
+	if r, err := p.place("/var"); err == nil && r.IsDir && p.mounts.inRoot(r.Real) {
+		at := path.Join(r.Real, "run")
+		if there, err := p.place(at); err == nil && there.Missing && len(there.Links) == 0 {
 			p.tree[at] = Step{Kind: Link, Path: at, Source: "/run"}
 			p.mounts[at] = p.tree[at]
 		}
@@ -157,16 +157,16 @@ func (p *planner) addRootFolders() (home string) {
 func (p *planner) addRootFolder(kind Kind, name string) bool {
 	r, err := resolve(inside{p.mounts, p.Root.Files, p.host}, name)
 	switch {
-	case err != nil, !r.dir, isKernels(r.real):
+	case err != nil, !r.IsDir, isKernels(r.Real):
 		return false
-	case r.real == "/":
+	case r.Real == "/":
 		return kind == Scratch // Service accounts have it for their home.
-	case !p.mounts.inRoot(r.real) && kind == Scratch && p.mounts[r.real].Kind == "" && !r.missing:
-		p.tree[r.real] = Step{Kind: kind, Path: r.real, Writable: true}
-	case !p.mounts.inRoot(r.real):
-		return !r.missing
+	case !p.mounts.inRoot(r.Real) && kind == Scratch && p.mounts[r.Real].Kind == "" && !r.Missing:
+		p.tree[r.Real] = Step{Kind: kind, Path: r.Real, Writable: true}
+	case !p.mounts.inRoot(r.Real):
+		return !r.Missing
 	default:
-		p.tree[r.real] = Step{Kind: kind, Path: r.real, Writable: true, InRoot: true}
+		p.tree[r.Real] = Step{Kind: kind, Path: r.Real, Writable: true, InRoot: true}
 	}
 	return true
 }
@@ -179,8 +179,8 @@ func (p *planner) placeExtra() {
 			continue
 		}
 		source, _ := resolve(p.host, step.Source)
-		if r, err := p.place(step.Path); p.fits(step.At, step.Path, r, err, source.dir) {
-			p.Extra[n].Path = r.real
+		if r, err := p.place(step.Path); p.fits(step.At, step.Path, r, err, source.IsDir) {
+			p.Extra[n].Path = r.Real
 		}
 	}
 }
@@ -190,17 +190,17 @@ func (p *planner) placeExtra() {
 func (p *planner) findHidden() (inRoot []Step) {
 	add := func(name string, at policy.Place) {
 		r, err := resolve(inside{p.tree, p.Root.Files, p.host}, name)
-		if errors.Is(err, iofs.ErrPermission) && p.tree.inRoot(r.real) {
+		if errors.Is(err, iofs.ErrPermission) && p.tree.inRoot(r.Real) {
 			// The command may be able to chmod the folder that denied access.
-			p.refuse(at, code.PathNotFound, "hide "+r.real+" instead", "%s cannot be reached in the root to hide it: %v", name, err)
+			p.refuse(at, code.PathNotFound, "hide "+r.Real+" instead", "%s cannot be reached in the root to hide it: %v", name, err)
 		}
-		if err != nil || r.missing || r.real == "/" {
+		if err != nil || r.Missing || r.Real == "/" {
 			return
 		}
-		if source, ok := p.tree.source(r.real); ok {
-			p.restrict(entry{resolved: resolved{real: source}, at: at, access: hide})
-		} else if p.tree.inRoot(r.real) && p.rootHas(r.real) {
-			inRoot = append(inRoot, Step{Kind: Hidden, Path: r.real, At: at})
+		if source, ok := p.tree.source(r.Real); ok {
+			p.restrict(entry{resolved: resolved{Real: source}, at: at, access: hide})
+		} else if p.tree.inRoot(r.Real) && p.rootHas(r.Real) {
+			inRoot = append(inRoot, Step{Kind: Hidden, Path: r.Real, At: at})
 		}
 	}
 	// A hidden path of the host that is not visible says nothing about the root's.
@@ -215,12 +215,12 @@ func (p *planner) findHidden() (inRoot []Step) {
 	}
 	for _, e := range slices.Concat(p.restrictions, p.concealed) {
 		switch {
-		case e.access != hide || e.missing:
-		case e.real == p.Root.Dir, e.name == "" && pathname.Within(p.Root.Dir, e.real):
+		case e.access != hide || e.Missing:
+		case e.Real == p.Root.Dir, e.name == "" && pathname.Within(p.Root.Dir, e.Real):
 			p.refuse(p.Root.Named.At, code.InvalidValue, "",
 				"%s cannot be the root: it is hidden, or belongs to postern itself", p.Root.Dir)
-		case pathname.Within(e.real, p.Root.Dir) && p.tree.inRoot(e.real[len(p.Root.Dir):]):
-			add(e.real[len(p.Root.Dir):], e.at)
+		case pathname.Within(e.Real, p.Root.Dir) && p.tree.inRoot(e.Real[len(p.Root.Dir):]):
+			add(e.Real[len(p.Root.Dir):], e.at)
 		}
 	}
 	return inRoot
@@ -284,7 +284,7 @@ func (p *planner) workdirInRoot(layout *Layout) string {
 	}
 	name := p.expand(named.Name)
 	if r, err := resolve(p.host, name); err == nil && name != path.Clean(name) {
-		name = r.real
+		name = r.Real
 	}
 	at, exists := layout.Resolve(name)
 	if view := p.movedView(name); view != "" && (!exists || !p.tree.fromHost(at)) {

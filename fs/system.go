@@ -36,12 +36,12 @@ func (p *planner) addSystem() {
 	}
 	for _, name := range systemFolders() {
 		r, err := resolve(p.host, name)
-		if err != nil || r.missing || r.real == "/" {
+		if err != nil || r.Missing || r.Real == "/" {
 			continue
 		}
-		p.links = append(p.links, r.links...)
-		if !p.tree.shows(r.real) {
-			p.tree[r.real] = Step{Kind: System, Path: r.real, Source: r.real}
+		p.links = append(p.links, r.Links...)
+		if !p.tree.shows(r.Real) {
+			p.tree[r.Real] = Step{Kind: System, Path: r.Real, Source: r.Real}
 		}
 	}
 	for _, name := range systemData() {
@@ -57,10 +57,10 @@ func (p *planner) addSystemData(name string) {
 		return
 	}
 	switch r, err := resolve(p.host, name); {
-	case err != nil, r.missing, !r.dir:
-	case p.tree.shows(r.real):
-		p.links = append(p.links, r.links...)
-	case len(r.links) == 0 && !r.private:
+	case err != nil, r.Missing, !r.IsDir:
+	case p.tree.shows(r.Real):
+		p.links = append(p.links, r.Links...)
+	case len(r.Links) == 0 && !r.Private:
 		p.tree[name] = Step{Kind: System, Path: name, Source: name}
 	}
 }

@@ -22,13 +22,13 @@ func (p *planner) workdir(layout *Layout) string {
 	name := p.expand(named.Name)
 	r, err := resolve(p.host, name)
 	if err == nil && name != path.Clean(name) {
-		name = r.real // the folders that ".." leaves again may not exist inside
+		name = r.Real // the folders that ".." leaves again may not exist inside
 	}
 	if name == "/proc" || p.reaches(layout, name) {
 		return name
 	}
 	if source, ok := p.tree.source(name); ok && source != name {
-		if inside, err := resolve(p.host, source); err == nil && !inside.missing {
+		if inside, err := resolve(p.host, source); err == nil && !inside.Missing {
 			return name
 		}
 	}
@@ -40,11 +40,11 @@ func (p *planner) workdir(layout *Layout) string {
 		if step.Kind != Hidden && pathname.Within(step.Path, name) {
 			return name
 		}
-		if err == nil && step.Kind != Hidden && pathname.Within(step.Path, r.real) {
-			return r.real
+		if err == nil && step.Kind != Hidden && pathname.Within(step.Path, r.Real) {
+			return r.Real
 		}
 	}
-	if err != nil || r.missing {
+	if err != nil || r.Missing {
 		p.refuse(named.At, code.PathNotFound, "", "the working folder %s does not exist", name)
 	} else {
 		p.refuse(named.At, code.PathNotFound, "add --read or --write for it", "the working folder %s is not visible inside the sandbox", name)
@@ -58,7 +58,7 @@ func (p *planner) movedView(name string) string {
 		return ""
 	}
 	r, err := resolve(p.host, name)
-	if views := p.views(r.real); err == nil && !r.missing && len(views) > 0 {
+	if views := p.views(r.Real); err == nil && !r.Missing && len(views) > 0 {
 		return views[0]
 	}
 	return ""

@@ -8,7 +8,7 @@ var filesMutants = []mutant{
 	{"changes are kept with the caller's access", "TestUnderSudoChangesAreKeptAndAppliedWithTheCallersAccess", "runner/changes.go",
 		"r.who.invoker.Do(report.collect)", "report.collect()"},
 	{"a link in a listed place exposes nothing", "TestSystemData", "fs/system.go",
-		"case len(r.links) == 0 && !r.private:", "default:"},
+		"case len(r.Links) == 0 && !r.Private:", "default:"},
 	{"hiding a folder hides the system's data in it", "TestPackageDatabaseIsReadable", "fs/plan.go",
 		"\tp.dropOverruledData()\n", ""},
 	{"a spare procfs only with the permit", "TestNestedSandboxMountsAFreshProc", "internal/sandbox/rootfs/build.go",

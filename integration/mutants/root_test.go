@@ -11,7 +11,7 @@ var rootMutants = []mutant{
 		"container.Rootless && from != to", "container.Rootless && false"},
 	{"no command chooses the next rootfs", "TestRootfsOnTheHost", "fs/named.go", "\t\tp.checkRoot(writable)\n", ""},
 	{"an image's links cannot separate nested mounts", "TestAnImagesLinksCannotSeparateNestedMounts", "fs/root.go",
-		"!e.refused && (err != nil || r.real != at)", "false && (err != nil || r.real != at)"},
+		"!e.refused && (err != nil || r.Real != at)", "false && (err != nil || r.Real != at)"},
 	{"a rootfs is read-only in a writable path", "TestARootfsInAWritablePathStaysUnchanged", "fs/plan.go", "\tp.protectRoot()\n", ""},
 	{"the store is hidden in a rootfs", "TestRootfsOnTheHost", "fs/root.go", "slices.Concat(p.restrictions, p.concealed)", "p.restrictions"},
 	{"the way to a mount cannot be renamed", "TestRenamesInTheRootDefeatNothing", "fs/plan.go", "\t\tp.pinRootFolders()\n", ""},

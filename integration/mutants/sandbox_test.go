@@ -40,7 +40,7 @@ var sandboxMutants = []mutant{
 	{"the policy and the result are protected", "TestPolicyResultAndProgramCannotBeChangedFromInside", "fs/plan.go", "\tp.protect()\n", ""},
 	{"postern's own folders are concealed", "TestRuntimeFolderIsNeverVisible", "fs/plan.go", "\tp.conceal()\n", ""},
 	{"restricted paths are pinned", "TestRestrictedPathsCannotBeMovedAside", "fs/plan.go", "\tp.pinParents()\n", ""},
-	{"planted links are refused", "TestAPlantedLinkWidensNothing", "fs/named.go", "if pathname.Within(k.at, dir) {", "if dir == \"\" {"},
+	{"planted links are refused", "TestAPlantedLinkWidensNothing", "fs/named.go", "if pathname.Within(k.At, dir) {", "if dir == \"\" {"},
 	{"files are opened as the caller", "TestUnderSudoFilesAreOpenedAsTheCaller", "internal/sys/account/account.go", "if a.UID == os.Geteuid() {\n\t\treturn fn()", "if true {\n\t\treturn fn()"},
 	{"a run checks the store itself", "TestARevocationOutlivesTheCommandThatSavedIt", "runner/run.go", "\tr.followInstallation()\n", ""},
 }

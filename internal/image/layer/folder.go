@@ -10,6 +10,8 @@ import (
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/sys/symlink"
 )
 
 // implicitMode is the mode of a folder that has no entry of its own.
@@ -164,11 +166,10 @@ type boundedLookup struct{ links, names int }
 func (*boundedLookup) Lstat(name string) (os.FileInfo, error) { return os.Lstat(name) }
 
 func (b *boundedLookup) Readlink(name string) (string, error) {
-	const maxLinks = 40 // as in Linux
 	target, err := os.Readlink(name)
 	b.links++
 	b.names += strings.Count(target, "/") + 1
-	if b.links > maxLinks || b.names > 2*maxDepth {
+	if b.links > symlink.Max || b.names > 2*maxDepth {
 		return "", unix.ELOOP
 	}
 	return target, err

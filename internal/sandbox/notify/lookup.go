@@ -10,10 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/sys/descriptor"
+	"github.com/postern/postern/internal/sys/symlink"
 )
-
-// maxLinks is the kernel's own limit for one path.
-const maxLinks = 40
 
 // lookUp follows name below root one step at a time, to find where it stops. It
 // also returns an O_PATH descriptor of a regular file, or else -1. The Use is
@@ -32,7 +30,7 @@ func lookUp(root, name string, followLast bool) (Use, int) {
 			continue
 		}
 		next := path.Join(reached, part)
-		if next == "/proc" || kind != unix.S_IFDIR || links > maxLinks {
+		if next == "/proc" || kind != unix.S_IFDIR || links > symlink.Max {
 			return Use{}, -1
 		}
 		fd, err := unix.Openat(at, part, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)

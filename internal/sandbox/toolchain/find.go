@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/sys/symlink"
 	"github.com/postern/postern/policy"
 )
 
@@ -209,8 +210,8 @@ func (f *finder) addToPath(dir string) {
 // The only links that it follows are in the home folder itself or above: a run that can write there needs no link.
 func (f *finder) trusted(dir string) string {
 	resolved, links := f.resolve(dir)
-	planted := func(link string) bool {
-		return !within(f.Home, path.Dir(link)) && !within(f.real(f.Home), path.Dir(link))
+	planted := func(link symlink.Link) bool {
+		return !within(f.Home, path.Dir(link.At)) && !within(f.real(f.Home), path.Dir(link.At))
 	}
 	if !f.isDir(resolved) || !f.mayBePrefix(f.Home, resolved) || slices.ContainsFunc(links, planted) {
 		return ""

@@ -7,51 +7,23 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/sys/symlink"
 	"github.com/postern/postern/internal/text/pathname"
 )
 
-const (
-	// maxLinks is the kernel's own limit for one path.
-	maxLinks = 40
-	// maxFileSize bounds what is read of a settings file.
-	maxFileSize = 1 << 20
-)
+// maxFileSize bounds what is read of a settings file.
+const maxFileSize = 1 << 20
 
 // host reads the host's root by absolute paths. What cannot be read counts as missing.
 type host struct{ root iofs.FS }
 
 // resolve returns name without links, or "" if it does not exist, and the links on the way.
-func (h host) resolve(name string) (resolved string, links []string) {
-	if !path.IsAbs(name) {
+func (h host) resolve(name string) (resolved string, links []symlink.Link) {
+	found, err := symlink.Follow(h.root, name)
+	if err != nil || found.Missing || !path.IsAbs(name) {
 		return "", nil
 	}
-	resolved = "/"
-	for rest := name; rest != ""; {
-		var part string
-		part, rest, _ = strings.Cut(rest, "/")
-		next := path.Join(resolved, part)
-		if next == resolved || next == "/" {
-			resolved = next
-			continue
-		}
-		info, err := iofs.Lstat(h.root, next[1:])
-		if err != nil {
-			return "", nil
-		}
-		if info.Mode()&iofs.ModeSymlink == 0 {
-			resolved = next
-			continue
-		}
-		target, err := iofs.ReadLink(h.root, next[1:])
-		if err != nil || len(links) == maxLinks {
-			return "", nil
-		}
-		links, rest = append(links, next), target+"/"+rest
-		if path.IsAbs(target) {
-			resolved = "/"
-		}
-	}
-	return resolved, links
+	return found.Real, found.Links
 }
 
 func (h host) real(name string) string {

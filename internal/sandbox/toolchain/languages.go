@@ -7,6 +7,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/sys/symlink"
 )
 
 // The settings that are copied, as patterns for SECTION.KEY.
@@ -77,7 +79,7 @@ func (f *finder) nvmDefault() []string {
 		root = f.configHome() + "/nvm"
 	}
 	version := "default"
-	for range maxLinks { // an alias can name another
+	for range symlink.Max { // an alias can name another
 		version = cmp.Or(strings.TrimSpace(f.read(root+"/alias/"+version)), version)
 	}
 	versions, wanted := root+"/versions/node", "v"+strings.TrimPrefix(version, "v")

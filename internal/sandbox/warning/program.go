@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/toolchain"
+	"github.com/postern/postern/internal/sys/symlink"
 	"github.com/postern/postern/internal/text/pathname"
 	"github.com/postern/postern/internal/text/printable"
 	"github.com/postern/postern/policy"
@@ -22,7 +23,7 @@ type Programs struct {
 }
 
 // These are the kernel's own limits.
-const maxInterpreters, maxLinks = 4, 40
+const maxInterpreters = 4
 
 // Differs warns if the command, or the interpreter that it asks env for, would be
 // another program than outside, because the caller's is not visible.
@@ -217,7 +218,7 @@ func (p Programs) flagsFor(program string, folders ...string) string {
 // linkChain returns a file and each that it links to in turn.
 func (p Programs) linkChain(file string) []string {
 	chain := []string{file}
-	for len(chain) <= maxLinks {
+	for len(chain) <= symlink.Max {
 		target, err := p.Host.ReadLink(file[1:])
 		if err != nil {
 			break
