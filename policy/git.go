@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/text/gitref"
 	"github.com/postern/postern/internal/text/glob"
 )
 
@@ -94,7 +95,7 @@ func (q *decodedRequest) decideGit(grants []*Entry) Verdict {
 		return v
 	}
 	for _, ref := range q.Refs {
-		if !isRefName(ref.Name) || !slices.ContainsFunc(rules, ref.grantedBy) {
+		if !gitref.IsPattern(ref.Name) || !slices.ContainsFunc(rules, ref.grantedBy) {
 			return Verdict{Reason: RefNotGranted, Ref: ref.Name}
 		}
 	}
@@ -105,12 +106,4 @@ func (q *decodedRequest) decideGit(grants []*Entry) Verdict {
 func (c RefChange) grantedBy(rule GitRule) bool {
 	matches := func(pattern string) bool { return glob.Match(pattern, c.Name) }
 	return (rule.Delete || !c.Delete) && slices.ContainsFunc(rule.Push, matches)
-}
-
-// isRefName applies those rules of git check-ref-format that keep a name from meaning
-// another ref. It lets * pass, so that it serves for patterns too.
-func isRefName(name string) bool {
-	return strings.HasPrefix(name, "refs/") && !strings.HasSuffix(name, "/") &&
-		!strings.ContainsFunc(name, isControl) && !strings.ContainsAny(name, ` ~^:?[\`) &&
-		!slices.ContainsFunc([]string{"..", "//", "/.", "@{"}, func(part string) bool { return strings.Contains(name, part) })
 }

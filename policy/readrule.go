@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/text/document"
+	"github.com/postern/postern/internal/text/gitref"
 )
 
 const (
@@ -244,7 +245,7 @@ func checkRefPattern(text string) *Problem {
 	switch {
 	case len(text) > maxPatternLength:
 		return patternTooLong()
-	case !isRefName(text):
+	case !gitref.IsPattern(text):
 		return invalid("write it like refs/heads/main, refs/heads/agent/** or refs/tags/v*",
 			"%s is not the full name of a ref", document.Quote(text))
 	case hasPartialDoubleStar(text):

@@ -10,61 +10,37 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/postern/postern/integration/internal/harness"
-	"github.com/postern/postern/integration/internal/lab"
 )
 
 const realToken = "ghp_Zq81LmXw4Tb7Rk2Vn9Cs5Hy3Jd6Pf0GaUe4N"
 
-// mirror is a server that records each request's credentials, and sends realToken back in the way that the path names.
-type mirror struct {
-	*harness.Host
-	name string
-
-	mu   sync.Mutex
-	seen []string
-}
+// mirror is an origin that records each request's credentials, and sends realToken back in the way that the path names.
+type mirror struct{ origin }
 
 // newMirror also sets TOKEN for postern, and URL for the command.
 func newMirror(h *harness.Host) *mirror {
-	m := &mirror{Host: h, name: harness.NewID() + ".example"}
-	h.Records(m.name + " A " + lab.Web4)
-	harness.Lab.Web.Handle(m.name+"/", m)
-	h.Env = append(h.Env, "TOKEN="+realToken, "URL=https://"+m.name)
+	m := &mirror{origin{Host: h}}
+	m.serve(m.ServeHTTP)
+	h.Env = append(h.Env, "TOKEN="+realToken)
 	return m
 }
 
 func (m *mirror) grant() string { return "--allow " + m.name + " --env URL --write ." }
 func (m *mirror) flags() string { return m.grant() + " --secret TOKEN@" + m.name }
 
-// got checks the credentials of each request since the last call.
-func (m *mirror) got(want ...string) {
-	m.Helper()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if !slices.Equal(m.seen, want) {
-		m.Errorf("the server got %q, want %q", m.seen, want)
-	}
-	m.seen = nil
-}
-
 func inBase64(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 
 func (m *mirror) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	credentials := strings.Join(slices.Concat(r.Header["Authorization"], r.Header["X-Api-Key"], r.Header["Private-Token"]), "|")
-	m.mu.Lock()
-	m.seen = append(m.seen, credentials)
-	m.mu.Unlock()
+	m.record(credentials)
 	control, header := http.NewResponseController(w), w.Header()
 	switch r.URL.Path {
 	case "/echo":
 		body, _ := io.ReadAll(r.Body)
-		m.mu.Lock()
-		m.seen = append(m.seen, r.UserAgent()+" "+r.URL.RawQuery+" "+string(body))
-		m.mu.Unlock()
+		m.record(r.UserAgent() + " " + r.URL.RawQuery + " " + string(body))
 	case "/challenge":
 		if credentials == "" {
 			header.Set("WWW-Authenticate", `Basic realm="lab"`)

@@ -28,18 +28,28 @@ type origin struct {
 
 // newOrigin also sets URL for the command. handler may be nil.
 func newOrigin(t *testing.T, handler http.HandlerFunc) *origin {
-	o := &origin{Host: harness.New(t), name: harness.NewID() + ".example"}
-	o.Records(o.name + " A " + lab.Web4)
-	o.Env = append(o.Env, "URL=https://"+o.name)
-	harness.Lab.Web.HandleFunc(o.name+"/", func(w http.ResponseWriter, r *http.Request) {
-		o.mu.Lock()
-		o.seen = append(o.seen, r.Method+" "+r.RequestURI)
-		o.mu.Unlock()
+	o := &origin{Host: harness.New(t)}
+	o.serve(func(w http.ResponseWriter, r *http.Request) {
+		o.record(r.Method + " " + r.RequestURI)
 		if handler != nil {
 			handler(w, r)
 		}
 	})
 	return o
+}
+
+// serve gives the origin a new name in the lab.
+func (o *origin) serve(handler http.HandlerFunc) {
+	o.name = harness.NewID() + ".example"
+	o.Records(o.name + " A " + lab.Web4)
+	o.Env = append(o.Env, "URL=https://"+o.name)
+	harness.Lab.Web.HandleFunc(o.name+"/", handler)
+}
+
+func (o *origin) record(request string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.seen = append(o.seen, request)
 }
 
 // rules returns flags that grant the origin with these rules only.

@@ -56,30 +56,7 @@ func (d Denial) Subject() string {
 		}
 		what = fmt.Sprintf("%s (%s)", remedy.HostPort(cmp.Or(d.Host, d.Address), d.Port), detail)
 	}
-	return printable.Line(what + ": " + d.why())
-}
-
-func (d Denial) why() string {
-	switch d.Reason {
-	case policy.NotGranted:
-		return "not granted"
-	case policy.PortNotGranted:
-		return "granted, but not for this port and protocol"
-	case policy.BinaryNotGranted:
-		return "not granted to " + cmp.Or(d.Binary, "a program that could not be identified")
-	case policy.DenyRule:
-		return "a deny entry covers it"
-	case policy.GuardedAddress:
-		return cmp.Or(d.Address, "its address") + " is guarded, not public"
-	case policy.NameMismatch:
-		if d.Host == "" {
-			return "its TLS or HTTP greeting gave no readable name"
-		}
-		return "the address is granted under another name"
-	case policy.Limit:
-		return "the run has too many connections or look-ups"
-	}
-	return string(d.Reason)
+	return printable.Line(what + ": " + remedy.Why(d.recorded()))
 }
 
 // Remedy says what would allow d, on one printable line. A flag that it names

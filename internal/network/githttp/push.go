@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/postern/postern/internal/text/gitref"
 	"github.com/postern/postern/policy"
 )
 
@@ -120,7 +121,7 @@ func (p *Push) add(line string) error {
 	if len(fields[2]) > maxRef {
 		return fmt.Errorf("the push names a ref of over %d bytes", maxRef)
 	}
-	if !isRef(fields[2]) {
+	if !gitref.IsName(fields[2]) {
 		return errors.New("the push names a ref that is not valid, or is not under refs/")
 	}
 	p.Refs = append(p.Refs, policy.RefChange{Name: fields[2], Delete: strings.Trim(fields[1], "0") == ""})
@@ -132,15 +133,3 @@ func isID(text string, digits int) bool {
 }
 
 func isControl(r rune) bool { return r < ' ' || r == 0x7f }
-
-// isRef follows git-check-ref-format(1).
-func isRef(name string) bool {
-	if !strings.HasPrefix(name, "refs/") || strings.HasSuffix(name, ".") ||
-		strings.ContainsFunc(name, isControl) || strings.ContainsAny(name, ` ~^:?*[\`) ||
-		strings.Contains(name, "..") || strings.Contains(name, "@{") {
-		return false
-	}
-	return !slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool {
-		return part == "" || part[0] == '.' || strings.HasSuffix(part, ".lock")
-	})
-}

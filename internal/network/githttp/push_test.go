@@ -3,7 +3,6 @@ package githttp
 import (
 	"bytes"
 	"io"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -118,18 +117,6 @@ func TestCommandsAreBounded(t *testing.T) {
 		_, err := ReadPush(body)
 		if read := int(body.Size()) - body.Len(); err == nil || read > maxCommands+maxLine {
 			t.Errorf("got %v after %d bytes", err, read)
-		}
-	}
-}
-
-func TestRefNamesAreThoseOfGit(t *testing.T) {
-	for _, name := range []string{
-		"a", "a/b", "a.b", "a./b", "@", "a@b", "{a}", "é", "\xff", "a%2f", "-a", "a.locks", "", "a/", "a//b", ".a", "a/.b",
-		"a.", "a..b", "a.lock", "a.lock/b", "a@{1}", "a b", "a\tb", "a\r", "a\x7f", "a~", "a^", "a:", "a?", "*", "[a", `a\b`,
-	} {
-		name = "refs/heads/" + name
-		if want := exec.Command("git", "check-ref-format", name).Run() == nil; isRef(name) != want {
-			t.Errorf("%q: valid for git: %t, but not here", name, want)
 		}
 	}
 }

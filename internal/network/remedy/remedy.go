@@ -93,14 +93,15 @@ func HostPort(host string, port int) string {
 	return host + ":" + strconv.Itoa(port)
 }
 
-// Why gives the cause of d.
+// Why gives the cause of d, which can also be a look-up or a connection.
 func Why(d ledger.Denial) string {
+	isRequest := d.Method != ""
 	switch policy.Reason(d.Reason) {
 	case policy.RequestNotGranted:
 		if d.Protocol == string(policy.UDP) {
 			return "this port has rules, which cannot be checked over UDP"
 		}
-		if d.Method == "" {
+		if !isRequest {
 			return "what it sent could not be read as HTTP, and this host's requests are checked"
 		}
 		return "no rule grants this request"
@@ -111,19 +112,28 @@ func Why(d ledger.Denial) string {
 	case policy.ForeignCredential:
 		return "it has a credential that is not this run's placeholder"
 	case policy.NameMismatch:
-		return "the name that was looked up, the TLS name and the request's host do not agree"
+		if isRequest {
+			return "the name that was looked up, the TLS name and the request's host do not agree"
+		}
+		if d.Host == "" {
+			return "its TLS or HTTP greeting gave no readable name"
+		}
+		return "the address is granted under another name"
 	case policy.CertificateRejected:
 		return "the client rejected the run's certificate: it pins certificates, or has roots of its own"
 	case policy.BinaryNotGranted:
-		return "not granted to " + cmp.Or(d.Binary, "this program")
+		return "not granted to " + cmp.Or(d.Binary, "a program that could not be identified")
 	case policy.PortNotGranted:
-		return "granted, but not for this port"
+		return "granted, but not for this port and protocol"
 	case policy.GuardedAddress:
 		return cmp.Or(d.Address, "its address") + " is guarded, not public"
 	case policy.ServerNotVerified:
 		return "the server's certificate could not be verified"
 	case policy.Limit:
-		return "it passes a bound on the number or the size of requests"
+		if isRequest {
+			return "it passes a bound on the number or the size of requests"
+		}
+		return "the run has too many connections or look-ups"
 	default:
 		return strings.ReplaceAll(d.Reason, "-", " ")
 	}
