@@ -11,8 +11,12 @@ func (r *reader) readRoot(field string, n *document.Node) {
 	if _, ok := r.Text(n); !ok {
 		return
 	}
-	if other := r.root; other.field != "" && other.field != field && other.isFlag == (r.flag != "") {
-		r.check(n, invalid("leave one out", "image and rootfs cannot both be given: a sandbox has one root"))
+	if other := r.root; other.field != "" && other.isFlag == (r.flag != "") {
+		conflict := "image and rootfs cannot both be given"
+		if other.field == field {
+			conflict = field + " can be given only once"
+		}
+		r.check(n, invalid("leave one out", "%s: a sandbox has one root", conflict))
 		return
 	}
 	r.root = rootChoice{field, r.flag != "", r.lazyPlace(n)}
