@@ -47,7 +47,7 @@ func agentRunCommand(svc *service.Service) *cobra.Command {
 	}
 	installations := start.Flags().StringArray("installation", nil, "the `ID` of an installation that it uses; repeatable")
 	var expires string
-	start.Flags().Var(once{&expires, "DURATION"}, "expires", "end it after this long, such as 2h, if nothing has by then")
+	start.Flags().Var(once{&expires, "DURATION"}, "expires", "end it after this long, such as 2h or 7d, if nothing has by then")
 	return parent("agent-run", "Keep installations as they are while an agent works",
 		storeCommand(svc, start, show, func(store service.Store, args []string) (service.AgentRun, error) {
 			return store.StartAgentRun(args[0], *installations, expires)

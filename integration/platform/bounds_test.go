@@ -60,7 +60,7 @@ func TestDisablingEndsLiveRunsWhileFrozen(t *testing.T) {
 		const id = harness.Installation
 		h.Install("")
 		h.Postern("agent-run", "start", "job", "--installation", id, "--expires", "soon").Exits(2).Says("--expires")
-		h.Postern("agent-run", "start", "job", "--installation", id, "--expires", "2h", "--json").Exits(0).Says(`"expires":"2`)
+		h.Postern("agent-run", "start", "job", "--installation", id, "--expires", "7d", "--json").Exits(0).Says(`"expires":"2`)
 		run := h.Idle("--installation " + id)
 		h.Postern("installation", "disable", id, "--actor", "stranger", "--json").Exits(1).Says("NOT_ADMIN")
 		h.Admin("disable", id).Exits(0).Says(`"disabled":true`)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/authority"
@@ -189,13 +190,9 @@ func (s Store) StartAgentRun(name string, installations []string, expires string
 	if len(installations) == 0 {
 		return AgentRun{}, Usagef("--installation is missing")
 	}
-	var lifetime time.Duration
-	if expires != "" {
-		var reader document.Walker
-		lifetime, _ = reader.Duration(&document.Node{Kind: document.String, Text: expires})
-		if len(reader.Problems) > 0 || lifetime < time.Millisecond {
-			return AgentRun{}, Usagef("--expires: %s is not a positive duration in s, m or h, such as 2h", document.Quote(expires))
-		}
+	lifetime, ok := parseSpan(strings.ToLower(strings.ReplaceAll(expires, " ", "")))
+	if expires != "" && (!ok || lifetime < time.Millisecond) {
+		return AgentRun{}, Usagef("--expires: %s is not a positive duration, such as 90m, 2h or 7d", document.Quote(expires))
 	}
 	return answer(s.db.StartAgentRun(s.actor, name, installations, lifetime))
 }

@@ -14,14 +14,19 @@ func parseTime(flag, text string, now time.Time) (time.Time, error) {
 			return at, nil
 		}
 	}
-	if number, found := strings.CutSuffix(text, "d"); found {
-		if days, err := strconv.ParseUint(number, 10, 16); err == nil {
-			return now.UTC().AddDate(0, 0, -int(days)), nil
-		}
-	}
-	if age, err := time.ParseDuration(text); err == nil && age >= 0 && text != "0" {
+	if age, ok := parseSpan(text); ok {
 		return now.Add(-age), nil
 	}
 	return time.Time{}, Usagef("%s takes a time such as 2026-01-02T15:04:05Z, a date such as 2026-01-02, or an age such as 36h or 7d, not %q",
 		flag, text)
+}
+
+// parseSpan reads a length of time that is not negative, such as 1h30m, or whole days such as 7d.
+func parseSpan(text string) (time.Duration, bool) {
+	if number, found := strings.CutSuffix(text, "d"); found {
+		days, err := strconv.ParseUint(number, 10, 16)
+		return time.Duration(days) * 24 * time.Hour, err == nil
+	}
+	span, err := time.ParseDuration(text)
+	return span, err == nil && span >= 0 && text != "0"
 }

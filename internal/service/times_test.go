@@ -25,3 +25,14 @@ func TestParseTime(t *testing.T) {
 		}
 	}
 }
+
+func TestASpanCanBeWholeDays(t *testing.T) {
+	for text, want := range map[string]time.Duration{
+		"7d": 168 * time.Hour, "65535d": 65535 * 24 * time.Hour, "1h30m": 90 * time.Minute,
+		"65536d": 0, "-1d": 0, "1.5d": 0, "d": 0, "7": 0, "-1h": 0,
+	} {
+		if got, ok := parseSpan(text); ok != (want != 0) || ok && got != want {
+			t.Errorf("%s: got %v, %t", text, got, ok)
+		}
+	}
+}
