@@ -34,7 +34,11 @@ func (s *Store) Approve(actor, id string, grantFor GrantFor) (decision Decision,
 			Host: d.Host, Address: d.Address, Port: d.Port, Protocol: d.Protocol, Reason: d.Reason, Binary: d.Binary,
 			Method: d.Method, Path: d.Path, Ref: d.Ref,
 		})
-		if problem, ok := errors.AsType[policy.Problem](err); ok {
+		problem, refused := errors.AsType[policy.Problem](err)
+		if w := i.workspace; problem.Code == code.OutsideCeiling && w.ceiling == nil && w.platformCeiling == nil {
+			return 0, refuse(problem.Code, "give it one with `postern workspace set "+w.Name+" --ceiling FILE`",
+				"the denial %s cannot be approved: the workspace %s has no ceiling, and without one nothing can be added", d.ID, w.Name)
+		} else if refused {
 			return 0, cannotApprove(d.Denial, problem.Code, problem.Message)
 		}
 		d.Status = approved

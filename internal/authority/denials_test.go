@@ -3,6 +3,7 @@ package authority
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/postern/postern/internal/authoring/suggest"
@@ -134,6 +135,23 @@ func TestWhatCannotBeApproved(t *testing.T) {
 	if added := must(f.Installation(id)).Additions; len(added) > 0 {
 		t.Error(added)
 	}
+}
+
+func TestApprovalWithoutACeilingSaysToSetOne(t *testing.T) {
+	f := fixture{t, emptyStore(t), t.TempDir()}
+	must(f.AddWorkspace("root", "acme", []string{admin}, nil, nil))
+	f.install(eligible, Change{})
+	denials := []runner.Denial{lookup("a.db.example"), dial("b.db.example", "93.184.0.1", 443, "not-granted")}
+	f.call(denials...)
+	for _, d := range denials {
+		_, err := f.approve(admin, d)
+		if f.refused(err, "OUTSIDE_CEILING"); !strings.Contains(fmt.Sprint(err), "acme has no ceiling") {
+			t.Error(err)
+		}
+	}
+	_, _, err := f.SetWorkspace(admin, "acme", nil, source(ceiling), nil)
+	must(0, err)
+	must(f.approve(admin, denials[0]))
 }
 
 func TestOnlyItsAdminOrTheOperatorDecides(t *testing.T) {
