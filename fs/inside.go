@@ -99,12 +99,13 @@ func (l *Layout) InRoot(name string) bool { return l.root != nil && l.tree.inRoo
 
 // Resolve follows the links of a path inside a sandbox that has a Root. The result
 // is "" if the path leads nowhere, and otherwise where the file is or would be made.
+// A path that ends in a slash cannot lead to a file.
 func (l *Layout) Resolve(name string) (resolvedName string, exists bool) {
 	if !strings.HasPrefix(name, "/") {
 		name = l.Workdir + "/" + name
 	}
 	r, err := resolve(inside{l.tree, l.root, l.host}, name)
-	if err != nil {
+	if err != nil || !r.IsDir && strings.HasSuffix(name, "/") {
 		return "", false
 	}
 	return r.Real, !r.Missing

@@ -99,12 +99,13 @@ func withUser(name string, uid, gid int, home string) func(string) (string, bool
 func (r *run) placeFiles(spec *rootfs.Spec) error {
 	covers, created := map[string][]byte{}, map[string][]byte{}
 	place := func(name string, data []byte, isNew bool) error {
-		dir, _ := r.layout.Resolve(path.Dir(name))
+		dir, _ := r.layout.Resolve(path.Dir(name) + "/")
 		at := path.Join(dir, path.Base(name))
 		_, fromHost := r.layout.HostPath(at)
 		switch {
 		case dir == "":
-			return r.rootProblem(code.InvalidValue, "", "%s cannot be written: %s is not a folder in this root", name, path.Dir(name))
+			return r.rootProblem(code.InvalidValue, "use a root in which it is a folder, or is missing",
+				"%s is not a folder in this root, and postern has to put files there", path.Dir(name))
 		case isNew && fromHost:
 			return r.rootProblem(code.InvalidValue, "", "%s cannot be written: it would be in a folder of the host", name)
 		case isNew && (!r.isHidden(at) || pathname.Within(at, "/sys")), r.layout.InRoot(at):

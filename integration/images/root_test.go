@@ -72,6 +72,17 @@ func TestARootfsWithAnotherUsersFolderSaysWhatToDo(t *testing.T) {
 	h.Postern("run", "--rootfs", "root", "--", "id").Exits(125).Says("/etc/", "chown -R")
 }
 
+func TestAnImageWhoseEtcIsNoFolderIsRefused(t *testing.T) {
+	harness.EachCaller(t, func(h *harness.Host) {
+		for _, image := range []string{
+			h.Image(h.Static().With(oci.File("etc", "text"))),
+			h.Image(h.Static().With(oci.File("file", "text"), oci.Symlink("etc", "file"))),
+		} {
+			h.Run(image, "id").Refused("INVALID_VALUE").Says("/etc is not a folder in this root")
+		}
+	})
+}
+
 func TestAPathThatCannotBeHiddenInARootfsIsRefused(t *testing.T) {
 	h := harness.New(t)
 	h.WithoutRoot()
