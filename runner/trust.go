@@ -54,7 +54,7 @@ func (r *run) makeAuthority() (err error) {
 	roots := sync.OnceValues(func() (*x509.CertPool, error) { return certificates.Roots(extra) })
 	go roots() //nolint:errcheck // the later calls get the same error
 	r.trust.proxy = httpproxy.New(httpproxy.Config{
-		Certificate: r.trust.authority.Certificate, Roots: roots, Credentials: r.credentials,
+		Certificate: r.trust.authority.Certificate, Roots: roots, Credentials: r.credentials, Installation: r.Installation != "",
 	})
 	return nil
 }

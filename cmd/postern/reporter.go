@@ -9,6 +9,7 @@ import (
 	"github.com/postern/postern/cmd/postern/internal/signals"
 	"github.com/postern/postern/internal/service"
 	"github.com/postern/postern/internal/service/jsonline"
+	"github.com/postern/postern/policy"
 	"github.com/postern/postern/runner"
 )
 
@@ -61,6 +62,9 @@ func (r *reporter) event(event runner.Event) {
 	}
 	if event.Type != "denied" || r.flags.quiet {
 		return
+	}
+	if event.Reason == string(policy.ServerNotVerified) && r.printsWarnings() {
+		return // A warning says the same, and has the cause.
 	}
 	r.denials++
 	if r.denials <= denialLines {

@@ -175,6 +175,10 @@ func TestACallUsesTheHostsProxyAndAuthorities(t *testing.T) {
 	flags := "--installation " + harness.Installation + " --upstream-proxy " + proxy
 	h.Curl(flags, "-f", "https://web.example/").Denied("web.example", "server-not-verified")
 	h.Curl(flags+" --upstream-ca lab.pem", "https://web.example/").Prints("hello from web.example")
+	refused := h.Run(flags+" --upstream-ca lab.pem", "curl", "-s", "https://web.example/other")
+	if body := refused.Out; !strings.Contains(body, "only the workspace's admin") || strings.Contains(body, "--allow") {
+		t.Errorf("want a refusal that proposes no flag, got %q", body)
+	}
 	h.Curl(flags, "https://other.example/").Denied("other.example", "not-granted")
 	if text := log(); !strings.Contains(text, "CONNECT web.example:443") || strings.Contains(text, "other.example") {
 		t.Errorf("want the proxy to hear only of what was granted:\n%s", text)

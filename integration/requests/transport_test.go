@@ -221,6 +221,10 @@ func TestAnUnverifiedServerGetsNoRequestAndNoSecret(t *testing.T) {
 	o.Env = append(o.Env, "TOKEN="+realToken, "SSL_CERT_FILE="+o.Path("other.pem"), "SSL_CERT_DIR="+o.Folder())
 	o.Sh(flags+"other.pem", script).Denied(o.name, "server-not-verified").Warns("SERVER_NOT_VERIFIED", "unknown authority").
 		Says("HTTP/1.1 502", "Postern-Denied: server-not-verified", "--upstream-ca FILE")
+	said := o.Postern("run", "--allow", "GET https://"+o.name+"/", "--", "curl", "-so", "/dev/null", "https://"+o.name).Err
+	if strings.Count(said, "--upstream-ca") != 1 || !strings.Contains(said, "unknown authority") {
+		t.Errorf("want it said once, with the cause: %q", said)
+	}
 	o.got()
 	o.Sh(flags+"lab.pem", script).Says("HTTP/1.1 200")
 	o.got("GET /")

@@ -62,10 +62,8 @@ func (d Denial) Subject() string {
 // Remedy says what would allow d, on one printable line. A flag that it names
 // has been tried: it is admitted, and it does allow d.
 func (d Denial) Remedy(terms Terms) string {
-	isCommandsFault := d.Reason == policy.Limit || d.Reason == policy.ForeignCredential ||
-		d.Reason == policy.NameMismatch && d.Method != ""
-	if terms.Installation && !isCommandsFault {
-		return "only the workspace's admin can change what this installation may reach"
+	if terms.Installation && remedy.NeedsAdmin(d.recorded()) {
+		return remedy.AskAdmin
 	}
 	switch d.Reason {
 	case policy.DenyRule:

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/postern/postern/internal/network/remedy"
 	"github.com/postern/postern/internal/network/verdict"
 	"github.com/postern/postern/policy"
 )
@@ -119,7 +120,12 @@ func (e *exchange) abortIfCancelled() {
 
 // refuse records a denial, and tells the client what would allow the request.
 func (e *exchange) refuse(decision verdict.Decision) {
-	e.answer(http.StatusForbidden, decision.Reason, e.session.flow.Denied(e.request, decision))
+	e.answer(http.StatusForbidden, decision.Reason, e.deny(decision))
+}
+
+// deny records a denial, and returns the text for the client.
+func (e *exchange) deny(decision verdict.Decision) string {
+	return remedy.TextFor(e.session.flow.Denied(e.request, decision), e.request.HTTPRequest, e.session.proxy.config.Installation)
 }
 
 // refuseBecause records a denial that no grant would lift, and tells the client why.

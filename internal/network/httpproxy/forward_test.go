@@ -125,7 +125,7 @@ func TestTheServerDecidesOnContinue(t *testing.T) {
 	_, in = r.raw("PUT /full" + rest)
 	r.expect(finalAnswer(in), http.StatusInsufficientStorage, "")
 	_, in = r.raw("PUT /no" + rest)
-	r.expect(must(http.ReadResponse(in, nil)), 403, "the remedy\n")
+	r.expect(must(http.ReadResponse(in, nil)), 403, refusal)
 }
 
 func TestEarlyAnswerReachesAClientThatStillUploads(t *testing.T) {
@@ -170,7 +170,7 @@ func TestNoOtherUpgradeMakesATunnel(t *testing.T) {
 
 func TestABurstOfStreamsSharesOneConnectionToTheServer(t *testing.T) {
 	r := newRig(t, http2, echoTarget)
-	r.expect(r.get("/no"), 403, "the remedy\n")
+	r.expect(r.get("/no"), 403, refusal)
 	var group sync.WaitGroup
 	for range 50 {
 		group.Go(func() { r.expect(must(r.client.Do(r.request("GET", "/", nil))), 200, "GET "+site+"/") })

@@ -26,7 +26,7 @@ func (e *exchange) checkPush() bool {
 	}
 	e.request.Refs = push.Refs
 	if decision := e.decide(); !decision.Allowed {
-		e.refusePush(push, decision.Ref, decision.Reason, flow.Denied(e.request, decision))
+		e.refusePush(push, decision.Ref, decision.Reason, e.deny(decision))
 		return false
 	}
 	e.r.Body = struct {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/postern/postern/internal/network/credential"
+	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/network/verdict"
 	"github.com/postern/postern/policy"
 )
@@ -23,6 +24,8 @@ type Config struct {
 	// Roots returns the authorities that servers are verified against.
 	Roots       func() (*x509.CertPool, error)
 	Credentials *credential.Set
+	// Installation says that the policy is an installation's, so that a refusal proposes no flag.
+	Installation bool
 }
 
 // Flow is the relay's side of one connection. Its methods are called concurrently.
@@ -37,8 +40,7 @@ type Flow interface {
 	// Allowed records a request that is sent on, and what --learn would have denied of it.
 	Allowed(verdict.Request)
 	// Denied records a refused request, or with the zero Request a refused connection.
-	// It returns the text that tells the client what would allow it.
-	Denied(verdict.Request, verdict.Decision) string
+	Denied(verdict.Request, verdict.Decision) ledger.Denial
 	// Warn reports a fault on the host's side, such as a server that could not be verified.
 	Warn(policy.Problem)
 }

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/network/trust"
 	"github.com/postern/postern/internal/network/verdict"
 	"github.com/postern/postern/policy"
@@ -24,6 +25,8 @@ import (
 const (
 	site     = "api.example"
 	patience = 30 * time.Second
+	// refusal is the text for the one denial that the rig gives back, whatever it was told.
+	refusal = "postern: denied " + site + ": a deny entry covers it\n"
 )
 
 // mode is the protocols on the two sides of the proxy.
@@ -152,9 +155,9 @@ func (r *rig) Decide(request verdict.Request) verdict.Decision {
 
 func (r *rig) Allowed(request verdict.Request) { r.record("allowed", request.Method, request.Path) }
 
-func (r *rig) Denied(request verdict.Request, decision verdict.Decision) string {
+func (r *rig) Denied(request verdict.Request, decision verdict.Decision) ledger.Denial {
 	r.record(decision.Reason, request.Method, request.Path)
-	return "the remedy"
+	return ledger.Denial{Host: site, Reason: string(policy.DenyRule)}
 }
 
 func (r *rig) Warn(problem policy.Problem) { r.record(problem.Code, "", "") }

@@ -31,7 +31,7 @@ func TestRefusalLeavesTheConnectionUsable(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		r := newRig(t, m, echoTarget)
 		response := r.do(r.request("POST", "/no?secret", strings.NewReader("GET /smuggled HTTP/1.1\r\n\r\n")))
-		r.expect(response, 403, "the remedy\n")
+		r.expect(response, 403, refusal)
 		if got := response.Header.Get("Postern-Denied"); got != "request-not-granted" {
 			t.Errorf("got Postern-Denied: %s", got)
 		}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/postern/postern/internal/network/httpproxy"
 	"github.com/postern/postern/internal/network/ledger"
-	"github.com/postern/postern/internal/network/remedy"
 	"github.com/postern/postern/internal/network/verdict"
 	"github.com/postern/postern/internal/network/wire"
 	"github.com/postern/postern/policy"
@@ -89,15 +88,11 @@ func (s *session) Allowed(request verdict.Request) {
 	}
 	facts := s.relay.facts(s.attempt)
 	for _, d := range verdict.WouldDenyRequest(rules, &facts, request) {
-		s.record(request, d)
+		s.Denied(request, d)
 	}
 }
 
-func (s *session) Denied(request verdict.Request, d verdict.Decision) string {
-	return remedy.TextFor(s.record(request, d), request.HTTPRequest)
-}
-
-func (s *session) record(request verdict.Request, d verdict.Decision) ledger.Denial {
+func (s *session) Denied(request verdict.Request, d verdict.Decision) ledger.Denial {
 	if d.Host == "" && d.Reason != policy.NameMismatch || d.Host == s.site.Host {
 		facts := s.relay.facts(s.attempt)
 		d.Host = s.site.RecordedAs(&facts)
@@ -126,7 +121,7 @@ func (s *session) takeDialled() *net.TCPConn {
 
 func (s *session) Dial(ctx context.Context) (_ net.Conn, err error) {
 	if !s.relay.serverConns.Acquire(int32(shared(maxServerConns))) {
-		s.record(verdict.Request{}, verdict.Deny(policy.Limit, ""))
+		s.Denied(verdict.Request{}, verdict.Deny(policy.Limit, ""))
 		return nil, errors.New("the run has too many connections to decrypted hosts")
 	}
 	conn := s.takeDialled()

@@ -21,10 +21,13 @@ const addGitRule = "to allow it: add to network.grants "
 // TextFor is the body of the answer to a refused request: a line for what was
 // refused and why, and one for what would allow it. It knows nothing of ceilings.
 // The request shows what a denial does not record: whether git means to push, and whether it deletes the ref.
-func TextFor(d ledger.Denial, request policy.HTTPRequest) string {
+func TextFor(d ledger.Denial, request policy.HTTPRequest, inInstallation bool) string {
 	text := "postern: denied " + Subject(d) + "\n"
 	if policy.Reason(d.Reason) == policy.DenyRule {
 		return text
+	}
+	if inInstallation && NeedsAdmin(d) {
+		return text + AskAdmin + "\n"
 	}
 	fixed := Fixed(d)
 	if fixed != "" {
@@ -42,6 +45,19 @@ func TextFor(d ledger.Denial, request policy.HTTPRequest) string {
 	}
 	grant.Git[0].Delete = slices.Contains(request.Refs, policy.RefChange{Name: d.Ref, Delete: true})
 	return text + addGitRule + Spell(d, grant) + "\n"
+}
+
+// AskAdmin is the remedy in a call of an installation, which no flag can widen, if [NeedsAdmin].
+const AskAdmin = "only the workspace's admin can change what this installation may reach"
+
+// NeedsAdmin reports whether d is the policy's doing, as opposed to the command's or the server's.
+func NeedsAdmin(d ledger.Denial) bool {
+	switch policy.Reason(d.Reason) {
+	case policy.Limit, policy.ForeignCredential, policy.ServerNotVerified:
+		return false
+	default:
+		return policy.Reason(d.Reason) != policy.NameMismatch || d.Method == ""
+	}
 }
 
 // Concerns reports whether d arose inside a connection whose requests are read.

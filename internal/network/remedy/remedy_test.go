@@ -40,12 +40,19 @@ func TestText(t *testing.T) {
 		"pins certificates":                                  because(policy.CertificateRejected),
 		"--upstream-ca":                                      because(policy.ServerNotVerified),
 	} {
-		if text := TextFor(d, policy.HTTPRequest{}); !strings.Contains(text, want) {
+		if text := TextFor(d, policy.HTTPRequest{}, false); !strings.Contains(text, want) {
 			t.Errorf("want %q in %q", want, text)
 		}
 	}
-	if text := TextFor(because(policy.DenyRule), policy.HTTPRequest{}); strings.Contains(text, "allow") {
+	if text := TextFor(because(policy.DenyRule), policy.HTTPRequest{}, false); strings.Contains(text, "allow") {
 		t.Errorf("a deny entry has no remedy, got %q", text)
+	}
+	for d, want := range map[ledger.Denial]string{
+		refused("GET", "/x"): AskAdmin, push: AskAdmin, because(policy.NameMismatch): "Host header",
+	} {
+		if text := TextFor(d, policy.HTTPRequest{}, true); !strings.Contains(text, want) || strings.Contains(text, "--allow") {
+			t.Errorf("in an installation, want %q and no flag in %q", want, text)
+		}
 	}
 }
 
@@ -91,7 +98,7 @@ func TestTheRuleForGitFitsTheRequest(t *testing.T) {
 		if request.Refs != nil {
 			d.Ref = ref
 		}
-		if got := TextFor(d, request); !strings.HasSuffix(got, `git: [{repo: "a/b"`+want+"}]}\n") {
+		if got := TextFor(d, request, false); !strings.HasSuffix(got, `git: [{repo: "a/b"`+want+"}]}\n") {
 			t.Errorf("%v: got %q", request, got)
 		}
 	}
