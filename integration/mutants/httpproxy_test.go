@@ -19,6 +19,8 @@ var httpproxyMutants = []mutant{
 		"e.cancel()", ""},
 	{"proxy: a run's streams are bounded", "TestAnHTTP1ConnectionReservesNoStreams", "internal/network/httpproxy/httpproxy.go",
 		"NewWeighted(maxBusyConns)", "NewWeighted(1 << 20)"},
+	{"proxy: announced trailers are bounded", "TestAnnouncedTrailersAreBounded", "internal/network/httpproxy/watched.go",
+		"MaxNames: maxRequestFields", "MaxNames: 1 << 20"},
 	{"proxy: a run's pushes are bounded", "TestAPushPastTheBoundWaits", "internal/network/httpproxy/httpproxy.go",
 		"NewWeighted(maxPushes)", "NewWeighted(1 << 20)"},
 }

@@ -208,6 +208,31 @@ func TestHeadersAreBounded(t *testing.T) {
 	})
 }
 
+func TestAnnouncedTrailersAreBounded(t *testing.T) {
+	eachMode(t, func(t *testing.T, m mode) {
+		r := newRig(t, m, echoTarget)
+		announcing := func(count int) *http.Request {
+			request := r.request("POST", "/", io.MultiReader(strings.NewReader("body")))
+			request.Trailer = http.Header{}
+			for n := range count {
+				request.Trailer.Set(fmt.Sprint("T", n), "")
+			}
+			return request
+		}
+		r.expect(r.do(announcing(100)), 200, "POST "+site+"/")
+		if !m.clientHTTP2 {
+			r.expect(r.do(announcing(maxRequestFields+1)), 431, "postern: denied: a request can have 256 headers\n")
+			return
+		}
+		if response, err := r.client.Do(announcing(maxRequestFields + 1)); err == nil {
+			response.Body.Close()
+			t.Fatalf("net/http got the request, and answered %s", response.Status)
+		}
+		r.awaitSessionEnd()
+		r.expectRecords("allowed POST /", "request-not-granted")
+	})
+}
+
 func TestRequestsPastTheBoundWaitAndThenAreRefused(t *testing.T) {
 	r := newRig(t, http2, hold)
 	r.mu.Lock()

@@ -23,6 +23,8 @@ const (
 
 	streamIDSize = 4
 	prioritySize = 5
+	// tableSize is that of HPACK's dynamic table, unless the server allows another.
+	tableSize = 4096
 )
 
 // hasPreface reports whether data starts with the preface, or is a start of it.
@@ -79,7 +81,7 @@ func headerFragment(payload cryptobyte.String, flags uint8) ([]byte, bool) {
 }
 
 func scanHeaderBlock(block []byte) (hosts []string, state State) {
-	decoder := hpack.NewDecoder(4096, nil)
+	decoder := hpack.NewDecoder(tableSize, nil)
 	// The server's SETTINGS, which are not read here, may allow any table size.
 	decoder.SetAllowedMaxDynamicTableSize(math.MaxUint32)
 	fields, err := decoder.DecodeFull(block)
