@@ -75,32 +75,3 @@ func (p *policyFlags) addNetwork(set *pflag.FlagSet) {
 	p.add(set, "unrestricted", "", "bool", "grant every public destination")
 	p.addCeiling(set)
 }
-
-func (p *policyFlags) addFilesystem(set *pflag.FlagSet) {
-	p.add(set, "image", "", "REF", "run in a container image: NAME[:TAG|@DIGEST], oci:PATH[:TAG] or docker-archive:FILE")
-	p.add(set, "rootfs", "", "DIR", "run with this folder as the root, and leave it unchanged")
-	p.add(set, "read", "r", "PATH", "make a path visible, read-only")
-	p.add(set, "write", "w", "PATH", "make a path visible and writable; a missing folder is created")
-	p.add(set, "overlay", "", "PATH", "make a folder visible and writable, and leave the host's copy unchanged")
-	p.add(set, "mount", "", "SRC:DST[:ro|rw|overlay]", "show a path elsewhere (default ro)")
-	p.add(set, "hide", "", "PATH", "make a path, or a pattern such as '**/*.key', unreadable inside a visible one")
-	p.add(set, "with", "", "NAME,...", "show a toolchain as you have it: git, go, java, node, python, rust")
-	p.add(set, "workdir", "C", "PATH", "start there (default: here if visible, else home)")
-}
-
-func (p *policyFlags) addProcess(set *pflag.FlagSet) {
-	p.add(set, "env", "e", "NAME[=VALUE]", "pass or set a variable; 'CI_*' passes all with that prefix")
-	p.add(set, "secret", "", "NAME[@HOST,...]", "pass a variable and mask it in the output; with hosts, pass a placeholder")
-	p.add(set, "user", "", "USER[:GROUP]", "who the command runs as; for a root caller")
-	p.add(set, "permit", "", "WHAT", "let the command use user-namespaces or perf")
-}
-
-func (p *policyFlags) addLimits(set *pflag.FlagSet) {
-	p.add(set, "timeout", "", "DURATION", "end the command after this long, such as 30s")
-	p.add(set, "grace", "", "DURATION", "the wait between SIGTERM and SIGKILL (default 2s)")
-	p.add(set, "memory", "", "SIZE", "memory for all processes together, such as 512MiB")
-	p.add(set, "cpus", "", "NUMBER", "processor time, in processors, such as 1.5")
-	p.add(set, "pids", "", "NUMBER", "processes and threads")
-	p.add(set, "scratch", "", "SIZE", "the size of /tmp, home and the like together (default 1GiB)")
-	p.add(set, "max-output", "", "SIZE", "keep only the head and tail of a longer stream")
-}

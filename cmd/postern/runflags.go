@@ -2,13 +2,11 @@ package main
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/postern/postern/internal/service"
-	"github.com/postern/postern/policy"
 )
 
 // runFlags is the command line of `postern run`.
@@ -28,19 +26,44 @@ func (f *runFlags) groups() []flagGroup {
 	return []flagGroup{
 		{"Network", func(set *pflag.FlagSet) {
 			p.addNetwork(set)
-			p.add(set, "learn", "", "bool", "do not enforce: allow every public destination, and record what would be denied")
-			p.add(set, "learn-requests", "", "HOST", "with --learn, decrypt a host's traffic and record its requests; repeatable")
 			set.Var(once{&f.UpstreamProxy, "URL"}, "upstream-proxy", "dial through this HTTP CONNECT proxy")
 			set.StringArrayVar(&f.UpstreamCA, "upstream-ca", nil, "also verify decrypted hosts and registries against the PEM certificates in this `FILE`")
 		}},
 		{"Files", func(set *pflag.FlagSet) {
-			p.addFilesystem(set)
-			set.Var(once{&f.Pull, "WHEN"}, "pull", "when to pull the image: missing, always or never (default: missing)")
+			p.add(set, "read", "r", "PATH", "make a path visible, read-only")
+			p.add(set, "write", "w", "PATH", "make a path visible and writable; a missing folder is created")
+			p.add(set, "with", "", "NAME,...", "show a toolchain as you have it: git, go, java, node, python, rust")
+			p.add(set, "mount", "", "SRC:DST[:ro|rw|overlay]", "show a path elsewhere (default ro)")
+			p.add(set, "hide", "", "PATH", "make a path, or a pattern such as '**/*.key', unreadable inside a visible one")
+			p.add(set, "workdir", "C", "PATH", "start there (default: here if visible, else home)")
+			p.add(set, "overlay", "", "PATH", "make a folder visible and writable, and leave the host's copy unchanged")
 			set.Var(once{&f.KeepChanges, "DIR"}, "keep-changes", "keep the overlays' changes there, for diff and apply")
+		}},
+		{"Images", func(set *pflag.FlagSet) {
+			p.add(set, "image", "", "REF", "run in a container image: NAME[:TAG|@DIGEST], oci:PATH[:TAG] or docker-archive:FILE")
+			set.Var(once{&f.Pull, "WHEN"}, "pull", "when to pull the image: missing, always or never (default: missing)")
+			p.add(set, "rootfs", "", "DIR", "run with this folder as the root, and leave it unchanged")
+		}},
+		{"Process", func(set *pflag.FlagSet) {
+			p.add(set, "env", "e", "NAME[=VALUE]", "pass or set a variable; 'CI_*' passes all with that prefix")
+			p.add(set, "secret", "", "NAME[@HOST,...]", "pass a variable and mask it in the output; with hosts, pass a placeholder")
+			p.add(set, "user", "", "USER[:GROUP]", "who the command runs as; for a root caller")
+			p.add(set, "permit", "", "WHAT", "let the command use user-namespaces or perf")
+		}},
+		{"Limits", func(set *pflag.FlagSet) {
+			p.add(set, "timeout", "", "DURATION", "end the command after this long, such as 30s")
+			p.add(set, "grace", "", "DURATION", "the wait between SIGTERM and SIGKILL (default 2s)")
+			p.add(set, "memory", "", "SIZE", "memory for all processes together, such as 512MiB")
+			p.add(set, "cpus", "", "NUMBER", "processor time, in processors, such as 1.5")
+			p.add(set, "pids", "", "NUMBER", "processes and threads")
+			p.add(set, "scratch", "", "SIZE", "the size of /tmp, home and the like together (default 1GiB)")
+			p.add(set, "max-output", "", "SIZE", "keep only the head and tail of a longer stream")
+		}},
+		{"Writing a policy", func(set *pflag.FlagSet) {
+			p.add(set, "learn", "", "bool", "do not enforce: allow every public destination, and record what would be denied")
+			p.add(set, "learn-requests", "", "HOST", "with --learn, decrypt a host's traffic and record its requests; repeatable")
 			set.BoolVar(&f.TraceFiles, "trace-files", false, "record the files that the sandbox withholds, for suggest")
 		}},
-		{"Process", p.addProcess},
-		{"Limits", p.addLimits},
 		{"Reporting", func(set *pflag.FlagSet) {
 			set.Var(once{&f.Name, "NAME"}, "name", "the run's id (default: random)")
 			set.StringArrayVar(&f.Labels, "label", nil, "put `KEY=VALUE` in the run's result; repeatable")
@@ -59,6 +82,27 @@ func (f *runFlags) groups() []flagGroup {
 			addStoreFlags(set, &f.Store)
 		}},
 	}
+}
+
+// flagHelp lists the few flags that most runs need, and then each group without those.
+func flagHelp() string {
+	common := []string{"allow", "read", "write", "with", "env", "secret", "timeout", "policy", "json"}
+	all, first, rest := pflag.FlagSet{}, pflag.FlagSet{}, ""
+	for _, group := range (&runFlags{}).groups() {
+		var set pflag.FlagSet // The zero value keeps the flags' order.
+		group.add(&set)
+		for _, name := range common {
+			if flag := set.Lookup(name); flag != nil {
+				all.AddFlag(new(*flag))
+				flag.Hidden = true
+			}
+		}
+		rest += "\n" + group.title + ":\n" + set.FlagUsages()
+	}
+	for _, name := range common {
+		first.AddFlag(all.Lookup(name))
+	}
+	return "\nCommon flags:\n" + first.FlagUsages() + rest
 }
 
 // runCommand needs the whole command line, to honour --json and --result even if it cannot be parsed.
@@ -82,14 +126,7 @@ command is not executable and 127 if it is not found.`,
 		group.add(cmd.Flags())
 	}
 	cmd.SetUsageFunc(func(cmd *cobra.Command) error {
-		out := cmd.OutOrStderr()
-		fmt.Fprintf(out, "Usage:\n  %s\n\nExamples:\n%s\n", cmd.UseLine(), cmd.Example)
-		for _, group := range (&runFlags{}).groups() {
-			set := pflag.NewFlagSet(group.title, pflag.ContinueOnError)
-			set.SortFlags = false
-			group.add(set)
-			fmt.Fprintf(out, "\n%s:\n%s", group.title, set.FlagUsages())
-		}
+		fmt.Fprintf(cmd.OutOrStderr(), "Usage:\n  %s\n\nExamples:\n%s\n%s", cmd.UseLine(), cmd.Example, flagHelp())
 		return nil
 	})
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -97,47 +134,4 @@ command is not executable and 127 if it is not found.`,
 		return newReporter(found).conclude(svc.Refuse(found.Call, usageProblem(cmd, err)))
 	})
 	return cmd
-}
-
-// scanFlags finds the flags that say where errors go, in a command line that
-// could not be parsed.
-func scanFlags(args []string) *runFlags {
-	found := &runFlags{}
-	for n, arg := range args {
-		name, value, hasValue := strings.Cut(arg, "=")
-		if !hasValue && n+1 < len(args) && !strings.HasPrefix(args[n+1], "-") {
-			value = args[n+1]
-		}
-		switch name {
-		case "--":
-			found.Args = args[n+1 : min(n+2, len(args))] // an argument may hold a secret that a bad flag names
-			return found
-		case "--json":
-			found.json = !hasValue || value == "true"
-		case "--name":
-			found.Name = value
-		case "--label":
-			found.Labels = append(found.Labels, value)
-		case "--secret": // so that the labels are masked
-			found.Policy.Flags = append(found.Policy.Flags, policy.Flag{Name: "secret", Value: value})
-		case "-e", "--env":
-			found.Policy.Flags = append(found.Policy.Flags, policy.Flag{Name: "env", Value: value})
-		case "--installation":
-			found.Installation = value
-		case "--agent-run":
-			found.AgentRun = value
-		case "--actor":
-			found.Store.Actor = value
-		case "--result":
-			found.ResultFile = value
-		case "--log":
-			found.Log = value
-		case "--events":
-			found.EventsFile = value
-		case "-p", "--policy", "--ceiling":
-			found.Policy.Ceilings = append(found.Policy.Ceilings, value) // so that --result cannot overwrite it
-		}
-	}
-	// Without "--", these may be the command's own arguments.
-	return &runFlags{json: found.json, Call: service.Call{Name: found.Name}}
 }
