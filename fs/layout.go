@@ -81,7 +81,7 @@ type tree map[string]Step
 // over returns the step that decides about name: the most specific one at or
 // above it. Its Kind is empty if there is none.
 func (t tree) over(name string) Step {
-	for ; name != "/"; name = path.Dir(name) {
+	for ; len(name) > 1; name = path.Dir(name) {
 		if step, ok := t[name]; ok {
 			return step
 		}

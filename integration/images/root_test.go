@@ -77,6 +77,7 @@ func TestAnImageWhoseEtcIsNoFolderIsRefused(t *testing.T) {
 		for _, image := range []string{
 			h.Image(h.Static().With(oci.File("etc", "text"))),
 			h.Image(h.Static().With(oci.File("file", "text"), oci.Symlink("etc", "file"))),
+			h.Image(h.Static().With(oci.Symlink("etc", "etc"))),
 		} {
 			h.Run(image, "id").Refused("INVALID_VALUE").Says("/etc is not a folder in this root")
 		}
