@@ -8,7 +8,7 @@ var serverMutants = []mutant{
 	{"only a socket is replaced", "TestOnlyAStaleSocketIsReplaced", "internal/server/socket.go", "info.Mode().Type() != os.ModeSocket", "info == nil"},
 	{"the server's ceiling", "TestTheServersCeilingBindsEveryCall", "internal/server/request.go", "slices.Clone(s.ceilings)", "nil"},
 	{"the server's variables stay outside", "TestVariablesComeOnlyFromTheRequest", "internal/service/call.go", "call.Environ = r.call.Environ", ""},
-	{"a hang-up stops the run", "TestHangingUpStopsTheRun", "internal/server/runs.go", "svc.Start(r.Context(),", "svc.Start(new(http.Request).Context(),"},
+	{"a hang-up stops the run", "TestHangingUpStopsTheRun", "internal/server/runs.go", "untilHangUp(r.Context())", "untilHangUp(new(http.Request).Context())"},
 	{"captured output is bounded", "TestTheServerRefusesWhatIsPastItsLimits", "internal/service/shared.go", "c.MaxCapture == 0", "true"},
 	{"descriptors are shared out", "TestOneCallCannotTakeAnothersDescriptors", "internal/network/relay/share.go", "Store(int64(n))", "Store(0)"},
 	{"no field twice in a request", "TestUnmarshalNamesThePlace", "internal/server/decode.go", "seen[key] = true", ""},
