@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/code"
+	"github.com/postern/postern/internal/sandbox/container"
 	"github.com/postern/postern/internal/sandbox/notify"
 	"github.com/postern/postern/internal/sandbox/pid1"
 	"github.com/postern/postern/internal/text/printable"
@@ -50,6 +51,8 @@ func (r *run) filterOptions() seccomp.Options {
 	if o.UserNamespaces {
 		protected, _ := r.protectedInWritable()
 		o.KeepMounts, o.CgroupNamespaces = protected != "", !r.couldChangeCgroup()
+	} else if r.who.Mode == container.Rootless { // A nested namespace has ids of its own.
+		o.UID, o.GID = uint32(r.who.UID), uint32(r.who.GID)
 	}
 	// A process can have one listener, so a nested sandbox gets it if there is no other use for it.
 	o.Notify = r.TraceFiles || o.KeepMounts || !o.CgroupNamespaces

@@ -12,11 +12,17 @@ func (o Options) adjust(name string, rule code) code {
 	if changed := o.optionalRule(name); changed != nil {
 		rule = changed
 	}
+	idRule := o.idRule(name)
+	if idRule != nil {
+		rule = idRule
+	}
 	switch {
 	case !o.Notify:
 		return rule
 	case slices.Contains(strings.Fields(o.Watch), name):
 		return replace(rule, allow, notify)
+	case idRule != nil: // The kernel would refuse it too, so there is nothing to report.
+		return rule
 	}
 	return replace(rule, eperm, notify)
 }
@@ -30,9 +36,9 @@ func (o Options) optionalRule(name string) code {
 		// A process id of -1, or a cgroup, would measure processes outside the sandbox.
 		return refuseValue(1, minusOne, refuseBits(4, unix.PERF_FLAG_PID_CGROUP))
 	case name == "fchownat" && o.NoChown:
-		return onlyRoot(2, onlyRoot(3, verdict(allow)))
+		return onlyID(2, 0, onlyID(3, 0, verdict(allow)))
 	case (name == "chown" || name == "fchown" || name == "lchown") && o.NoChown:
-		return onlyRoot(1, onlyRoot(2, verdict(allow)))
+		return onlyID(1, 0, onlyID(2, 0, verdict(allow)))
 	case o.UserNamespaces:
 		return o.nestedRule(name)
 	}
@@ -77,9 +83,43 @@ func (o Options) refusedNamespaces() uint32 {
 	return unix.CLONE_NEWCGROUP
 }
 
-// onlyRoot runs rest if the argument is root's id or leaves the id unchanged, and otherwise refuses.
-func onlyRoot(arg uint32, rest code) code {
-	test := code{loadArg(arg), jump(unix.BPF_JEQ, 0, 2, 0), jump(unix.BPF_JEQ, minusOne, 1, 0)}
+// idRule refuses the ids that are not o.UID and o.GID, if the call takes any.
+func (o Options) idRule(name string) code {
+	if o.UID == 0 {
+		return nil
+	}
+	var first uint32 // the first argument that is an id
+	var ids []uint32
+	switch name {
+	case "chown", "fchown", "lchown":
+		first, ids = 1, []uint32{o.UID, o.GID}
+	case "fchownat":
+		first, ids = 2, []uint32{o.UID, o.GID}
+	case "setuid":
+		ids = []uint32{o.UID}
+	case "setgid":
+		ids = []uint32{o.GID}
+	case "setreuid":
+		ids = []uint32{o.UID, o.UID}
+	case "setregid":
+		ids = []uint32{o.GID, o.GID}
+	case "setresuid":
+		ids = []uint32{o.UID, o.UID, o.UID}
+	case "setresgid":
+		ids = []uint32{o.GID, o.GID, o.GID}
+	default:
+		return nil
+	}
+	rule := verdict(allow)
+	for n, id := range ids {
+		rule = onlyID(first+uint32(n), id, rule)
+	}
+	return rule
+}
+
+// onlyID runs rest if the argument is that id or leaves the id unchanged, and otherwise refuses.
+func onlyID(arg, id uint32, rest code) code {
+	test := code{loadArg(arg), jump(unix.BPF_JEQ, id, 2, 0), jump(unix.BPF_JEQ, minusOne, 1, 0)}
 	return slices.Concat(test, verdict(eperm), rest)
 }
 

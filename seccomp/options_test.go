@@ -42,6 +42,7 @@ func TestPermits(t *testing.T) {
 	const emptyMountNamespace, treeAsNamespace = 0x100000, 2
 	nested, perf := Options{UserNamespaces: true}, Options{Perf: true}
 	kept := Options{UserNamespaces: true, KeepMounts: true, CgroupNamespaces: true}
+	mapped := Options{UID: 7, GID: 8, Notify: true}
 	cases := []struct {
 		options Options
 		call    string
@@ -64,6 +65,10 @@ func TestPermits(t *testing.T) {
 		{perf, "perf_event_open", args{0, minusOne}, eperm},
 		{perf, "perf_event_open", args{0, 3, 0, 0, unix.PERF_FLAG_PID_CGROUP}, eperm},
 		{perf, "unshare", args{unix.CLONE_NEWUSER}, eperm},
+		{mapped, "fchown", args{3, 7, 8}, allow},
+		{mapped, "fchownat", args{3, 3, minusOne, 7}, eperm},
+		{mapped, "setresuid", args{7, minusOne, 7}, allow},
+		{mapped, "setresgid", args{8, 8, 7}, eperm},
 	}
 	eachABI(t, func(t *testing.T, _ string, a *abi, numbers map[string]uint32) {
 		for _, c := range cases {

@@ -37,6 +37,9 @@ type Options struct {
 	Notify bool
 	// NoChown refuses to give a file to a user or group other than root.
 	NoChown bool
+	// UID and GID, unless UID is 0, are the only ids of the process's user namespace. A call that
+	// names another one then fails with EPERM, as it does outside, and not with EINVAL.
+	UID, GID uint32
 	// Watch names calls that go to the listener when they are allowed, and only then.
 	// Spaces separate the names, as a slice would keep callers from comparing Options.
 	Watch string

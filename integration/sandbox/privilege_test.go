@@ -48,6 +48,24 @@ func TestNoSetuidFileIsLeft(t *testing.T) {
 	h.Exec("stat", "-c", "%u %a", "plain").Prints("0 755")
 }
 
+// Without root, other ids do not exist in the user namespace, for which the kernel's own error is EINVAL.
+func TestAnotherIDIsRefusedAsOutside(t *testing.T) {
+	for _, become := range []func(*harness.Host){(*harness.Host).UnderSudo, (*harness.Host).WithoutRoot} {
+		h := harness.New(t)
+		become(h)
+		r := h.Python("--read .", `file = open("/tmp/own", "w")
+for call, count in ((os.setuid, 1), (os.setgid, 1), (os.setreuid, 2), (os.setregid, 2), (os.setresuid, 3), (os.setresgid, 3),
+        (lambda *ids: os.chown(file.name, *ids), 2), (lambda *ids: os.fchown(file.fileno(), *ids), 2)):
+    own = [os.getuid()] * count
+    call(*own)
+    for n in range(count):
+        try: call(*own[:n], 7, *own[n + 1:])
+        except PermissionError: print(end="x")
+sys.exit(3)`).Ends("exited", 3)
+		r.Expect(r.Out == strings.Repeat("x", 16) && len(r.Warnings) == 0, "16 refusals and no warning")
+	}
+}
+
 func TestUnderSudoTheCallerRuns(t *testing.T) {
 	h := harness.New(t)
 	h.Must(os.Chown(h.Dir, 65534, 65534))
