@@ -4,6 +4,7 @@
 # make test         unit tests, then integration tests; GROUP=NAME and RUN=Regexp pick some
 # make test-served  the part of `make test` that repeats some tests through the server; SERVED=all repeats whole groups
 # make test-vm      integration tests on Debian's kernel and cgroup v2, in qemu
+# make test-stdlib  Go's and Python's own tests, outside a sandbox and inside one
 # make soak         the random and the repeated tests at full size; SEED=N varies them
 # make fuzz         each fuzzer for FUZZTIME (1m)
 # make mutants      removes each safeguard in turn, and expects a test to fail
@@ -63,7 +64,7 @@ export CGO_ENABLED := 1
 # Tests that build do so as root and offline, from the modules that the caller has.
 export GOMODCACHE := $(shell go env GOMODCACHE)
 
-.PHONY: build compiler test-packages demo test test-served test-vm unit integration soak fuzz mutants bench dist lint clean
+.PHONY: build compiler test-packages demo test test-served test-vm test-stdlib unit integration soak fuzz mutants bench dist lint clean
 .NOTPARALLEL:
 
 build: compiler
@@ -117,6 +118,10 @@ mutants: compiler test-packages
 test-vm: build test-packages
 	@scripts/need $(call packages_of,./integration/vm)
 	@RUN='$(RUN)' scripts/vm/run ./integration/vm $(LIBRARY_TESTS) $(GROUP_TESTS)
+
+test-stdlib: build
+	@scripts/need $(call packages_of,./integration/stdlib)
+	go test $(AS_ROOT) -tags integration -timeout 2h -v -run '$(RUN)' ./integration/stdlib
 
 bench: build
 	@scripts/need $(BENCH_PACKAGES)
