@@ -1,9 +1,6 @@
 package main
 
 import (
-	"bufio"
-	"bytes"
-	"errors"
 	"fmt"
 	"iter"
 	"os"
@@ -64,32 +61,11 @@ func historyCommand[T any](svc *service.Service, cmd *cobra.Command, table func(
 		}
 		rows := read(svc.Store(*request), window)
 		if asJSON {
-			return printJSONList(rows)
+			_, err := jsonline.WriteList(os.Stdout, rows)
+			return err
 		}
 		return printTables(rows, table)
 	})
-}
-
-// printJSONList leaves the list unclosed after an error, so that a part cannot pass for the whole.
-func printJSONList[T any](rows iter.Seq2[T, error]) error {
-	out := bufio.NewWriter(os.Stdout)
-	var line bytes.Buffer
-	start, end := "[", "[]\n"
-	for row, err := range rows {
-		line.Reset()
-		if err == nil {
-			err = jsonline.Write(&line, row)
-		}
-		if err == nil {
-			_, err = fmt.Fprintf(out, "%s%s", start, bytes.TrimSpace(line.Bytes()))
-		}
-		if err != nil {
-			return errors.Join(err, out.Flush())
-		}
-		start, end = ",", "]\n"
-	}
-	fmt.Fprint(out, end)
-	return out.Flush()
 }
 
 // tableRows is how many rows are held to align them. A longer list becomes several tables.

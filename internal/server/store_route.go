@@ -1,8 +1,6 @@
 package server
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"encoding/json"
 	"iter"
@@ -142,29 +140,11 @@ func jsonFields(t reflect.Type) (fields []jsonField) {
 // writeList breaks the connection if the store fails after the first row, so that a part cannot pass for the whole.
 func writeList[Row any](w http.ResponseWriter, rows iter.Seq2[Row, error]) error {
 	describeAnswer(w.Header(), http.StatusOK)
-	out := bufio.NewWriter(impatient{w})
-	var line bytes.Buffer
-	start, end := "[", "[]\n"
-	for row, err := range rows {
-		line.Reset()
-		line.WriteString(start)
-		if err == nil {
-			err = jsonline.Write(&line, row)
-		}
-		if err != nil && start == "[" {
-			return err
-		}
-		if err == nil {
-			_, err = out.Write(bytes.TrimSpace(line.Bytes()))
-		}
-		if err != nil {
-			panic(http.ErrAbortHandler)
-		}
-		start, end = ",", "]\n"
+	begun, err := jsonline.WriteList(impatient{w}, rows)
+	if begun && err != nil {
+		panic(http.ErrAbortHandler)
 	}
-	_, _ = out.WriteString(end) // a client that left needs no answer
-	_ = out.Flush()
-	return nil
+	return err
 }
 
 // escapeInstallation lets a path have the slashes of an installation's id as they are. Only a POST has an action after the id.

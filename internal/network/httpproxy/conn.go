@@ -7,17 +7,19 @@ import (
 	"sync"
 )
 
-// peeked is a connection whose first byte has been read already.
+// peeked is a connection whose first bytes have been read already.
 type peeked struct {
 	net.Conn
 	first []byte
 }
 
-// peek returns conn's first byte, and a connection that gives that byte again.
-func peek(conn net.Conn) (net.Conn, byte, error) {
-	first := make([]byte, 1)
-	_, err := io.ReadFull(conn, first)
-	return &peeked{conn, first}, first[0], err
+// peek returns the next byte, which Read gives again.
+func (c *peeked) peek() (_ byte, err error) {
+	if len(c.first) == 0 {
+		c.first = make([]byte, 1)
+		_, err = io.ReadFull(c.Conn, c.first)
+	}
+	return c.first[0], err
 }
 
 func (c *peeked) Read(p []byte) (int, error) {

@@ -50,7 +50,7 @@ func TestNoPartOfAnExchangeHasADeadline(t *testing.T) {
 				flow := piped{r, func(conn net.Conn) { _ = server.Serve(newListener(tls.Server(conn, config))) }}
 				r.client = &http.Client{Transport: &http.Transport{
 					DialContext: func(context.Context, string, string) (net.Conn, error) {
-						return pipeTo(func(conn net.Conn) { proxy.Session(conn, flow).Serve(t.Context()) }), nil
+						return pipeTo(func(conn net.Conn) { proxy.Session(conn, nil, flow).Serve(t.Context()) }), nil
 					},
 					TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: m.clientHTTP2,
 				}}

@@ -116,7 +116,7 @@ func newRig(t *testing.T, m mode, handler http.HandlerFunc) *rig {
 	var group sync.WaitGroup
 	group.Go(func() {
 		for conn, err := r.front.Accept(); err == nil; conn, err = r.front.Accept() {
-			session := r.proxy.Session(conn, r)
+			session := r.proxy.Session(conn, nil, r)
 			r.mu.Lock()
 			r.sessions = append(r.sessions, session)
 			r.mu.Unlock()

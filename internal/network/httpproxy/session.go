@@ -18,7 +18,7 @@ import (
 // Session is one connection of the sandbox.
 type Session struct {
 	proxy  *Proxy
-	client net.Conn
+	client *peeked
 	flow   Flow
 
 	// These are set before the first request.
@@ -31,9 +31,9 @@ type Session struct {
 	exchanges map[*exchange]verdict.Request // under way, with what the rules were last asked
 }
 
-// Session takes over client, which must give the connection's bytes from the first one on.
-func (p *Proxy) Session(client net.Conn, flow Flow) *Session {
-	return &Session{proxy: p, client: client, flow: flow, exchanges: map[*exchange]verdict.Request{}}
+// Session takes over client. first is what has been read from it already.
+func (p *Proxy) Session(client net.Conn, first []byte, flow Flow) *Session {
+	return &Session{proxy: p, client: &peeked{client, first}, flow: flow, exchanges: map[*exchange]verdict.Request{}}
 }
 
 // Serve returns when the client has closed the connection or ctx has ended. By
@@ -51,18 +51,18 @@ func (s *Session) Serve(ctx context.Context) {
 	})
 
 	_ = s.client.SetDeadline(time.Now().Add(headerTimeout))
-	client, first, err := peek(s.client)
+	first, err := s.client.peek()
 	if err != nil {
 		return
 	}
 	const tlsHandshakeRecord = 22
 	s.encrypted = first == tlsHandshakeRecord
 	if s.encrypted {
-		s.serveTLS(ctx, client)
+		s.serveTLS(ctx, s.client)
 		return
 	}
 	s.upstream.prepare(false)
-	s.serveHTTP(ctx, client)
+	s.serveHTTP(ctx, s.client)
 }
 
 // serveTLS ends the client's TLS, and serves the requests inside.

@@ -136,9 +136,7 @@ func (i *Image) Readlink(name string) (string, error) {
 		return "", err
 	}
 	defer link.Close()
-	target := make([]byte, unix.PathMax)
-	n, err := unix.Readlinkat(int(link.Fd()), "", target)
-	return string(target[:max(n, 0)]), err
+	return descriptor.ReadLink(link.Fd(), "")
 }
 
 func statExact(top *os.File, name string, resolve uint64) (stat unix.Stat_t, _ error) {

@@ -70,7 +70,7 @@ func (f *flow) handOver(first []byte) {
 	var ctx context.Context
 	ctx, s.cancel = context.WithCancel(r.ctx)
 	s.client = client
-	s.served = r.config.HTTP().Session(&replayConn{Conn: client, tcp: client, first: first}, s)
+	s.served = r.config.HTTP().Session(client, first, s)
 	f.session = s
 	r.workers.Go(func() {
 		s.served.Serve(ctx)
@@ -100,24 +100,6 @@ func adoptConn(fd int) (*net.TCPConn, error) {
 	}
 	return tcp, nil
 }
-
-// replayConn gives the bytes that the relay has already read, and then the rest.
-type replayConn struct {
-	net.Conn
-	tcp   *net.TCPConn
-	first []byte
-}
-
-func (c *replayConn) Read(p []byte) (int, error) {
-	if len(c.first) == 0 {
-		return c.Conn.Read(p)
-	}
-	n := copy(p, c.first)
-	c.first = c.first[n:]
-	return n, nil
-}
-
-func (c *replayConn) CloseWrite() error { return c.tcp.CloseWrite() }
 
 // reviewAfterUpdate also resets a connection that is being carried and now has to be
 // decrypted. That is no denial: the client's next connection may well be allowed.

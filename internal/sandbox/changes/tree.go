@@ -113,9 +113,7 @@ func (t tree) names(name string) ([]string, error) {
 
 func (t tree) readlink(name string) (target string, err error) {
 	err = t.at("readlink", name, func(dir int, base string) error {
-		buffer := make([]byte, unix.PathMax)
-		n, err := unix.Readlinkat(dir, base, buffer)
-		target = string(buffer[:max(n, 0)])
+		target, err = descriptor.ReadLink(dir, base)
 		return err
 	})
 	return target, err

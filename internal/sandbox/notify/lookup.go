@@ -41,7 +41,7 @@ func lookUp(root, name string, followLast bool) (Use, int) {
 		_ = unix.Fstat(fd, &stat) // After an error the file is of no known kind.
 		kind = stat.Mode & unix.S_IFMT
 		if kind == unix.S_IFLNK && (rest != "" || followLast) {
-			target := readLink(fd)
+			target, _ := descriptor.ReadLink(fd, "") // A link that is open can be read.
 			_ = unix.Close(fd)
 			rest, kind, links = strings.TrimSuffix(target+"/"+rest, "/"), unix.S_IFDIR, links+1
 			if !path.IsAbs(target) {
@@ -60,12 +60,6 @@ func lookUp(root, name string, followLast bool) (Use, int) {
 	file := at
 	at = -1
 	return use, file
-}
-
-func readLink(fd int) string {
-	target := make([]byte, unix.PathMax)
-	n, _ := unix.Readlinkat(fd, "", target)
-	return string(target[:max(n, 0)])
 }
 
 // interpreter returns the program that the kernel loads to run a script or a 64-bit ELF file.

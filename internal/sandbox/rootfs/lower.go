@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 // Lower reads the folder that is a root's lower layer. It follows no link, never
@@ -72,9 +74,7 @@ func (l Lower) ReadLink(name string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	target := make([]byte, unix.PathMax)
-	n, err := unix.Readlinkat(int(file.Fd()), "", target)
-	return string(target[:max(n, 0)]), err
+	return descriptor.ReadLink(file.Fd(), "")
 }
 
 // Clone returns a detached, read-only copy of the folder's mount.

@@ -3,10 +3,12 @@
 package jsonline
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"unicode"
 	"unicode/utf8"
 )
@@ -20,6 +22,32 @@ func Write(w io.Writer, value any) error {
 	escapeControls(&line, encoded.Bytes())
 	_, err := line.WriteTo(w)
 	return err
+}
+
+// WriteList writes rows as one line, as they come. After an error it leaves the list
+// unclosed, so that a part cannot pass for the whole. begun says that w may have got some of it.
+func WriteList[Row any](w io.Writer, rows iter.Seq2[Row, error]) (begun bool, _ error) {
+	out := bufio.NewWriter(w)
+	var line bytes.Buffer
+	start, end := "[", "[]\n"
+	for row, err := range rows {
+		line.Reset()
+		line.WriteString(start)
+		if err == nil {
+			err = Write(&line, row)
+		}
+		if err == nil {
+			begun = true
+			_, err = out.Write(bytes.TrimSpace(line.Bytes()))
+		}
+		if err != nil {
+			_ = out.Flush() // The first error is the one to report.
+			return begun, err
+		}
+		start, end = ",", "]\n"
+	}
+	_, _ = out.WriteString(end) // Flush has the error.
+	return true, out.Flush()
 }
 
 func newEncoder(w io.Writer) *json.Encoder {
