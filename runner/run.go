@@ -16,7 +16,6 @@ import (
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/network/boundary"
 	"github.com/postern/postern/internal/network/credential"
-	"github.com/postern/postern/internal/network/httpproxy"
 	"github.com/postern/postern/internal/network/ledger"
 	"github.com/postern/postern/internal/runs/control"
 	"github.com/postern/postern/internal/runs/registry"
@@ -201,32 +200,6 @@ func (r *run) claim() (err error) {
 	return nil
 }
 
-func (r *run) networkConfig() boundary.Config {
-	config := boundary.Config{Network: r.Policy.Network, Proxy: r.UpstreamProxy, Ledger: r.ledger, Credentials: r.Policy.Credentials}
-	if r.decrypts() {
-		config.HTTP = func() *httpproxy.Proxy { return r.trust.proxy }
-	}
-	return config
-}
-
-func (r *run) openNetwork() error {
-	if !r.takePrepared() {
-		r.openNewNetwork()
-	}
-	return nil
-}
-
-func (r *run) openNewNetwork() {
-	r.network = sync.OnceValues(boundary.Create)
-	go r.network() //nolint:errcheck // the later calls get the same error
-	r.onEnd(func() {
-		if network, err := r.network(); err == nil {
-			network.Close()
-			r.result.Warnings = append(r.result.Warnings, network.Warnings()...)
-		}
-	})
-}
-
 func (r *run) setLimits() (err error) {
 	limits := r.Policy.Limits
 	// Runs under different runtime folders can have one name and one parent cgroup.
@@ -240,24 +213,6 @@ func (r *run) setLimits() (err error) {
 	r.cgroupFiles, err = r.cgroup.Create()
 	r.onEnd(func() { descriptor.CloseAll(r.cgroupFiles...) })
 	return err
-}
-
-func (r *run) awaitNetwork() error {
-	network, err := r.network()
-	if err != nil {
-		return err
-	}
-	warnings, err := network.Ready()
-	if err != nil {
-		return err
-	}
-	r.result.Warnings = append(r.result.Warnings, warnings...)
-	image, err := r.prepareBinaries()
-	if err != nil {
-		return err
-	}
-	network.Attach(r.container.PID, image, r.Policy.Network)
-	return r.entry.LinkNamespace(network.GatewayNamespace())
 }
 
 func (r *run) describeCommand() pid1.Command {

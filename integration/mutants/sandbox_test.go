@@ -3,7 +3,7 @@ package mutants
 var sandboxMutants = []mutant{
 	{"a read-only binary is bound to its folder", "TestBinaryGrantSurvivesTheRenamingOfAScratchFolder", "internal/network/owner/binary.go",
 		"if at.isWritable() {", "if true {"},
-	{"no ruleset, no command", "TestAHostThatCannotEnforceIsRefusedWithTheRemedy", "runner/run.go", "warnings, err := network.Ready()", "warnings, _ := network.Ready()"},
+	{"no ruleset, no command", "TestAHostThatCannotEnforceIsRefusedWithTheRemedy", "runner/network.go", "warnings, err := network.Ready()", "warnings, _ := network.Ready()"},
 	{"a policy's ceilings bind an update", "TestThePolicysCeilingsBindAnUpdate", "runner/update.go", "all := r.Policy.Network.Ceilings()", "var all []policy.Source"},
 	{"the wait for the ruleset", "TestRulesPrecedeTheCommand", "runner/runner.go", `{"put the ruleset in force", (*run).awaitNetwork},`, ""},
 	{"seccomp", "TestProbeGetsThroughNowhere", "internal/sandbox/pid1/pid1.c", "\tload_filter(c);", "\tif (0) load_filter(c);"},
