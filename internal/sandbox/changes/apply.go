@@ -76,9 +76,12 @@ func (k *Kept) begin(chosen []int) error {
 	if err := k.stageAll(swaps); err != nil {
 		return errors.Join(err, k.discard())
 	}
+	renamedEarlier := k.journal.Renamed
 	k.journal.Renamed = true
 	if err := k.enter(swapping); err != nil {
-		return err
+		// The journal on the disk may have the new phase all the same, so discard has to take it back.
+		k.journal.Phase, k.journal.Renamed = swapping, renamedEarlier
+		return errors.Join(err, k.discard())
 	}
 	if undone, err := swapAll(swaps); undone {
 		return errors.Join(err, k.discard())
