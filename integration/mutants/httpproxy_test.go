@@ -23,4 +23,5 @@ var httpproxyMutants = []mutant{
 		"MaxNames: maxRequestFields", "MaxNames: 1 << 20"},
 	{"proxy: a run's pushes are bounded", "TestAPushPastTheBoundWaits", "internal/network/httpproxy/httpproxy.go",
 		"NewWeighted(maxPushes)", "NewWeighted(1 << 20)"},
+	{"proxy: a rule is for its binary", "TestEachBinaryHasItsOwnRules", "policy/request.go", " && runs(e.Binary)", ""},
 }

@@ -97,7 +97,8 @@ func (b *build) compile(folder string, command ...string) (string, error) {
 		// -trimpath shares make's build cache, and linking is quicker without symbols.
 		flags := []string{"-trimpath", "-buildvcs=false", "-tags=integration", "-ldflags=-s -w", "-o", binary}
 		cmd := exec.Command("go", slices.Concat(command, flags, b.flags, []string{"./" + folder})...)
-		cmd.Dir, cmd.Env = checkout, append(os.Environ(), "GOPROXY=off", "CGO_ENABLED=1")
+		// The compiler and the linker are done before they need a garbage collection.
+		cmd.Dir, cmd.Env = checkout, append(os.Environ(), "GOPROXY=off", "CGO_ENABLED=1", "GOGC=off", "GOMEMLIMIT=1GiB")
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 		}

@@ -9,6 +9,7 @@ var serverMutants = []mutant{
 	{"the server's ceiling", "TestTheServersCeilingBindsEveryCall", "internal/server/request.go", "slices.Clone(s.ceilings)", "nil"},
 	{"the server's variables stay outside", "TestVariablesComeOnlyFromTheRequest", "internal/service/call.go", "call.Environ = r.call.Environ", ""},
 	{"a hang-up stops the run", "TestHangingUpStopsTheRun", "internal/server/runs.go", "untilHangUp(r.Context())", "untilHangUp(new(http.Request).Context())"},
+	{"a hang-up after a further byte is seen", "TestHangingUpStopsTheRun", "internal/server/hangup.go", "err == nil && ready > 0", "err == nil && ready < 0"},
 	{"captured output is bounded", "TestTheServerRefusesWhatIsPastItsLimits", "internal/service/shared.go", "c.MaxCapture == 0", "true"},
 	{"descriptors are shared out", "TestOneCallCannotTakeAnothersDescriptors", "internal/network/relay/share.go", "Store(int64(n))", "Store(0)"},
 	{"no field twice in a request", "TestUnmarshalNamesThePlace", "internal/server/decode.go", "seen[key] = true", ""},
