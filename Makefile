@@ -5,7 +5,7 @@
 # make test-served  the part of `make test` that repeats some tests through the server; SERVED=all repeats whole groups
 # make test-vm      integration tests on Debian's kernel and cgroup v2, in qemu
 # make test-stdlib  Go's and Python's own tests, outside a sandbox and inside one
-# make soak         the random and the repeated tests at full size; SEED=N varies them
+# make soak         the random and the repeated tests at full size; GROUP and RUN pick some, SEED=N varies them
 # make fuzz         each fuzzer for FUZZTIME (1m)
 # make mutants      removes each safeguard in turn, and expects a test to fail
 # make bench        speed and memory, beside other sandboxes; CHART=FILE also draws them
@@ -52,6 +52,7 @@ export MCP_HOME := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/postern/mcp-filesystem
 RUN ?= .
 JOBS ?= 2
 SEED ?= 1
+EVERY ?= 1
 FUZZTIME ?= 1m
 ROUNDS ?= 60
 BUILD_FLAGS = -trimpath -ldflags "-s -w -X main.version=$$(scripts/version)"
@@ -102,11 +103,11 @@ test-served: build test-packages $(SERVED_SOURCE)
 	$(if $(SERVED_GROUPS),go test $(AS_ROOT) -tags integration -p $(JOBS) -timeout 45m \
 		-run '$(if $(SERVED)$(filter-out .,$(RUN)),$(RUN),$(SERVED_NAMES))' $(SERVED_GROUPS:%=./integration/%) -served)
 
-soak: RUN = FeaturesTogether|OneVerdict|AnySystemCall|KilledAtAnyMoment|TwoHundredRuns|RunsInARow|StaysFlat|IdleForTenMinutes
-soak: SOAK_TESTS = ./integration/network ./integration/faults ./integration/images ./integration/together
+soak: RUN = FeaturesTogether|OneVerdict|AnySystemCall|KilledAtAnyMoment|RunsAtOnce|RunsInARow|StaysFlat|DoesNotGrow|IdleForTenMinutes
+soak: SOAK_TESTS = $(addprefix ./integration/,$(or $(GROUP),network faults files images server together))
 soak: build
 	@scripts/need $(call packages_of,$(SOAK_TESTS))
-	go test $(AS_ROOT) -tags integration,soak -p 1 -timeout 3h -v -run '$(RUN)' $(SOAK_TESTS) -soak -seed $(SEED)
+	go test $(AS_ROOT) -trimpath -tags integration,soak -p 1 -timeout 8h -v -run '$(RUN)' $(SOAK_TESTS) -soak -seed $(SEED) -every $(EVERY)
 
 fuzz: compiler
 	@scripts/need iproute2

@@ -135,3 +135,47 @@ func TestAnInterruptedApplyOverwritesNoLaterEdit(t *testing.T) {
 	h.Postern("apply", "kept").Exits(0)
 	h.Exec("sh", "-c", "cd w; cat $(ls -A)").Prints("mine\ntwo\nmine")
 }
+
+// applyTrial also disturbs the calls that only read. The next apply must finish the job.
+func applyTrial(h *harness.Host) harness.Trial {
+	h.WithoutRoot()
+	return func(decide harness.Decider) (harness.Outcome, bool) {
+		before, after := keepEveryKindOfChange(h)
+		out := h.Intercepted([]string{harness.Lab.Postern, "apply", "kept"}, decide)
+		tree := hostTree(h)
+		partly := out.Exit == harness.Killed || strings.Contains(out.Err, "the next apply makes the rest")
+		out.Expect(tree == after || out.Exit != 0 && (tree == before || partly), "all changes, or none, or to be told, got\n%s", tree)
+		h.Postern("apply", "kept").Exits(0)
+		expectTree(h, after)
+		return out, tree == after
+	}
+}
+
+func TestAnySystemCallOfApplyMayFail(t *testing.T) {
+	h := harness.New(t)
+	h.FailEachCall(20, applyTrial(h))
+}
+
+func TestKilledAtAnyMomentOfApply(t *testing.T) {
+	h := harness.New(t)
+	h.KillAtRandom(harness.Size(3, 200), applyTrial(h))
+}
+
+func TestAnApplyThatCannotWriteItsJournalLeavesNoTemporaryFile(t *testing.T) {
+	h := harness.New(t)
+	apply := applyTrial(h)
+	// The second journal comes between the staging and the first swap. Each has two syncs, around its rename.
+	for _, failing := range []int{3, 4} {
+		syncs := 0
+		out, done := apply(func(_ *os.Process, call harness.SystemCall) syscall.Errno {
+			if call.Number != unix.SYS_FSYNC || !strings.HasPrefix(call.File(), h.Path("kept")) {
+				return 0
+			}
+			if syncs++; syncs == failing {
+				return unix.EIO
+			}
+			return 0
+		})
+		out.Exits(125).Expect(!done && !strings.Contains(out.Err, "the rest"), "no change")
+	}
+}

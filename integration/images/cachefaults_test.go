@@ -42,6 +42,13 @@ func atCall(h *harness.Host, nth int, act func(*os.Process) syscall.Errno, args 
 	}), calls
 }
 
+// expectWhole checks that each image in the cache is all of fewFiles.
+func expectWhole(h *harness.Host, cache string) {
+	h.Helper()
+	h.Exec("sh", "-c", `for d in "$0"/images/*; do [ ! -e "$d" ] || cat "$d"/root/a/* "$d"/root/b/* | grep -qx 123 || exit 1; done`,
+		cache+cacheFormat).Exits(0)
+}
+
 func TestTheCacheSurvivesKillsAndErrors(t *testing.T) {
 	faults := []func(*os.Process) syscall.Errno{
 		func(postern *os.Process) syscall.Errno { _ = postern.Kill(); return syscall.EIO },
@@ -50,23 +57,18 @@ func TestTheCacheSurvivesKillsAndErrors(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		cache := h.UseImages()
 		ref := h.Layout(fewFiles).Ref()
-		expectWhole := func() {
-			h.Helper()
-			h.Exec("sh", "-c", `for d in "$0"/images/*; do [ ! -e "$d" ] || cat "$d"/root/a/* "$d"/root/b/* | grep -qx 123 || exit 1; done`,
-				cache+cacheFormat).Exits(0)
-		}
 		_, pulling := atCall(h, 0, nil, "pull", ref)
 		_, pruning := atCall(h, 0, nil, "prune")
 		for n := range 8 {
 			pullAt, pruneAt := 1+rand.IntN(pulling), 1+rand.IntN(pruning)
 			h.Logf("fault %d at call %d of the pull, and %d of the prune", n%2, pullAt, pruneAt)
 			atCall(h, pullAt, faults[n%2], "pull", ref)
-			expectWhole()
+			expectWhole(h, cache)
 			h.Postern("image", "pull", ref).Exits(0)
-			expectWhole()
+			expectWhole(h, cache)
 			expectOnDisk(h, cache, 1)
 			atCall(h, pruneAt, faults[n%2], "prune")
-			expectWhole()
+			expectWhole(h, cache)
 			imageCommand(h, "prune")
 			expectOnDisk(h, cache, 0)
 		}

@@ -68,6 +68,7 @@ type attempt struct {
 type entry struct {
 	host, protocol string // a deny entry with no protocol covers everything
 	from, to       int
+	binary         string
 }
 
 type randomPolicy struct {
@@ -77,6 +78,18 @@ type randomPolicy struct {
 
 func oneOf[T any](random *rand.Rand, values []T) T { return values[random.IntN(len(values))] }
 
+// client is the program that makes every attempt.
+const client = "/usr/bin/python3"
+
+// drawBinary returns no program, or a path or a pattern that is the client's or another's.
+func drawBinary(random *rand.Rand) string {
+	return oneOf(random, []string{"", "", "", "", client, "/usr/bin/pyth*", "/usr/bin/curl", "/usr/sbin/**"})
+}
+
+func fitsClient(binary string) bool {
+	return binary == "" || strings.HasPrefix(binary, "/usr/bin/pyth")
+}
+
 func drawEntry(random *rand.Rand, deny bool) entry {
 	at := oneOf(random, places)
 	e := entry{protocol: oneOf(random, []string{"tcp", "udp"}), from: oneOf(random, verdictPorts), to: oneOf(random, verdictPorts)}
@@ -85,6 +98,9 @@ func drawEntry(random *rand.Rand, deny bool) entry {
 	}
 	if deny && random.IntN(4) == 0 {
 		e.protocol = ""
+	}
+	if !deny && e.protocol == "tcp" {
+		e.binary = drawBinary(random)
 	}
 	e.host = oneOf(random, []string{
 		at.name, at.judged().String(),
@@ -106,8 +122,8 @@ func drawPolicy(random *rand.Rand) randomPolicy {
 	}
 	// A name that is denied on an address that is granted is too rare otherwise.
 	if at := oneOf(random, places); random.IntN(2) == 0 {
-		p.grants = append(p.grants, entry{at.judged().String(), "tcp", 1, 65535}, entry{"**.verdict.example", "udp", 79, 79})
-		p.deny = append(p.deny, entry{at.name, "tcp", 1, 6002})
+		p.grants = append(p.grants, entry{at.judged().String(), "tcp", 1, 65535, ""}, entry{"**.verdict.example", "udp", 79, 79, ""})
+		p.deny = append(p.deny, entry{at.name, "tcp", 1, 6002, ""})
 	}
 	return p
 }
@@ -117,6 +133,9 @@ func (p randomPolicy) String() string {
 		for _, e := range entries {
 			if text += fmt.Sprintf("\n    {host: %q", e.host); e.protocol != "" {
 				text += fmt.Sprintf(", protocol: %s, ports: %d-%d", e.protocol, e.from, e.to)
+			}
+			if e.binary != "" {
+				text += fmt.Sprintf(", binary: %q", e.binary)
 			}
 			text += "},"
 		}
@@ -167,7 +186,7 @@ func (p randomPolicy) resolves(a attempt) bool {
 
 func (p randomPolicy) connects(a attempt) bool {
 	denied := slices.ContainsFunc(p.deny, func(e entry) bool { return (e.names(a) || e.contains(a)) && e.carries(a) })
-	granted := slices.ContainsFunc(p.grants, func(e entry) bool { return e.reaches(a) && e.carries(a) })
+	granted := slices.ContainsFunc(p.grants, func(e entry) bool { return e.reaches(a) && e.carries(a) && fitsClient(e.binary) })
 	return !denied && (granted || p.unrestricted && a.kind == public)
 }
 
@@ -175,7 +194,7 @@ func (p randomPolicy) connects(a attempt) bool {
 const (
 	answered   = "answered"
 	unresolved = "unresolved" // by the resolver
-	refused    = "refused"    // by the ruleset
+	refused    = "refused"    // by the ruleset, or by the relay for the program
 	reset      = "reset"      // by the relay, for the name in the request
 )
 
@@ -193,4 +212,13 @@ func (p randomPolicy) outcome(a attempt) string {
 		return answered
 	}
 	return reset
+}
+
+// forAnyProgram is the policy as the ruleset sees it.
+func (p randomPolicy) forAnyProgram() randomPolicy {
+	p.grants = slices.Clone(p.grants)
+	for i := range p.grants {
+		p.grants[i].binary = ""
+	}
+	return p
 }

@@ -3,7 +3,6 @@
 package network
 
 import (
-	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -12,27 +11,26 @@ import (
 )
 
 func TestModelAndKernelGiveOneVerdictThroughTheServer(t *testing.T) {
-	const attemptsEach = 100
-	h := harness.New(t)
-	servePlaces(h)
-	s, random := h.Server(), h.Random()
-	for n := 0; n < harness.Size(10, 1000) && !t.Failed(); n++ {
-		policy := drawPolicy(random)
-		call := s.Stream(harness.Object{"args": harness.PythonArgv(attempter), "policy": policy.String(), "stdinOpen": true}, "").Await("ready\n")
-		input, refusals := "/v1/runs/"+call.ID+"/stdin", 0
-		for i := range attemptsEach {
-			// Addresses come first, as a look-up opens its name's address.
-			a := attempt{oneOf(random, places), i >= attemptsEach/2, oneOf(random, []string{"tcp", "udp"}), oneOf(random, verdictPorts)}
-			clear(call.Output)
-			s.Do("POST", input, fmt.Sprintln(a.protocol, a.host(), a.port)).Exits(http.StatusOK)
-			if got, want := strings.TrimSpace(call.Await("\n").Output["stdout"]), policy.outcome(a); got != want {
-				h.Errorf("%s (%s): want %s, got %s, under\n%s", a, a.address, want, got, policy)
-			} else if got == refused {
-				refusals++
+	outer := harness.New(t)
+	servePlaces(outer)
+	random := outer.Random()
+	harness.EachCaller(t, func(h *harness.Host) {
+		s, counts := h.Server(), tally{}
+		for n := 0; n < harness.Size(3, 170) && !h.Failed(); n++ {
+			policy := drawPolicy(random)
+			call := s.Stream(harness.Object{"args": harness.PythonArgv(attempter), "policy": policy.String(), "stdinOpen": true}, "").Await("ready\n")
+			input := "/v1/runs/" + call.ID + "/stdin"
+			ask := func(line string) string {
+				clear(call.Output)
+				s.Do("POST", input, line+"\n").Exits(http.StatusOK)
+				return strings.TrimSpace(call.Await("\n").Output["stdout"])
+			}
+			compareKernel(h, call.ID, ask, policy, drawAttempts(random), counts)
+			s.Do("POST", input+"?close=true", nil).Exits(http.StatusOK)
+			if call.Result().Exits(0); h.Failed() {
+				h.Logf("policy %d:\n%s", n, policy)
 			}
 		}
-		expectRulesetRefused(h, call.ID, refusals)
-		s.Do("POST", input+"?close=true", nil).Exits(http.StatusOK)
-		call.Result().Exits(0)
-	}
+		counts.report(h)
+	})
 }

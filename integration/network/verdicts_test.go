@@ -4,7 +4,7 @@ package network
 
 import (
 	"fmt"
-	"maps"
+	"math/rand/v2"
 	"net"
 	"slices"
 	"strconv"
@@ -77,61 +77,117 @@ func (a attempt) String() string {
 	return a.protocol + "://" + net.JoinHostPort(a.host(), strconv.Itoa(a.port))
 }
 
+const attemptsEach = 100
+
+func drawAttempts(random *rand.Rand) []attempt {
+	attempts := make([]attempt, attemptsEach)
+	for i := range attempts {
+		// Addresses come first, as a look-up opens its name's address.
+		attempts[i] = attempt{oneOf(random, places), i >= attemptsEach/2, oneOf(random, []string{"tcp", "udp"}), oneOf(random, verdictPorts)}
+	}
+	return attempts
+}
+
+// tally counts the verdicts of one caller's runs by their outcome.
+type tally map[string]int
+
+func (t tally) report(h *harness.Host) {
+	h.Helper()
+	total := 0
+	for _, count := range t {
+		total += count
+	}
+	h.Figure("%d verdicts: %v", total, t)
+}
+
+// expectEach checks that the random policies have led to every outcome.
+func expectEach(t *testing.T, seen []tally, outcomes ...string) {
+	t.Helper()
+	for _, outcome := range outcomes {
+		if !slices.ContainsFunc(seen, func(counts tally) bool { return counts[outcome] > 0 }) {
+			t.Errorf("want %q among the outcomes, got %v", outcome, seen)
+		}
+	}
+}
+
+// forItsProgram is how a tally has a refusal that a binary decided.
+const forItsProgram = "refused for its program"
+
 func TestModelExplainAndKernelGiveOneVerdict(t *testing.T) {
-	const attemptsEach = 100
-	h := harness.New(t)
-	servePlaces(h)
-	random, seen := h.Random(), map[string]int{}
-	for n := 0; n < harness.Size(10, 1000) && !t.Failed(); n++ {
-		policy, attempts := drawPolicy(random), make([]attempt, attemptsEach)
-		for i := range attempts {
-			// Addresses come first, as a look-up opens its name's address.
-			attempts[i] = attempt{oneOf(random, places), i >= attemptsEach/2, oneOf(random, []string{"tcp", "udp"}),
-				oneOf(random, verdictPorts)}
-			seen[policy.outcome(attempts[i])]++
+	outer := harness.New(t)
+	servePlaces(outer)
+	random, explainer := outer.Random(), outer.Server("--prepare", "0")
+	var seen []tally
+	harness.EachCaller(t, func(h *harness.Host) {
+		counts := tally{}
+		for n := 0; n < harness.Size(8, 500) && !h.Failed(); n++ {
+			policy, attempts := drawPolicy(random), drawAttempts(random)
+			file := h.Write("policy.yaml", policy.String())
+			var both sync.WaitGroup
+			both.Go(func() { compareExplain(h, explainer, policy, attempts) })
+			run := h.Start("-q -p "+file, harness.PythonArgv(attempter)...)
+			compareKernel(h, run.ID, run.Ask, policy, attempts, counts)
+			run.Wait().Exits(0)
+			last := attempts[attemptsEach-1]
+			h.Postern("explain", "-p", file, "--binary", client, "--resolves-to", last.address, last.String()).
+				Exits(map[bool]int{true: 0, false: 1}[policy.outcome(last) == answered])
+			if both.Wait(); h.Failed() {
+				h.Logf("policy %d:\n%s", n, policy)
+			}
 		}
-		file := h.Write("policy.yaml", policy.String())
-		var both sync.WaitGroup
-		both.Go(func() { compareExplain(h, file, policy, attempts[:attemptsEach/2]) })
-		compareKernel(h, file, policy, attempts)
-		compareExplain(h, file, policy, attempts[attemptsEach/2:])
-		both.Wait()
-		if t.Failed() {
-			t.Logf("policy %d:\n%s", n, policy)
-		}
-	}
-	t.Log(seen)
-	if outcomes := slices.Sorted(maps.Keys(seen)); !slices.Equal(outcomes, []string{answered, refused, reset, unresolved}) {
-		t.Errorf("want every outcome to occur, got %v", outcomes)
-	}
+		counts.report(h)
+		seen = append(seen, counts)
+	})
+	expectEach(t, seen, answered, refused, reset, unresolved, forItsProgram)
 }
 
-func compareExplain(h *harness.Host, file string, policy randomPolicy, attempts []attempt) {
+type explanation struct {
+	Allowed bool
+	Reason  string
+}
+
+// explain asks a server, as starting postern for each question would take most of the test's time.
+func explain(s *harness.Server, policy fmt.Stringer, question harness.Object) (answer explanation) {
+	s.H.Helper()
+	question["policy"], question["binary"] = policy.String(), client
+	s.Do("POST", "/v1/explain", question).Into(&answer)
+	return answer
+}
+
+func compareExplain(h *harness.Host, s *harness.Server, policy randomPolicy, attempts []attempt) {
 	for _, a := range attempts {
-		args := []string{"explain", "-p", file, a.String()}
+		question := harness.Object{"destination": a.String()}
 		if a.byName {
-			args = append(args, "--resolves-to", a.address)
+			question["resolvesTo"] = a.address
 		}
-		h.Postern(args...).Exits(map[bool]int{true: 0, false: 1}[policy.outcome(a) == answered])
+		if got, want := explain(s, policy, question), policy.outcome(a); got.Allowed != (want == answered) {
+			h.Errorf("%s (%s): want %s, but explain says %+v", a, a.address, want, got)
+		}
 	}
 }
 
-func compareKernel(h *harness.Host, file string, policy randomPolicy, attempts []attempt) {
-	run, refusals := h.Start("-q -p "+file, harness.PythonArgv(attempter)...), 0
+// compareKernel has a live run of the attempter make each attempt.
+func compareKernel(h *harness.Host, id string, ask func(line string) string, policy randomPolicy, attempts []attempt, counts tally) {
+	ruleset, refusals := policy.forAnyProgram(), 0
 	for _, a := range attempts {
 		want := policy.outcome(a)
-		if got := run.Ask(fmt.Sprint(a.protocol, " ", a.host(), " ", a.port)); got != want {
+		if got := ask(fmt.Sprint(a.protocol, " ", a.host(), " ", a.port)); got != want {
 			h.Errorf("%s (%s): want %s, got %s", a, a.address, want, got)
-		} else if got == refused {
-			refusals++
 		}
+		if ruleset.outcome(a) == refused {
+			refusals++
+		} else if want == refused {
+			want = forItsProgram
+		}
+		counts[want]++
 	}
-	expectRulesetRefused(h, run.ID, refusals)
-	run.Wait().Exits(0)
-}
-
-// expectRulesetRefused reads the ruleset's counter, as the relay could refuse too.
-func expectRulesetRefused(h *harness.Host, id string, refusals int) {
-	h.Exec("ip", "netns", "exec", "postern-"+id, "nft", "list", "counter", "inet", "postern", "denied").
-		Says(fmt.Sprintf("packets %d ", refusals))
+	// The relay could refuse too, so the ruleset's counter has to show that the kernel did.
+	type counter struct {
+		Name    string
+		Packets int
+	}
+	counters := harness.Decode[struct{ Counters []counter }](h.Postern("inspect", id, "--json").Exits(0)).Counters
+	if !slices.Contains(counters, counter{"denied", refusals}) {
+		h.Errorf("want %d packets denied by the ruleset, got %v", refusals, counters)
+	}
 }

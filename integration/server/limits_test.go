@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/postern/postern/integration/internal/harness"
@@ -133,36 +132,4 @@ func TestOneCallCannotTakeAnothersDescriptors(t *testing.T) {
 	if open := s.Metric("process_open_fds"); open > 2048*3/4 {
 		h.Errorf("three of four calls hold %v of 2048 descriptors", open)
 	}
-}
-
-func TestTheServerDoesNotGrow(t *testing.T) {
-	harness.EachCaller(t, func(h *harness.Host) {
-		s := h.Server()
-		calls := func(each int) {
-			var clients sync.WaitGroup
-			for range 2 {
-				clients.Go(func() {
-					for range each {
-						s.Sh(harness.Object{"stdin": "unread", "allow": []string{"web.example"}}, "echo plain").Prints("plain")
-						s.Stream(harness.Object{"stdinOpen": true}, "echo streamed").Result().Prints("streamed")
-						s.Stream(nil, "echo up; exec sleep 60").Await("up").HangUp()
-						s.Sh(harness.Object{"read": []string{"/no/such"}, "stdinOpen": true}, "true").Refused("PATH_NOT_FOUND")
-					}
-				})
-			}
-			clients.Wait()
-			awaitMetric(s, "postern_calls", 0)
-			s.Client.CloseIdleConnections()
-		}
-		calls(1)
-		descriptors, goroutines := s.Metric("process_open_fds"), s.Metric("go_goroutines")
-		calls(harness.Size(12, 500))
-		h.Eventually(func() error {
-			const slack = 10
-			if d, g := s.Metric("process_open_fds"), s.Metric("go_goroutines"); d > descriptors+slack || g > goroutines+slack {
-				return fmt.Errorf("descriptors went from %v to %v, and goroutines from %v to %v", descriptors, d, goroutines, g)
-			}
-			return nil
-		})
-	})
 }

@@ -3,7 +3,6 @@
 package server
 
 import (
-	"fmt"
 	"syscall"
 	"testing"
 	"time"
@@ -11,17 +10,7 @@ import (
 	"github.com/postern/postern/integration/internal/harness"
 )
 
-const preparedStarts, coldStarts = "postern_prepared_starts_total", "postern_cold_starts_total"
-
-func awaitPrepared(s *harness.Server, count float64) {
-	s.H.Helper()
-	s.H.Eventually(func() error {
-		if ready := s.Metric("postern_prepared_sandboxes"); ready != count {
-			return fmt.Errorf("%v sandboxes are prepared", ready)
-		}
-		return nil
-	})
-}
+const preparedNow, preparedStarts, coldStarts = "postern_prepared_sandboxes", "postern_prepared_starts_total", "postern_cold_starts_total"
 
 func TestTheServerUsesPreparedSandboxes(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
@@ -34,7 +23,7 @@ func TestTheServerUsesPreparedSandboxes(t *testing.T) {
 			{harness.Object{"write": []string{h.Dir}, "cwd": h.Dir}, h.User == nil},
 			{harness.Object{"allow": []string{"GET https://web.example/**"}}, h.User == nil},
 		} {
-			awaitPrepared(s, 1)
+			s.AwaitMetric(preparedNow, 1)
 			before := s.Metric(preparedStarts)
 			want, got := cold.Sh(c.fields, "set +e"+describeSandbox).Exits(0), s.Sh(c.fields, "set +e"+describeSandbox).Exits(0)
 			a, b := sortedLines(want.Out+want.Err), sortedLines(got.Out+got.Err)
@@ -53,7 +42,7 @@ func TestPreparedSandboxesEndWithTheServer(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		before := harness.Processes()
 		s := h.Server()
-		awaitPrepared(s, 4)
+		s.AwaitMetric(preparedNow, 4)
 		if pids := waitingInits(h); len(pids) != 4 {
 			h.Errorf("want 4 sandboxes, got %v", pids)
 		}
@@ -76,11 +65,11 @@ func TestAMountDuringThePreparationIsNotMissed(t *testing.T) {
 	h.WithoutRoot()
 	s := h.Server("--prepare", "1")
 	for delay := range 8 {
-		awaitPrepared(s, 1)
+		s.AwaitMetric(preparedNow, 1)
 		s.Sh(nil, "true").Exits(0)
 		time.Sleep(time.Duration(delay) * 2 * time.Millisecond)
 		h.Must(syscall.Mount("fresh", "/usr/local/src", "tmpfs", 0, "")) // in the lab's own mount namespace
-		awaitPrepared(s, 1)
+		s.AwaitMetric(preparedNow, 1)
 		seen := s.Sh(nil, `grep -c " fresh " /proc/self/mountinfo`)
 		h.Must(syscall.Unmount("/usr/local/src", syscall.MNT_DETACH))
 		seen.Prints("1")

@@ -87,21 +87,11 @@ func TestALiveCallIsFedUpdatedAndStopped(t *testing.T) {
 	})
 }
 
-func awaitMetric(s *harness.Server, name string, want float64) {
-	s.H.Helper()
-	s.H.Eventually(func() error {
-		if got := s.Metric(name); got != want {
-			return fmt.Errorf("want %s %v, got %v", name, want, got)
-		}
-		return nil
-	})
-}
-
 func TestHangingUpStopsTheRun(t *testing.T) {
 	h := harness.New(t)
 	s := h.Server()
 	s.Stream(nil, "echo up; exec sleep 60").Await("up").HangUp()
-	awaitMetric(s, `postern_runs_total{status="stopped"}`, 1)
+	s.AwaitMetric(`postern_runs_total{status="stopped"}`, 1)
 
 	body := fmt.Sprintf(`{"args": ["sh", "-c", "touch %s/up; exec sleep 60"], "write": [%[1]q]}`, h.Dir)
 	for n, afterRequest := range []string{"", "\r\n"} {
@@ -111,7 +101,7 @@ func TestHangingUpStopsTheRun(t *testing.T) {
 		h.Exec("sh", "-c", "until [ -e up ]; do sleep 0.01; done; rm up").Exits(0)
 		fmt.Fprint(conn, afterRequest)
 		conn.Close()
-		awaitMetric(s, `postern_runs_total{status="stopped"}`, float64(2+n))
+		s.AwaitMetric(`postern_runs_total{status="stopped"}`, float64(2+n))
 	}
 }
 

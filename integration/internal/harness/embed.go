@@ -81,7 +81,7 @@ func (h *Host) Embedded(times int, grants string, argv ...string) (all []Resourc
 		all = append(all, Resources{})
 		h.Must(json.Unmarshal([]byte(line), &all[len(all)-1]))
 	}
-	h.Logf("%+v", all)
+	h.Figure("%+v", all)
 	return all
 }
 

@@ -49,6 +49,8 @@ type Host struct {
 	User  *syscall.Credential // nil for root
 	// Store is the path or URL of the test's own store, if it has one.
 	Store string
+	// Patience is added to Timeout for each program, where one has to wait for many others.
+	Patience time.Duration
 
 	enter      []string // comes before each command on another machine
 	oldQueries int
@@ -151,9 +153,14 @@ func (h *Host) Eventually(check func() error) {
 	}
 }
 
+// Command prepares a program, which fails the test if it hangs.
 func (h *Host) Command(argv ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout+h.Patience)
 	h.Cleanup(cancel)
+	return h.commandUntil(ctx, argv)
+}
+
+func (h *Host) commandUntil(ctx context.Context, argv []string) *exec.Cmd {
 	argv = slices.Concat(h.enter, argv)
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = h.Dir, append(os.Environ(), h.Env...), Timeout

@@ -30,7 +30,7 @@ var infallible = []uint32{
 	unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MADVISE, unix.SYS_MPROTECT, unix.SYS_BRK, unix.SYS_CLOSE,
 	unix.SYS_RT_SIGACTION, unix.SYS_RT_SIGPROCMASK, unix.SYS_RT_SIGRETURN, unix.SYS_SIGALTSTACK, unix.SYS_TGKILL,
 	unix.SYS_SET_TID_ADDRESS, unix.SYS_SET_ROBUST_LIST, unix.SYS_RSEQ, unix.SYS_EXIT, unix.SYS_EXIT_GROUP,
-	unix.SYS_UMASK, unix.SYS_GETSOCKNAME,
+	unix.SYS_UMASK, unix.SYS_GETSOCKNAME, unix.SYS_GETPEERNAME,
 	unix.SYS_GETPID, unix.SYS_GETPPID, unix.SYS_GETTID, unix.SYS_GETUID, unix.SYS_GETEUID, unix.SYS_GETGID, unix.SYS_GETEGID,
 }
 
@@ -113,13 +113,7 @@ func (c SystemCall) SendsToNetfilter() bool {
 	if c.Number != unix.SYS_WRITE && c.Number != unix.SYS_SENDTO && c.Number != unix.SYS_SENDMSG {
 		return false
 	}
-	status, _ := os.ReadFile(c.proc("status"))
-	_, field, _ := strings.Cut(string(status), "\nTgid:")
-	var pid int
-	if _, err := fmt.Sscan(field, &pid); err != nil {
-		return false
-	}
-	process, err := unix.PidfdOpen(pid, 0)
+	process, err := unix.PidfdOpen(c.process(), 0)
 	if err != nil {
 		return false
 	}
@@ -132,6 +126,14 @@ func (c SystemCall) SendsToNetfilter() bool {
 	domain, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_DOMAIN)
 	protocol, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PROTOCOL)
 	return domain == unix.AF_NETLINK && protocol == unix.NETLINK_NETFILTER
+}
+
+// process returns the id of the calling process, or 0 if it has gone.
+func (c SystemCall) process() (pid int) {
+	status, _ := os.ReadFile(c.proc("status"))
+	_, field, _ := strings.Cut(string(status), "\nTgid:")
+	_, _ = fmt.Sscan(field, &pid)
+	return pid
 }
 
 func (c SystemCall) proc(name string) string { return fmt.Sprintf("/proc/%d/%s", c.thread, name) }
@@ -231,7 +233,7 @@ func answerCalls(listener int, decide func(SystemCall) syscall.Errno) {
 }
 
 // Intercepted is Exec with each system call passed to decide, as in Intercept.
-func (h *Host) Intercepted(argv []string, decide func(first *os.Process, call SystemCall) syscall.Errno) Outcome {
+func (h *Host) Intercepted(argv []string, decide Decider) Outcome {
 	h.Helper()
 	var stdout, stderr strings.Builder
 	cmd := h.Command(argv...)

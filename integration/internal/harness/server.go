@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -38,16 +39,37 @@ type Server struct {
 // Server starts `postern serve` with more arguments. It gets SIGTERM when the test ends, and must then exit with 0.
 func (h *Host) Server(args ...string) *Server {
 	h.Helper()
+	return h.ServerFrom(h.serveCommand(args))
+}
+
+// InterceptedServer is Server with each system call passed to decide, as in [Host.Intercept].
+func (h *Host) InterceptedServer(decide Decider, args ...string) (s *Server, wait func()) {
+	h.Helper()
+	socket, cmd := h.serveCommand(args)
+	s = h.startServer(socket, cmd, func() {
+		wait = h.Intercept(cmd, func(call SystemCall) syscall.Errno { return decide(cmd.Process, call) })
+	})
+	return s, wait
+}
+
+// serveCommand has no time limit, as a server lasts as long as its test. Each request has one, and so has Wait.
+func (h *Host) serveCommand(args []string) (socket string, cmd *exec.Cmd) {
+	h.Helper()
 	dir := h.Folder()
 	if h.User != nil {
 		h.Must(os.Chown(dir, int(h.User.Uid), int(h.User.Gid)))
 	}
-	socket := dir + "/api.sock"
-	return h.ServerFrom(socket, h.Command(slices.Concat([]string{Lab.Postern, "serve", "--socket", socket}, args)...))
+	socket = dir + "/api.sock"
+	return socket, h.commandUntil(context.Background(), slices.Concat([]string{Lab.Postern, "serve", "--socket", socket}, args))
 }
 
 // ServerFrom starts cmd, and waits until it answers at socket.
 func (h *Host) ServerFrom(socket string, cmd *exec.Cmd) *Server {
+	h.Helper()
+	return h.startServer(socket, cmd, func() { h.Must(cmd.Start()) })
+}
+
+func (h *Host) startServer(socket string, cmd *exec.Cmd, start func()) *Server {
 	h.Helper()
 	s := &Server{H: h, Socket: socket, Cmd: cmd, Log: h.Folder() + "/log", user: h.User}
 	dial := func(context.Context, string, string) (net.Conn, error) { return s.Dial() }
@@ -56,7 +78,7 @@ func (h *Host) ServerFrom(socket string, cmd *exec.Cmd) *Server {
 	h.Must(err)
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
-	h.Must(cmd.Start())
+	start()
 	h.Cleanup(func() {
 		if cmd.ProcessState == nil {
 			h.Must(cmd.Process.Signal(syscall.SIGTERM))
@@ -76,6 +98,7 @@ func (h *Host) ServerFrom(socket string, cmd *exec.Cmd) *Server {
 func (s *Server) Wait() Outcome {
 	s.H.Helper()
 	s.Client.CloseIdleConnections()
+	defer time.AfterFunc(Timeout, func() { _ = s.Cmd.Cancel() }).Stop() // That fails the test.
 	return s.H.Outcome(s.Cmd, s.H.Status(s.Cmd, s.Cmd.Wait()), "", s.H.Read(s.Log))
 }
 
@@ -189,6 +212,17 @@ func (s *Server) Metric(name string) float64 {
 		}
 	}
 	return 0
+}
+
+// AwaitMetric waits until a line of /metrics has this value.
+func (s *Server) AwaitMetric(name string, want float64) {
+	s.H.Helper()
+	s.H.Eventually(func() error {
+		if got := s.Metric(name); got != want {
+			return fmt.Errorf("%s is %v, not %v", name, got, want)
+		}
+		return nil
+	})
 }
 
 // Streamed is a call whose lines are still arriving.

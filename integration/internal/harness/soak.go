@@ -2,6 +2,7 @@ package harness
 
 import (
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"strconv"
@@ -10,8 +11,9 @@ import (
 )
 
 var (
-	soak = flag.Bool("soak", false, "run the random and the repeated tests at full size")
-	seed = flag.Uint64("seed", 1, "the seed of the random tests")
+	soak  = flag.Bool("soak", false, "run the random and the repeated tests at full size")
+	every = flag.Int("every", 1, "in a soak, fail only every nth system call")
+	seed  = flag.Uint64("seed", 1, "the seed of the random tests")
 )
 
 // Size is how many times a test repeats something, in `make test` and in `make soak`.
@@ -20,6 +22,12 @@ func Size(quick, full int) int {
 		return full
 	}
 	return quick
+}
+
+// Figure logs an outcome that the manual quotes, with the test's name.
+func (h *Host) Figure(format string, args ...any) {
+	h.Helper()
+	h.Logf("FIGURE %s: %s", h.Name(), fmt.Sprintf(format, args...))
 }
 
 func (h *Host) Random() *rand.Rand {
@@ -37,7 +45,7 @@ func (h *Host) Await(done <-chan struct{}, what string) {
 }
 
 // Footprint is the descriptors, threads and memory of a process.
-type Footprint struct{ descriptors, threads, residentKiB, PeakKiB int }
+type Footprint struct{ descriptors, threads, ResidentKiB, PeakKiB int }
 
 func (h *Host) Footprint(pid int) Footprint {
 	h.Helper()

@@ -61,6 +61,13 @@ func (w *Web) Requests() []string {
 	return slices.Clone(w.requests)
 }
 
+// Count returns the number of requests so far.
+func (w *Web) Count() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.requests)
+}
+
 // ServeHTTP records the request and routes it.
 func (w *Web) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	w.mu.Lock()
