@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 
 	"github.com/postern/postern/integration/internal/lab"
 	"github.com/postern/postern/integration/internal/story"
@@ -28,7 +29,7 @@ func demo(l *lab.Lab) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.Chdir(work), os.Setenv("PATH", l.Dir+":"+os.Getenv("PATH"))); err != nil {
+	if err := errors.Join(os.Chdir(work), os.Setenv("PATH", filepath.Dir(l.Postern)+":"+os.Getenv("PATH"))); err != nil {
 		return err
 	}
 	fmt.Println("# This is a pretend host on a pretend internet. No packet leaves your machine.")
