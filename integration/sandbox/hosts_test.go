@@ -200,6 +200,8 @@ func TestDoctorOnAGoodHost(t *testing.T) {
 			Says("ok       veth and nftables", "ok       sandbox and seccomp", "ok       resolver", "ok       --write",
 				"ok       binary grants")
 		h.Postern("doctor", "--json").Says(`"ok":true`)
+		listed := h.Postern("ps", "--all").Exits(0)
+		listed.Expect(!strings.Contains(listed.Out, "doctor-"), "none of doctor's runs")
 		if h.Asked("invalid") {
 			h.Error("a name server was asked")
 		}

@@ -31,6 +31,15 @@ func (e *Entry) SaveRecord(record []byte) error {
 	return nil
 }
 
+// Forget removes the kept records of one id. A record that stays does no harm.
+func (r *Registry) Forget(id string) {
+	for _, name := range names(r.ended()) {
+		if _, owner, _ := strings.Cut(name, "-"); owner == id {
+			os.Remove(filepath.Join(r.ended(), name))
+		}
+	}
+}
+
 // Ended returns the kept records, oldest first: all of them, or those of one id.
 func (r *Registry) Ended(id string) [][]byte {
 	var records [][]byte

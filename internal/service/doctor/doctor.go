@@ -113,6 +113,9 @@ func (e Examiner) runWith(file *policy.Source, args []string, flags ...policy.Fl
 		return runner.Result{}, err
 	}
 	result := runner.Run(context.Background(), call)
+	if runs, err := registry.Open(); err == nil {
+		runs.Forget(call.Name) // `postern ps --all` is for the user's own runs.
+	}
 	if len(result.Errors) > 0 {
 		return result, result.Errors[0]
 	}
