@@ -122,8 +122,8 @@ func commonChains() []chain {
 			newRule("sent again by the relay", fromLoopback(), goTo(replayed)),
 			newRule("postern answers for every DNS server", toPort(policy.UDP, wire.DNSPort), count(dns), accept()),
 			newRule("postern answers for every DNS server", toPort(policy.TCP, wire.DNSPort), count(dns), accept()),
-			newRule("the kernel's own messages are no denials", echoRequest(false, false), drop()),
-			newRule("the kernel's own messages are no denials", echoRequest(true, false), drop()),
+			newRule("the kernel's own messages are not denials", echoRequest(false, false), drop()),
+			newRule("the kernel's own messages are not denials", echoRequest(true, false), drop()),
 		}},
 		{replayed, []rule{
 			newRule("the destination accepted: connect to the relay", marked(wire.MarkAccept), protocol(policy.TCP), toRelay(), accept()),

@@ -25,6 +25,10 @@ func invalid(hint, format string, args ...any) *Problem {
 
 // parse reads [SCHEME://]HOST[:PORTS] or [METHOD[,METHOD…] ]URL.
 func (d *destination) parse(text string) *Problem {
+	if strings.HasPrefix(text, "{") {
+		return invalid("write it in a policy file, without quotes, or use a short form such as example.com:443 or preset:npm",
+			"the long form, with fields, cannot be given as text")
+	}
 	if start, rest, ok := strings.Cut(text, "://"); ok {
 		space := strings.LastIndexAny(start, " \t") + 1
 		methods, scheme := start[:space], strings.ToLower(start[space:])

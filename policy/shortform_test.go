@@ -121,3 +121,10 @@ func FuzzShortForm(f *testing.F) {
 		}
 	})
 }
+
+func TestTheLongFormOnAFlagIsToldWhereItBelongs(t *testing.T) {
+	_, report := Admit(Input{Flags: []Flag{{"allow", "{preset: npm}"}}})
+	if len(report.Errors) != 1 || !strings.Contains(report.Errors[0].Hint, "in a policy file") {
+		t.Error(report.Errors)
+	}
+}

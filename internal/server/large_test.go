@@ -16,7 +16,7 @@ func TestOnlyAFewLargeRequestsAreHeldAtOnce(t *testing.T) {
 	padding := strings.Repeat(" ", smallRequest+1)
 	send := func(body io.Reader) int {
 		answer := httptest.NewRecorder()
-		handler.ServeHTTP(answer, httptest.NewRequest("POST", "/v1/validate", body))
+		handler.ServeHTTP(answer, httptest.NewRequest(http.MethodPost, "/v1/validate", body))
 		return answer.Code
 	}
 	expect := func(body string, want int) {

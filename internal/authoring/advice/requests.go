@@ -64,7 +64,7 @@ func (d Denial) requestRemedy(terms Terms) string {
 // or is to get them, which a grant of a whole port would make pointless. Otherwise it returns "".
 func (d Denial) ruleRemedy(terms Terms) string {
 	if d.Protocol == policy.DNS && terms.LearnsRequests != nil && terms.LearnsRequests(d.Host) {
-		return "to allow it: the rule for any of its requests grants the look-up too"
+		return "to allow it: grant any request to this host"
 	}
 	addr, _ := netip.ParseAddr(d.Address)
 	if terms.Network == nil || len(WithRules(terms.Network.Grants(), d.Host, addr)) == 0 {
