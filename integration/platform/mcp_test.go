@@ -5,6 +5,7 @@ package platform
 import (
 	"cmp"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -67,7 +68,7 @@ await client.close();`
 	page := h.Examples("docs/agents.md")
 	recipe := page[slices.IndexFunc(page, func(e harness.Example) bool { return e.Language == "json" })].Text
 	recipe = strings.NewReplacer("/home/ann/mcp", h.Dir, "/home/ann/project", project).Replace(recipe)
-	h.Env = append(h.Env, "PATH="+harness.Lab.Dir+":"+os.Getenv("PATH"))
+	h.Env = append(h.Env, "PATH="+filepath.Dir(harness.Lab.Postern)+":"+os.Getenv("PATH"))
 	call := func(config string) harness.Outcome {
 		return h.Exec("node", "--input-type=module", "-e", client, config).Exits(0)
 	}

@@ -5,6 +5,7 @@ package release
 import (
 	"bufio"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -38,7 +39,7 @@ func TestExampleControllers(t *testing.T) {
 	} {
 		t.Run(language, func(t *testing.T) {
 			h := harness.New(t)
-			h.Env = []string{"PATH=" + harness.Lab.Dir + ":" + os.Getenv("PATH"), "PYTHONPATH=" + h.Checkout("clients/python"), "PYTHONDONTWRITEBYTECODE=1"}
+			h.Env = []string{"PATH=" + filepath.Dir(harness.Lab.Postern) + ":" + os.Getenv("PATH"), "PYTHONPATH=" + h.Checkout("clients/python"), "PYTHONDONTWRITEBYTECODE=1"}
 			call := func(grant, script string) []string {
 				return slices.Concat(program, []string{grant, "sh", "-c", script})
 			}

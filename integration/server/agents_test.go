@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/cgi"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -35,7 +36,7 @@ func TestTheAgentsPage(t *testing.T) {
 		t.Run(recipe.name, func(t *testing.T) {
 			h := harness.New(t)
 			h.WithoutRoot()
-			h.Env = append(h.Env, "PATH="+harness.Lab.Dir+":/usr/bin:/bin")
+			h.Env = append(h.Env, "PATH="+filepath.Dir(harness.Lab.Postern)+":/usr/bin:/bin")
 			recipe.follow(h, blocks)
 		})
 	}
