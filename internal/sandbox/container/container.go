@@ -16,6 +16,7 @@ import (
 	"github.com/postern/postern/internal/sandbox/helper"
 	"github.com/postern/postern/internal/sandbox/pid1"
 	"github.com/postern/postern/internal/sandbox/rootfs"
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/internal/sys/fdpass"
 )
 
@@ -129,7 +130,7 @@ func (c *Container) describeLaunch(spec Spec, program *os.File) (*launch, error)
 	work := stageWork{Root: spec.Root, WaitForMapping: spec.MapTrees != nil, BootRoot: spec.ForeignRoot, Terminal: spec.Terminal}
 	if program != nil {
 		work.Program = pid1.FD + len(job.extra)
-		job.extra, job.Program = append(job.extra, program), descriptorPath(work.Program)
+		job.extra, job.Program = append(job.extra, program), descriptor.Path(work.Program)
 	}
 	data, err := json.Marshal(work)
 	if err == nil {

@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/fs"
 	"github.com/postern/postern/internal/sandbox/rootfs"
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 // A command can open the file that PID 1 executes, by being /proc/self/exe itself.
@@ -21,12 +21,10 @@ import (
 
 const selfProgram = "/proc/self/exe"
 
-func descriptorPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
 // protectProgram replaces the stage's descriptor fd, which is the runner's
 // executable, with one that cannot lead to a write.
 func protectProgram(fd int) error {
-	safe, err := mountProgram(descriptorPath(fd))
+	safe, err := mountProgram(descriptor.Path(fd))
 	if err != nil {
 		// The program was removed or replaced while it ran. This is libcontainer's copy.
 		safe, err = os.OpenFile(selfProgram, unix.O_PATH, 0)
