@@ -46,4 +46,6 @@ var filesMutants = []mutant{
 		"r.showsPartOf(dir); shown", "r.showsPartOf(dir); shown && false"},
 	{"no user namespaces for root", "TestRootCannotHaveUserNamespaces", "runner/permit.go",
 		"case r.nestsNamespaces() && r.who.UID == 0:", "case false:"},
+	{"apply removes what it staged", "TestAnApplyThatCannotWriteItsJournalLeavesNoTemporaryFile", "internal/sandbox/changes/apply.go",
+		"renamedEarlier\n\t\treturn errors.Join(err, k.discard())", "renamedEarlier\n\t\treturn err"},
 }

@@ -9,7 +9,7 @@ var gitMutants = []mutant{
 		"if !gitref.IsName(fields[2]) {", "if false {"},
 	{"git: a refused pack is read to its end", "TestGitPushesALargePack", "internal/network/httpproxy/git.go",
 		"_, _ = io.Copy(io.Discard, e.r.Body)", ""},
-	{"git: a fetch rule grants no push", "TestModelAndProxyGiveOneVerdictOnGit", "policy/git.go",
+	{"git: a fetch rule grants no push", "TestGitPushNeedsARuleForItsRepository", "policy/git.go",
 		"(service == gitFetch || len(rule.Push) > 0) && ", ""},
 	{"git: a rule is for its repositories", "TestGitFetchesByRepository", "policy/git.go",
 		" && glob.Match(rule.repoPattern(), repo)", ` && repo != ""`},
