@@ -93,6 +93,7 @@ func printApplied(answer service.Applied) error {
 		notes = append(notes, policy.Problem{Message: c.Path + ", which would run code later"})
 	}
 	err := printText(text.String())
+	printProblems("warning: ", nil, answer.Warnings...)
 	printProblems("left out ", nil, notes...)
 	if len(notes) > 0 {
 		say("to make those changes too, apply again with --all")

@@ -3,6 +3,7 @@
 package files
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -178,4 +179,26 @@ func TestAnApplyThatCannotWriteItsJournalLeavesNoTemporaryFile(t *testing.T) {
 		})
 		out.Exits(125).Expect(!done && !strings.Contains(out.Err, "the rest"), "no change")
 	}
+}
+
+func TestApplyNamesTheFilesWhoseOwnerItCannotKeep(t *testing.T) {
+	h := harness.New(t)
+	h.UnderSudo()
+	asUser(h, "mkdir w; echo one | tee w/mine w/user w/group; chmod 666 w/*")
+	h.Must(errors.Join(os.Chown(h.Path("w/user"), 77, harness.Someone), os.Chown(h.Path("w/group"), harness.Someone, 88)))
+	h.Sh(keepOverlay, "echo two | tee mine user group added").Ends("exited", 0)
+	out := h.Postern("apply", "kept").Exits(0).Says("w/user could not be given its owner and group, 77:4242", "w/group could", "4242:88")
+	out.Expect(strings.Count(out.Err, "warning: ") == 2, "no warning for the other files")
+	h.Exec("cat", "w/user", "w/group").Prints("two\ntwo")
+}
+
+func TestAnApplyWhoseChownFailsChangesNothing(t *testing.T) {
+	h := harness.New(t)
+	out, done := applyTrial(h)(func(_ *os.Process, call harness.SystemCall) syscall.Errno {
+		if call.Number == unix.SYS_FCHOWNAT {
+			return unix.EDQUOT
+		}
+		return 0
+	})
+	out.Exits(125).Says("chown", "quota").Expect(!done && !strings.Contains(out.Err, "the rest"), "no change")
 }

@@ -79,6 +79,9 @@ const (
 // Conflict is the error of `postern apply` for a file that has changed on the host.
 const Conflict = "CONFLICT"
 
+// OwnerNotKept is the warning of `postern apply` for a file whose owner or group the caller may not set.
+const OwnerNotKept = "OWNER_NOT_KEPT"
+
 // Errors of an image's source. DigestMismatch can be one too.
 const (
 	ImageNotFound    = "IMAGE_NOT_FOUND"

@@ -50,7 +50,8 @@ func (s *Service) Diff(dir string) (Diff, error) {
 type Applied struct {
 	Applied []runner.FileChange `json:"applied"`
 	// LeftOut are the changes that would run code later.
-	LeftOut []runner.FileChange `json:"leftOut"`
+	LeftOut  []runner.FileChange `json:"leftOut"`
+	Warnings []policy.Problem    `json:"warnings"`
 }
 
 // Apply makes the changes that are kept in dir on the host, with the caller's access.
@@ -59,7 +60,7 @@ func (s *Service) Apply(dir string, all bool) (Applied, error) {
 	var answer Applied
 	err := s.withKept(dir, true, func(kept *changes.Kept) error {
 		applied, leftOut, err := kept.Apply(all)
-		answer = Applied{fileChanges(applied), fileChanges(leftOut)}
+		answer = Applied{fileChanges(applied), fileChanges(leftOut), ownerWarnings(kept.LostOwners())}
 		if conflicts, ok := errors.AsType[changes.Conflicts](err); ok {
 			return conflictRefusal(conflicts)
 		} else if err != nil {
@@ -68,6 +69,18 @@ func (s *Service) Apply(dir string, all bool) (Applied, error) {
 		return nil
 	})
 	return answer, err
+}
+
+func ownerWarnings(lost []changes.LostOwner) []policy.Problem {
+	warnings := []policy.Problem{}
+	for _, file := range lost {
+		warnings = append(warnings, policy.Problem{
+			Code:    code.OwnerNotKept,
+			Message: fmt.Sprintf("%s could not be given its owner and group, %d:%d", file.Path, file.UID, file.GID),
+			Hint:    "if another user needs the file, chown it as root",
+		})
+	}
+	return warnings
 }
 
 func conflictRefusal(conflicts changes.Conflicts) Refusal {

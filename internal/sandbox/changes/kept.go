@@ -48,6 +48,7 @@ type Kept struct {
 	journal      journal
 	dir, content *os.File
 	uid          int
+	lostOwners   []LostOwner
 }
 
 // Open reads a kept folder for the user uid. It refuses one that another user

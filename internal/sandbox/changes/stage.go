@@ -2,6 +2,8 @@ package changes
 
 import (
 	"cmp"
+	"errors"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -17,7 +19,9 @@ func (k *Kept) stage(s *swap) error {
 		if err := k.make(stagedPath(c), c); err != nil {
 			return err
 		}
-		k.setOwner(stagedPath(c), c)
+		if err := k.setOwner(stagedPath(c), c); err != nil {
+			return err
+		}
 	}
 	// A folder's mode may forbid writing in it, so it is set after those of its entries.
 	for _, c := range slices.Backward(all) {
@@ -54,22 +58,41 @@ func (k *Kept) make(name string, c Change) error {
 	})
 }
 
-// setOwner gives a new file the owner of the one that it replaces. What root adds
-// gets the owner of its folder. Where the kernel refuses, the file stays the caller's.
-func (k *Kept) setOwner(name string, c Change) {
-	like, _ := host.stat(c.path())
-	if like == nil && k.uid == 0 {
-		like, _ = host.stat(path.Dir(name))
+// LostOwner is a path that did not get the owner or the group that it should have.
+type LostOwner struct {
+	Path     Name
+	UID, GID int
+}
+
+// LostOwners returns those of the last Apply.
+func (k *Kept) LostOwners() []LostOwner { return k.lostOwners }
+
+// setOwner gives a new file the owner of the one that it replaces. What root adds gets the owner of its folder.
+// A refusal is only noted: the caller may replace the file, and any editor that renames would take it over too.
+func (k *Kept) setOwner(name string, c Change) error {
+	like, err := host.stat(c.path())
+	if like == nil && err == nil && k.uid == 0 {
+		like, err = host.stat(path.Dir(name))
 	}
 	if like == nil {
-		return
+		return err
 	}
+	uid := like.uid
 	if k.uid != 0 {
-		like.uid = -1
+		uid = -1 // The group can be kept even where the owner cannot.
 	}
-	_ = host.at("chown", name, func(dir int, base string) error {
-		return unix.Fchownat(dir, base, like.uid, like.gid, unix.AT_SYMLINK_NOFOLLOW)
+	err = host.at("chown", name, func(dir int, base string) error {
+		return unix.Fchownat(dir, base, uid, like.gid, unix.AT_SYMLINK_NOFOLLOW)
 	})
+	// EINVAL is for an id that this user namespace lacks, and ErrUnsupported for a file system without owners.
+	if err != nil && !errors.Is(err, os.ErrPermission) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	now, err := host.stat(name)
+	if now != nil && (now.uid != like.uid || now.gid != like.gid) {
+		k.lostOwners = append(k.lostOwners, LostOwner{c.Path, like.uid, like.gid})
+	}
+	return err
 }
 
 // setFolderMode leaves the setgid bit as it is, which a folder inherits from the one above.
