@@ -41,7 +41,7 @@ func TestActionTakesAnUpstreamAuthorityThatNoStepRewrote(t *testing.T) {
 	j.Exec("chown", "nobody:", "ca.pem").Exits(0)
 	j.Replace(lab.CABundle, "")
 	with := inputs{"allow": "GET https://web.example/", "read": ".", "run": "curl -fsS https://web.example"}
-	j.do(with).Fails().Says("could not be verified")
+	j.do(with).Fails().Says("cannot verify the certificate of web.example")
 	with["upstream-ca"] = "ca.pem"
 	j.do(with).Exits(0).Says("hello from web.example")
 	j.do(inputs{"run": "echo >>ca.pem"}).Exits(0)
