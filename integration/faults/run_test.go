@@ -97,6 +97,10 @@ func (c *confined) run(argv []string, decide harness.Decider) (out harness.Outco
 	c.Write("log", "")
 	out = c.Intercepted(harness.WithDescriptor(argv...), decide)
 	ran = c.expectProbeRefused(out)
+	if out.Exit == 0 {
+		probed := c.Probed()
+		out.Expect(!slices.ContainsFunc(c.tries, func(try string) bool { return probed[try] == "" }), "every try in the report, got %v", probed)
+	}
 	log := c.Read("log")
 	out.Expect(out.Exit != 0 || json.Valid([]byte(log)), "the run's line in the log, got %q", log)
 	out.Expect(!strings.Contains(out.Out+out.Err+log+c.Read("result"), token), "no token in the output and the records")
@@ -146,8 +150,9 @@ func runInAnImage(h *harness.Host) harness.Trial {
 	c := newConfined(h)
 	flags := c.flags() + " " + h.Image(oci.Image{Layers: []oci.Layer{{oci.File("etc/ssl/certs/ca-certificates.crt", h.Read(lab.CABundle))}}})
 	// The image's root is writable, and its /etc is its own.
-	tries := slices.DeleteFunc(c.tries, func(try string) bool { return slices.Contains([]string{"mount:/", "mount:/usr", "mount:/etc"}, try) })
-	argv := harness.RunArgv(flags, h.Probe(append(tries, "read:/usr/bin/git", "read:"+harness.Lab.Postern)...))
+	c.tries = slices.DeleteFunc(c.tries, func(try string) bool { return slices.Contains([]string{"mount:/", "mount:/usr", "mount:/etc"}, try) })
+	c.tries = append(c.tries, "read:/usr/bin/git", "read:"+harness.Lab.Postern)
+	argv := harness.RunArgv(flags, h.Probe(c.tries...))
 	h.Exec("gcc", "-static", "-o", "probe", h.Checkout("integration/testdata/probe.c")).Exits(0)
 	h.Exec(argv...).Exits(0).Expect(h.Probed()[grantedTry] == "ok", "the granted connection") // That also unpacks the image.
 	return func(decide harness.Decider) (harness.Outcome, bool) { return c.run(argv, decide) }
