@@ -13,6 +13,7 @@ package service
 import (
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/postern/postern/internal/network/boundary"
 	"github.com/postern/postern/internal/sandbox/container"
@@ -31,6 +32,8 @@ func Init() {
 // ExpectRun starts, in the background, the work that a process's first run would wait for.
 // The function that it returns undoes what no run has used.
 func ExpectRun() (cancel func()) {
+	// The Go runtime crashes if it has no descriptors left for its poller. A timer makes it take them first.
+	time.AfterFunc(time.Hour, func() {}).Stop()
 	cancel = boundary.Expect()
 	go container.WarmUp()
 	return cancel
