@@ -8,10 +8,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -298,5 +302,28 @@ func TestAClosedPoolLeavesNothing(t *testing.T) {
 	runs, err := os.ReadDir("/run/postern/runs")
 	if after := count(); cmp.Or(len(runs), len(waitingInits(h)), max(after-before, 0)) != 0 || err != nil {
 		t.Errorf("left are the runs %v (%v), the processes %v and %d descriptors", runs, err, waitingInits(h), after-before)
+	}
+}
+
+// A child has a copy of every descriptor until its exec. One that is open for writing would keep the root writable.
+func TestAddingFilesWorksWhileTheProgramForks(t *testing.T) {
+	p := newPooled(t, 0)
+	var done atomic.Bool
+	var forking sync.WaitGroup
+	defer forking.Wait()
+	defer done.Store(true)
+	for range 2 {
+		forking.Go(func() {
+			for !done.Load() {
+				// With a new user namespace, the child waits for its ids before the exec.
+				cmd := exec.Command("true")
+				cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER, UidMappings: []syscall.SysProcIDMap{{Size: 1}}}
+				_ = cmd.Run()
+			}
+		})
+	}
+	for range 40 {
+		result, _ := p.run(p.call("allow=GET https://web.example/**", "echo", "ran"))
+		p.prints(result, "ran\n")
 	}
 }

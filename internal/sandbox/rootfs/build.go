@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -241,15 +242,26 @@ func (b *builder) create(name string, data []byte) error {
 				return err
 			}
 		}
-		fd, err := openAt(dir, base, unix.O_CREAT|unix.O_EXCL|unix.O_WRONLY, 0o644)
-		if err != nil {
+		if err := writeNew(dir, base, 0o644, data); err != nil {
 			return err
 		}
-		file := os.NewFile(uintptr(fd), name)
-		defer file.Close()
-		_, err = file.Write(data)
-		return errors.Join(err, file.Chown(b.UID, b.GID))
+		return unix.Fchownat(dir, base, b.UID, b.GID, unix.AT_SYMLINK_NOFOLLOW)
 	})
+}
+
+// writeNew lets no fork happen meanwhile. The child would hold the file open for
+// writing until its exec, and so keep a late root from being made read-only.
+func writeNew(dir int, name string, mode uint32, data []byte) error {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := openAt(dir, name, unix.O_CREAT|unix.O_EXCL|unix.O_WRONLY, mode)
+	if err != nil {
+		return err
+	}
+	file := os.NewFile(uintptr(fd), name)
+	defer file.Close()
+	_, err = file.Write(data)
+	return err
 }
 
 // open opens a path in the new root with O_PATH. It does not follow a link.
@@ -290,13 +302,7 @@ func (b *builder) newFolder(name string, mode uint32, owned bool) (*os.File, err
 
 func (b *builder) newFile(mode uint32, data []byte) (*os.File, error) {
 	name := b.newName()
-	fd, err := openAt(b.tmpfs, name, unix.O_CREAT|unix.O_WRONLY, mode)
-	if err != nil {
-		return nil, err
-	}
-	file := os.NewFile(uintptr(fd), name)
-	defer file.Close()
-	if _, err := file.Write(data); err != nil {
+	if err := writeNew(b.tmpfs, name, mode, data); err != nil {
 		return nil, err
 	}
 	return cloneAt(b.tmpfs, name, partFlags|unix.MOUNT_ATTR_RDONLY)
