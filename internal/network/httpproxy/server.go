@@ -16,7 +16,8 @@ import (
 // serveHTTP returns when net/http has finished with conn. It reports whether the client sent anything.
 func (s *Session) serveHTTP(ctx context.Context, conn net.Conn) (spoke bool) {
 	_ = conn.SetDeadline(time.Time{})
-	watch := newWatched(conn)
+	watch := newWatched(conn, idleTimeout)
+	defer watch.idleTimer.Stop()
 	listener := newListener(watch)
 	streams, release := s.proxy.reserveStreams()
 	defer release()
@@ -75,7 +76,6 @@ func newServer(protocols *http.Protocols, streams int) *http.Server {
 		DisableGeneralOptionsHandler: true,
 		MaxHeaderBytes:               maxRequestHeader,
 		ReadHeaderTimeout:            headerTimeout,
-		IdleTimeout:                  idleTimeout,
 		Protocols:                    protocols,
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams:          streams,

@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"github.com/postern/postern/internal/network/sniff"
 )
@@ -22,10 +23,18 @@ type watched struct {
 	// net/http spends up to 1 MiB on the trailers that a stream announces, before any handler
 	// is called, and keeps that until the client reads the answer. So it must not get such a request.
 	trailers sniff.Trailers
+
+	// idleTimer takes the place of net/http's. In HTTP/2, that one is set again if the connection
+	// closes with a stream open, and until it fires keeps the whole run in memory.
+	idleTimer *time.Timer
+	idleLimit time.Duration
 }
 
-func newWatched(conn net.Conn) *watched {
-	return &watched{Conn: conn, trailers: sniff.Trailers{MaxNames: maxRequestFields, MaxFrame: maxFrame, MaxField: 2 * maxRequestHeader}}
+func newWatched(conn net.Conn, idleLimit time.Duration) *watched {
+	return &watched{
+		Conn: conn, trailers: sniff.Trailers{MaxNames: maxRequestFields, MaxFrame: maxFrame, MaxField: 2 * maxRequestHeader},
+		idleTimer: time.AfterFunc(idleLimit, func() { _ = conn.Close() }), idleLimit: idleLimit,
+	}
 }
 
 func (w *watched) Read(p []byte) (int, error) {
@@ -50,11 +59,13 @@ func (w *watched) Write(p []byte) (int, error) {
 func (w *watched) CloseWrite() error { return closeWrite(w.Conn) }
 
 func (w *watched) enter(state http.ConnState) {
+	w.idleTimer.Stop()
 	switch state {
 	case http.StateIdle: // after an answer, or after HTTP/2's preface
 		w.spoke.Store(true)
 		w.understood.Store(true)
 		w.idle.Store(true)
+		w.idleTimer.Reset(w.idleLimit)
 	case http.StateHijacked:
 		w.hijacked.Store(true)
 	case http.StateNew, http.StateActive, http.StateClosed:
