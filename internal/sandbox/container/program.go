@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/fs"
+	"github.com/postern/postern/internal/sandbox/helper"
 	"github.com/postern/postern/internal/sandbox/rootfs"
 	"github.com/postern/postern/internal/sys/descriptor"
 )
@@ -57,11 +57,11 @@ func mountProgram(link string) (*os.File, error) {
 	return mount, nil
 }
 
-// checkProgram is for after an upgrade. The kernel then adds " (deleted)" to the executable's name,
-// and libcontainer would run a file of that name, which a command may have been able to create.
+// checkProgram is for after an upgrade. libcontainer would then run a file with the
+// kernel's name for the old executable, which a command may have been able to create.
 func checkProgram() error {
-	name, _ := os.Readlink(selfProgram)
-	if !strings.HasSuffix(name, " (deleted)") {
+	name, replaced := helper.ProgramName()
+	if !replaced {
 		return nil
 	}
 	if _, err := os.Lstat(name); err == nil {

@@ -1,6 +1,6 @@
 package container
 
-// This file has each place where postern works around libcontainer. The others are
+// This file has the small workarounds for libcontainer. The others are in
 // helper.go, kernel.go, stage.c, and the second user namespace in pid1.c.
 
 import (

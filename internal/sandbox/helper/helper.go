@@ -59,11 +59,17 @@ func Start() (_ *Process, err error) {
 // namespaces gives the helper mounts of its own, so that libcontainer can protect the executable
 // without copying it. That finds the file by its name, which after an upgrade would be another's.
 func namespaces() uintptr {
-	name, _ := os.Readlink(program)
-	if strings.HasSuffix(name, " (deleted)") {
+	if _, replaced := ProgramName(); replaced {
 		return syscall.CLONE_NEWUSER
 	}
 	return syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS
+}
+
+// ProgramName returns the kernel's name for this process's executable. That
+// ends in " (deleted)" once the file has been removed or replaced.
+func ProgramName() (name string, replaced bool) {
+	name, _ = os.Readlink(program)
+	return name, strings.HasSuffix(name, " (deleted)")
 }
 
 // Close waits for the helper, which ends once its container has, or at once if it has none.

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Catching a signal takes two switches of thread, and all of them a millisecond. This package imports
-// so little that it is initialised early, so that passes while the other packages are.
+// Catching the signals takes about a millisecond. This package has few imports and so is
+// initialised early, which lets that work overlap the initialisation of the other packages.
 func init() {
 	if len(os.Args) > 1 && os.Args[1] == "run" {
 		go Forwarded()
