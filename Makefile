@@ -55,7 +55,9 @@ SEED ?= 1
 EVERY ?= 1
 FUZZTIME ?= 1m
 ROUNDS ?= 60
-BUILD_FLAGS = -trimpath -ldflags "-s -w -X main.version=$$(scripts/version)"
+# A run executes postern three times, and static linking shortens each. The tags keep Go from needing the C library's modules.
+BUILD_TAGS := netgo,osusergo
+BUILD_FLAGS = -trimpath -ldflags "-s -w -extldflags=-static -X main.version=$$(scripts/version)"
 ISOLATE := $(CURDIR)/scripts/isolate
 AS_ROOT := -exec "'$(ISOLATE)' --root" -count 1
 
@@ -69,7 +71,7 @@ export GOMODCACHE := $(shell go env GOMODCACHE)
 .NOTPARALLEL:
 
 build: compiler
-	go build $(BUILD_FLAGS) -o bin/postern ./cmd/postern
+	go build $(BUILD_FLAGS) -tags $(BUILD_TAGS) -o bin/postern ./cmd/postern
 
 compiler:
 	@scripts/need $(BUILD_PACKAGES)
@@ -127,11 +129,11 @@ test-stdlib: build
 bench: build
 	@scripts/need $(BENCH_PACKAGES)
 	@[ -x '$(SRT)' ] || npm install --prefix '$(SRT_HOME)' --ignore-scripts --no-audit --no-fund @anthropic-ai/sandbox-runtime@$(SRT_VERSION)
-	go build $(BUILD_FLAGS) -tags timeline -o bin/postern-timeline ./cmd/postern
+	go build $(BUILD_FLAGS) -tags $(BUILD_TAGS),timeline -o bin/postern-timeline ./cmd/postern
 	@go run -exec "'$(ISOLATE)' --root" ./integration/cmd/bench -run '$(RUN)' -rounds $(ROUNDS) -srt '$(SRT)' -timeline bin/postern-timeline -chart '$(CHART)'
 
 dist: build
-	@scripts/need binutils python3-pip python3-setuptools python3-wheel
+	@scripts/need python3-pip python3-setuptools python3-wheel
 	packaging/dist
 
 lint: compiler

@@ -23,22 +23,37 @@ __attribute__((constructor)) static void mark(void) {
 void _start(void) { mark(), syscall(SYS_exit, 0); }
 `
 
-// hostsLibraries returns the paths of the loader and the C library that postern is linked to.
-func hostsLibraries(h *harness.Host) (loader, libc string) {
-	program, err := elf.Open(harness.Lab.Postern)
+// loaderOf returns the path of a program's dynamic loader, or "" if it has none.
+func loaderOf(h *harness.Host, path string) string {
+	program, err := elf.Open(path)
 	h.Must(err)
 	defer program.Close()
-	name, err := io.ReadAll(program.Section(".interp").Open())
+	section := program.Section(".interp")
+	if section == nil {
+		return ""
+	}
+	name, err := io.ReadAll(section.Open())
 	h.Must(err)
-	found := h.Exec("sh", "-c", `ldd "$0" | awk '$1 == "libc.so.6" { printf "%s", $3 }'`, harness.Lab.Postern).Exits(0)
-	return strings.TrimRight(string(name), "\x00"), found.Out
+	return strings.TrimRight(string(name), "\x00")
+}
+
+// dynamicPostern returns a postern that is linked as `go install` does it.
+func dynamicPostern(h *harness.Host) string {
+	if loaderOf(h, harness.Lab.Postern) != "" {
+		return harness.Lab.Postern
+	}
+	path := h.Folder() + "/postern"
+	h.Build(h.Checkout("."), `go build -trimpath -buildvcs=false -ldflags '-s -w' -o "$1" ./cmd/postern`, path)
+	return path
 }
 
 func TestPID1RunsNoCodeOfTheImage(t *testing.T) {
 	build := harness.New(t)
 	build.Write("mark.c", markSource)
 	build.Exec("sh", "-ec", "gcc -nostartfiles -static-pie -o static mark.c; gcc -shared -fPIC -o mark.so mark.c").Exits(0)
-	loader, libc := hostsLibraries(build)
+	postern := dynamicPostern(build)
+	loader := loaderOf(build, postern)
+	libc := build.Exec("sh", "-c", `ldd "$0" | awk '$1 == "libc.so.6" { printf "%s", $3 }'`, postern).Exits(0).Out
 	base := build.Static().With(oci.Folder("marks"), oci.Copy("dynamic", "/bin/true"))
 	base.Gzip = false
 	harness.EachCaller(t, func(h *harness.Host) {
@@ -50,7 +65,8 @@ func TestPID1RunsNoCodeOfTheImage(t *testing.T) {
 			},
 		} {
 			// The command's own mark shows that a dynamically linked program does run that code.
-			h.Sh(h.Image(base.With(layer...)), "ls /marks; /dynamic || true; ls /marks").Exits(0).Prints("command\n")
+			argv := harness.RunArgv(h.Image(base.With(layer...)), []string{"sh", "-ec", "ls /marks; /dynamic || true; ls /marks"})
+			h.Exec(append([]string{postern}, argv[1:]...)...).Exits(0).Prints("command\n")
 		}
 	})
 }

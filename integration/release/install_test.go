@@ -35,7 +35,7 @@ func expectLicences(h *harness.Host, prefix string) {
 	}
 	// No module's top folder has the terms of these.
 	copyright.Says("==== SQLite", "==== The Public Suffix List", "Mozilla Public License Version 2.0", "==== Moby's seccomp profile",
-		": zstd/internal/xxhash/LICENSE.txt", "Miki Tebeka")
+		": zstd/internal/xxhash/LICENSE.txt", "Miki Tebeka", "==== The GNU C Library, glibc 2.", "GNU LESSER GENERAL PUBLIC LICENSE")
 }
 
 // expectShared checks what is installed beside the binary.
@@ -75,6 +75,7 @@ func TestInstallFromDist(t *testing.T) {
 		h := harness.New(t)
 		prefix := h.Folder()
 		h.Exec("tar", "-xf", tarball, "--strip-components", "1", "-C", prefix).Exits(0)
+		h.Exec("chroot", prefix, "/bin/postern", "version").Exits(0) // where there is no library
 		expectInstalled(h, prefix+"/bin/postern")
 		expectShared(h, prefix, "site-functions")
 	})
@@ -100,15 +101,14 @@ print(postern.Binary().run(call).stdout.decode())`)...).Prints("hello from web.e
 			root, tools := h.Folder(), h.Folder()
 			h.Must(os.Symlink(parser, tools+"/apparmor_parser"))
 			h.Env = []string{"PATH=" + tools + ":" + os.Getenv("PATH")}
-			// This root has the host's libc6 on record, so the dependency is checked.
-			h.Write(root+"/var/lib/dpkg/status", h.Exec("dpkg-query", "--status", "libc6").Exits(0).Out)
+			h.Write(root+"/var/lib/dpkg/status", "") // The package depends on no other.
 			dpkg := func(args ...string) harness.Outcome {
 				return h.Exec(append([]string{"dpkg", "--root", root, "--log", root + "/log", "--force-script-chrootless"}, args...)...)
 			}
 			profile := root + "/etc/apparmor.d/postern"
 
 			dpkg("--install", deb).Exits(0).Expect(h.Exists(profile) == (parser == "/bin/true"), "a profile only where it parses")
-			dpkg("--status", "postern").Says("Version: 0.42.0~rc.1\n")
+			dpkg("--status", "postern").Says("Version: 0.42.0~rc.1\n", "Built-Using: glibc (= 2.")
 			expectInstalled(h, root+"/usr/bin/postern")
 			expectShared(h, root+"/usr", "vendor-completions")
 			dpkg("--remove", "postern").Exits(0).Expect(!h.Exists(profile) && !h.Exists(root+"/usr/bin/postern"), "nothing left")

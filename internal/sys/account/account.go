@@ -5,9 +5,9 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"os/user"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -57,8 +57,8 @@ func Lookup(spec string) (Account, error) {
 	var a Account
 	if uid, ok := number(name); ok {
 		a = byID(uid, "")
-	} else if u, err := user.Lookup(name); err == nil {
-		a = from(u)
+	} else if entry, ok := users().find(nameField, name); ok {
+		a = from(entry)
 	} else {
 		return Account{}, fmt.Errorf("there is no user %q on this host", name)
 	}
@@ -67,11 +67,11 @@ func Lookup(spec string) (Account, error) {
 		return a, nil
 	}
 	if _, numeric := number(group); !numeric {
-		g, err := user.LookupGroup(group)
-		if err != nil {
+		entry, ok := groups().find(nameField, group)
+		if !ok {
 			return Account{}, fmt.Errorf("there is no group %q on this host", group)
 		}
-		group = g.Gid
+		group = entry[idField]
 	}
 	a.GID, _ = number(group)
 	return a, nil
@@ -84,8 +84,8 @@ func number(text string) (int, bool) {
 }
 
 func byID(uid int, fallbackName string) Account {
-	if u, err := user.LookupId(strconv.Itoa(uid)); err == nil {
-		return from(u)
+	if entry, ok := users().find(idField, strconv.Itoa(uid)); ok {
+		return from(entry)
 	}
 	if strings.ContainsAny(fallbackName, ":/\n") || strings.HasPrefix(fallbackName, ".") || fallbackName == "root" {
 		fallbackName = ""
@@ -94,10 +94,13 @@ func byID(uid int, fallbackName string) Account {
 	return Account{UID: uid, GID: uid, Name: name, Home: "/home/" + name}
 }
 
-func from(u *user.User) Account {
-	uid, _ := number(u.Uid)
-	gid, _ := number(u.Gid)
-	return Account{UID: uid, GID: gid, Name: u.Username, Home: filepath.Join("/", u.HomeDir)}
+func from(entry []string) Account {
+	uid, _ := number(entry[idField])
+	gid, ok := number(entry[userGroupField])
+	if !ok {
+		gid = uid // and not 0, which is root's group
+	}
+	return Account{UID: uid, GID: gid, Name: entry[nameField], Home: filepath.Join("/", entry[userHomeField])}
 }
 
 // groupsOf returns a's supplementary groups. A failed look-up gives none, which only takes access away.
@@ -105,14 +108,13 @@ func groupsOf(a Account) []int {
 	if a.UID == 0 {
 		return nil
 	}
-	ids, _ := (&user.User{Username: a.Name, Gid: strconv.Itoa(a.GID)}).GroupIds()
-	var groups []int
-	for _, id := range ids {
-		if gid, ok := number(id); ok {
-			groups = append(groups, gid)
+	gids := []int{a.GID}
+	for _, id := range memberships(a.Name) {
+		if gid, ok := number(id); ok && !slices.Contains(gids, gid) {
+			gids = append(gids, gid)
 		}
 	}
-	return groups
+	return gids
 }
 
 // Do runs fn with a's access to files, on a thread of its own if a is not the
@@ -124,7 +126,7 @@ func (a Account) Do(fn func() error) error {
 	done := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
-		groups, err := unix.Getgroups()
+		own, err := unix.Getgroups()
 		if err == nil {
 			err = actAs(a.UID, a.GID, a.Groups)
 		}
@@ -133,7 +135,7 @@ func (a Account) Do(fn func() error) error {
 			return // the thread is still locked, so it exits with this goroutine
 		}
 		err = fn()
-		restoreErr := actAs(os.Geteuid(), os.Getegid(), groups)
+		restoreErr := actAs(os.Geteuid(), os.Getegid(), own)
 		if restoreErr == nil {
 			runtime.UnlockOSThread()
 		}
@@ -144,8 +146,8 @@ func (a Account) Do(fn func() error) error {
 
 // actAs changes the calling thread alone: these calls in x/sys, unlike those
 // in package syscall, are not repeated on the other threads.
-func actAs(uid, gid int, groups []int) error {
-	if err := unix.Setgroups(groups); err != nil {
+func actAs(uid, gid int, gids []int) error {
+	if err := unix.Setgroups(gids); err != nil {
 		return err
 	}
 	_, _ = unix.SetfsgidRetGid(gid)
