@@ -14,7 +14,7 @@ import (
 )
 
 // Sockets are the gateway's ends inside the gateway namespace. All are
-// non-blocking and close-on-exec. Raw6 is nil on a kernel without IPv6.
+// close-on-exec, and all but the raw ones are non-blocking. Raw6 is nil on a kernel without IPv6.
 type Sockets struct {
 	DNSUDP, DNSTCP, RelayUDP, RelayTCP, Raw4, Raw6, Waiting, Denied *os.File
 }
@@ -80,9 +80,10 @@ func ListenLoopback(port uint16) ([]*os.File, error) {
 	return []*os.File{v4, v6}, nil
 }
 
-// openRaw returns a socket that sends whole packets and receives none.
+// openRaw returns a socket that sends whole packets and receives none. It is blocking,
+// which keeps it out of Go's poller. There, each packet that it sends would wake another thread.
 func openRaw(family int) (*os.File, error) {
-	fd, err := sock.Open(family, unix.SOCK_RAW, unix.IPPROTO_RAW)
+	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
 	if err != nil {
 		return nil, fmt.Errorf("open a raw socket: %w", err)
 	}

@@ -54,7 +54,7 @@ func sendMarked(fd int, data []byte, to netip.Addr, mark uint32) error {
 	}
 	message.Iov.SetLen(len(data))
 	message.SetControllen(int(unsafe.Sizeof(control)))
-	_, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), 0)
+	_, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), unix.MSG_DONTWAIT)
 	return errorOf(errno)
 }
 
