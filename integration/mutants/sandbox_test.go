@@ -20,6 +20,7 @@ var sandboxMutants = []mutant{
 	{"a fresh IPC namespace", "TestNamespacesAreFresh", "internal/sandbox/container/config.go", "{Type: configs.NEWIPC}, ", ""},
 	{"a closed environment", "TestEnvironmentIsClosed", "runner/env.go", "var list []string", "list := os.Environ()"},
 	{"root is mapped to another id", "TestRootsOwnFilesStayUnreadable", "internal/sandbox/container/user.go", "case a.UID == 0:", "case false:"},
+	{"a directory's users", "TestUsersAndGroupsOfADirectory", "internal/sys/account/database.go", "!usesDirectories(string(settings), d.name)", "settings != nil"},
 	{"limits", "TestPidsLimit", "runner/run.go", "Cgroups: r.cgroupFiles,", ""},
 	{"the memory limit", "TestMemoryLimit", "runner/run.go", "Memory: limits.Memory, ", ""},
 	{"the timeout", "TestTimeoutSendsTermThenKill", "runner/supervise.go", "s.timeout = time.After(limit)", ""},
