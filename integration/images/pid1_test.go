@@ -4,9 +4,6 @@ package images
 
 import (
 	"archive/tar"
-	"debug/elf"
-	"io"
-	"strings"
 	"testing"
 
 	"github.com/postern/postern/integration/internal/harness"
@@ -23,36 +20,12 @@ __attribute__((constructor)) static void mark(void) {
 void _start(void) { mark(), syscall(SYS_exit, 0); }
 `
 
-// loaderOf returns the path of a program's dynamic loader, or "" if it has none.
-func loaderOf(h *harness.Host, path string) string {
-	program, err := elf.Open(path)
-	h.Must(err)
-	defer program.Close()
-	section := program.Section(".interp")
-	if section == nil {
-		return ""
-	}
-	name, err := io.ReadAll(section.Open())
-	h.Must(err)
-	return strings.TrimRight(string(name), "\x00")
-}
-
-// dynamicPostern returns a postern that is linked as `go install` does it.
-func dynamicPostern(h *harness.Host) string {
-	if loaderOf(h, harness.Lab.Postern) != "" {
-		return harness.Lab.Postern
-	}
-	path := h.Folder() + "/postern"
-	h.Build(h.Checkout("."), `go build -trimpath -buildvcs=false -ldflags '-s -w' -o "$1" ./cmd/postern`, path)
-	return path
-}
-
 func TestPID1RunsNoCodeOfTheImage(t *testing.T) {
 	build := harness.New(t)
 	build.Write("mark.c", markSource)
 	build.Exec("sh", "-ec", "gcc -nostartfiles -static-pie -o static mark.c; gcc -shared -fPIC -o mark.so mark.c").Exits(0)
-	postern := dynamicPostern(build)
-	loader := loaderOf(build, postern)
+	postern := build.DynamicPostern()
+	loader := build.Loader(postern)
 	libc := build.Exec("sh", "-c", `ldd "$0" | awk '$1 == "libc.so.6" { printf "%s", $3 }'`, postern).Exits(0).Out
 	base := build.Static().With(oci.Folder("marks"), oci.Copy("dynamic", "/bin/true"))
 	base.Gzip = false

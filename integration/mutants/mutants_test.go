@@ -95,7 +95,7 @@ func (b *build) compile(folder string, command ...string) (string, error) {
 	binary := filepath.Join(b.dir, command[0], folder, filepath.Base(folder))
 	return binary, b.compiled.do(binary, func() error {
 		// -trimpath shares make's build cache, and linking is quicker without symbols.
-		flags := []string{"-trimpath", "-buildvcs=false", "-tags=integration", "-ldflags=-s -w", "-o", binary}
+		flags := []string{"-trimpath", "-buildvcs=false", "-tags=integration,netgo,osusergo", "-ldflags=-s -w", "-o", binary}
 		cmd := exec.Command("go", slices.Concat(command, flags, b.flags, []string{"./" + folder})...)
 		// The compiler and the linker are done before they need a garbage collection.
 		cmd.Dir, cmd.Env = checkout, append(os.Environ(), "GOPROXY=off", "CGO_ENABLED=1", "GOGC=off", "GOMEMLIMIT=1GiB")

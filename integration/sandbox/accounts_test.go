@@ -8,30 +8,54 @@ import (
 	"github.com/postern/postern/integration/internal/harness"
 )
 
-// withDirectory has the C library's extrausers module stand in for LDAP or SSSD.
-// The user is in one of its groups and in a local one, and the local user nobody is in one of its groups.
+// withDirectory has the C library's extrausers module stand in for LDAP or SSSD. The user remote is in
+// one of its groups and in a local one, nobody is in one of its groups, and twice is in both databases.
 const withDirectory = `
 	mount -t tmpfs directory /var/lib/extrausers
-	echo remote:x:4242:4243::/home/far:/bin/sh >/var/lib/extrausers/passwd
+	printf 'remote:x:4242:4243::/home/far:/bin/sh\ntwice:x:4250:4250::/far:\n' >/var/lib/extrausers/passwd
 	printf 'remotes:x:4243:\nteam:x:4244:other,remote,nobody\n' >/var/lib/extrausers/group
-	(cat /etc/group; echo local:x:4245:other,remote) >group; mount --bind group /etc/group
-	printf 'passwd: files %s\ngroup: files %s\n' "$SOURCE" "$SOURCE" >nsswitch; mount --bind nsswitch /etc/nsswitch.conf
+	(cat /etc/passwd; echo twice:x:4251:4251::/near:) >passwd; mount --bind passwd /etc/passwd
+	(cat /etc/group; echo 'local:x:4245:other,remote,  twice') >group; mount --bind group /etc/group
+	printf 'passwd: %s\ngroup: %s\n' "$SOURCES" "$SOURCES" >nsswitch; mount --bind nsswitch /etc/nsswitch.conf
 `
 
-func TestUsersAndGroupsOfADirectory(t *testing.T) {
-	run := func(setup, flags string) harness.Outcome {
-		argv := harness.RunArgv(flags, []string{"sh", "-c", `echo $USER $HOME $(id -u) $(id -G)`})
-		return harness.New(t).PosternAfter(setup+withDirectory, argv[1:]...)
-	}
-	const on = "SOURCE=extrausers; "
-	run(on, "--user remote").Prints("remote /home/far 4242 4243 4244 4245")
-	run(on, "--user 4242").Prints("remote /home/far 4242 4243 4244 4245")
-	run(on, "--user remote:team").Prints("remote /home/far 4242 4244")
-	run(on, "--user nobody").Says(" 65534 65534 4244\n")
-	run(on+"export SUDO_UID=4242 SUDO_GID=4243 SUDO_USER=misleading", "").Prints("remote /home/far 4242 4243 4244 4245")
-	run(on+"wrap='setpriv --reuid 4242 --regid 4243 --clear-groups env -u HOME USER=misleading'", "").Prints("remote /home/far 4242 4243")
+// whoRuns prints the user of a run in a mount namespace with that directory. setup is a script, which sets SOURCES.
+func whoRuns(t *testing.T, postern, setup, flags string) harness.Outcome {
+	argv := harness.RunArgv(flags, []string{"sh", "-c", `echo $USER $HOME $(id -u) $(id -G)`})
+	argv[0] = postern
+	script := setup + withDirectory + `exec $wrap "$@"`
+	return harness.New(t).Exec(append([]string{"unshare", "--mount", "sh", "-ec", script, "sh"}, argv...)...)
+}
 
-	run(on, "--user absent").Exits(125).Says(`there is no user "absent"`)
-	run(on, "--user remote:absent").Exits(125).Says(`there is no group "absent"`)
-	run("SOURCE=", "--user remote").Exits(125).Says(`there is no user "remote"`)
+const filesFirst = "SOURCES='files extrausers'; "
+
+func TestUsersAndGroupsOfADirectory(t *testing.T) {
+	for _, postern := range []string{harness.Lab.Postern, harness.New(t).DynamicPostern()} {
+		run := func(setup, flags string) harness.Outcome { return whoRuns(t, postern, setup, flags) }
+		const remote = "remote /home/far 4242 4243 4244 4245"
+		run(filesFirst, "--user remote").Prints(remote)
+		run(filesFirst, "--user 4242").Prints(remote)
+		run(filesFirst, "--user remote:team").Prints("remote /home/far 4242 4244")
+		run(filesFirst, "--user nobody").Says(" 65534 65534 4244\n")
+		run(filesFirst+"export SUDO_UID=4242 SUDO_GID=4243 SUDO_USER=misleading", "").Prints(remote)
+		run(filesFirst+"wrap='setpriv --reuid 4242 --regid 4243 --clear-groups env -u HOME USER=misleading'", "").
+			Prints("remote /home/far 4242 4243")
+
+		run("SOURCES=files", "--user twice").Prints("twice /near 4251 4251 4245")
+		run(filesFirst, "--user twice").Prints("twice /near 4251 4251 4245")
+		run("SOURCES=extrausers", "--user twice").Prints("twice /far 4250 4250")
+
+		run("SOURCES=files", "--user remote").Exits(125).Says(`there is no user "remote"`)
+		for _, user := range []string{"absent", "remote:absent", "4294967296", "+0", "remote:4294967296"} {
+			run(filesFirst, "--user "+user).Exits(125).Says("there is no ")
+		}
+	}
+}
+
+func TestAFailingGetentRefusesTheRun(t *testing.T) {
+	const broken = "mount --bind /bin/false /usr/bin/getent; "
+	run := func(setup, flags string) harness.Outcome { return whoRuns(t, harness.Lab.Postern, broken+setup, flags) }
+	run("SOURCES=files", "--user twice").Exits(0)
+	run(filesFirst, "--user remote").Exits(125).Says("cannot look up", "/usr/bin/getent", "go install")
+	run(filesFirst+"export SUDO_UID=4242 SUDO_GID=4243", "").Exits(125).Says("cannot look up", "/usr/bin/getent")
 }

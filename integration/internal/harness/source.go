@@ -1,6 +1,8 @@
 package harness
 
 import (
+	"debug/elf"
+	"io"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -41,4 +43,28 @@ func (h *Host) Release(tag string) string {
 		git -c user.name=lab -c user.email=lab@example commit -qm release
 		git tag "$2"`, dir, tag)
 	return dir
+}
+
+// Loader returns the path of a program's dynamic loader, or "" if it has none.
+func (h *Host) Loader(path string) string {
+	program, err := elf.Open(path)
+	h.Must(err)
+	defer program.Close()
+	section := program.Section(".interp")
+	if section == nil {
+		return ""
+	}
+	name, err := io.ReadAll(section.Open())
+	h.Must(err)
+	return strings.TrimRight(string(name), "\x00")
+}
+
+// DynamicPostern returns the binary under test if that is linked dynamically, and otherwise one that is built as by `go install`.
+func (h *Host) DynamicPostern() string {
+	if h.Loader(Lab.Postern) != "" {
+		return Lab.Postern
+	}
+	path := h.Folder() + "/postern"
+	h.Build(h.Checkout("."), `go build -trimpath -buildvcs=false -ldflags '-s -w' -o "$1" ./cmd/postern`, path)
+	return path
 }

@@ -95,7 +95,7 @@ func install(path string) error {
 	if given := os.Getenv("POSTERN"); given != "" {
 		return run("", "install", "-m", "0755", given, path)
 	}
-	return run("", "go", "build", "-buildvcs=false", "-o", path, "github.com/postern/postern/cmd/postern")
+	return run("", "go", "build", "-buildvcs=false", "-tags=netgo,osusergo", "-o", path, "github.com/postern/postern/cmd/postern")
 }
 
 // environment leaves out whatever would point clients or postern at the real

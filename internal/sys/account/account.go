@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"os/user"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -27,7 +28,10 @@ func Invoker() (Account, error) {
 	if uid := os.Getenv("SUDO_UID"); os.Geteuid() == 0 && uid != "" && uid != "0" {
 		return sudoer(uid, os.Getenv("SUDO_GID"))
 	}
-	self := byID(os.Geteuid(), os.Getenv("USER"))
+	self, err := byID(os.Geteuid(), os.Getenv("USER"))
+	if err != nil {
+		return Account{}, err
+	}
 	self.GID = os.Getegid()
 	if home := os.Getenv("HOME"); filepath.IsAbs(home) {
 		self.Home = filepath.Clean(home)
@@ -40,41 +44,48 @@ func sudoer(uidText, gidText string) (Account, error) {
 	if !ok {
 		return Account{}, fmt.Errorf("SUDO_UID is %q, which is not a user id", uidText)
 	}
-	a := byID(uid, os.Getenv("SUDO_USER"))
+	a, err := byID(uid, os.Getenv("SUDO_USER"))
+	if err != nil {
+		return Account{}, err
+	}
 	if gidText != "" {
 		if a.GID, ok = number(gidText); !ok {
 			return Account{}, fmt.Errorf("SUDO_GID is %q, which is not a group id", gidText)
 		}
 	}
-	a.Groups = groupsOf(a)
-	return a, nil
+	return a.withGroups()
 }
 
 // Lookup returns the account for USER[:GROUP], by names or by numbers. Naming a
 // group leaves the user in that group alone.
 func Lookup(spec string) (Account, error) {
 	name, group, hasGroup := strings.Cut(spec, ":")
-	var a Account
-	if uid, ok := number(name); ok {
-		a = byID(uid, "")
-	} else if entry, ok := users().find(nameField, name); ok {
-		a = from(entry)
-	} else {
-		return Account{}, fmt.Errorf("there is no user %q on this host", name)
-	}
-	if !hasGroup {
-		a.Groups = groupsOf(a)
-		return a, nil
+	a, err := byNameOrID(name)
+	if err != nil {
+		return Account{}, err
+	} else if !hasGroup {
+		return a.withGroups()
 	}
 	if _, numeric := number(group); !numeric {
-		entry, ok := groups().find(nameField, group)
-		if !ok {
-			return Account{}, fmt.Errorf("there is no group %q on this host", group)
+		g, err := hostDatabase().groupByName(group)
+		if g == nil {
+			return Account{}, cmp.Or(err, fmt.Errorf("there is no group %q on this host", group))
 		}
-		group = entry[idField]
+		group = g.Gid
 	}
 	a.GID, _ = number(group)
 	return a, nil
+}
+
+func byNameOrID(name string) (Account, error) {
+	if uid, ok := number(name); ok {
+		return byID(uid, "")
+	}
+	u, err := hostDatabase().userByName(name)
+	if u == nil {
+		return Account{}, cmp.Or(err, fmt.Errorf("there is no user %q on this host", name))
+	}
+	return from(u), nil
 }
 
 // number parses a user or group id. It refuses 2^32-1, which the kernel reads as "leave unchanged".
@@ -83,38 +94,41 @@ func number(text string) (int, bool) {
 	return int(n), err == nil && n != 1<<32-1
 }
 
-func byID(uid int, fallbackName string) Account {
-	if entry, ok := users().find(idField, strconv.Itoa(uid)); ok {
-		return from(entry)
+func byID(uid int, fallbackName string) (Account, error) {
+	if u, err := hostDatabase().userByID(strconv.Itoa(uid)); err != nil {
+		return Account{}, err
+	} else if u != nil {
+		return from(u), nil
 	}
 	if strings.ContainsAny(fallbackName, ":/\n") || strings.HasPrefix(fallbackName, ".") || fallbackName == "root" {
 		fallbackName = ""
 	}
 	name := cmp.Or(fallbackName, "user"+strconv.Itoa(uid))
-	return Account{UID: uid, GID: uid, Name: name, Home: "/home/" + name}
+	return Account{UID: uid, GID: uid, Name: name, Home: "/home/" + name}, nil
 }
 
-func from(entry []string) Account {
-	uid, _ := number(entry[idField])
-	gid, ok := number(entry[userGroupField])
-	if !ok {
-		gid = uid // and not 0, which is root's group
-	}
-	return Account{UID: uid, GID: gid, Name: entry[nameField], Home: filepath.Join("/", entry[userHomeField])}
+func from(u *user.User) Account {
+	uid, _ := number(u.Uid)
+	gid, _ := number(u.Gid)
+	return Account{UID: uid, GID: gid, Name: u.Username, Home: filepath.Join("/", u.HomeDir)}
 }
 
-// groupsOf returns a's supplementary groups. A failed look-up gives none, which only takes access away.
-func groupsOf(a Account) []int {
+// withGroups adds a's supplementary groups. Root gets none.
+func (a Account) withGroups() (Account, error) {
 	if a.UID == 0 {
-		return nil
+		return a, nil
 	}
-	gids := []int{a.GID}
-	for _, id := range memberships(a.Name) {
-		if gid, ok := number(id); ok && !slices.Contains(gids, gid) {
-			gids = append(gids, gid)
+	ids, err := hostDatabase().groupIDs(a.Name, strconv.Itoa(a.GID))
+	if err != nil {
+		return Account{}, err
+	}
+	a.Groups = []int{a.GID}
+	for _, id := range ids {
+		if gid, ok := number(id); ok && !slices.Contains(a.Groups, gid) {
+			a.Groups = append(a.Groups, gid)
 		}
 	}
-	return gids
+	return a, nil
 }
 
 // Do runs fn with a's access to files, on a thread of its own if a is not the
@@ -126,7 +140,7 @@ func (a Account) Do(fn func() error) error {
 	done := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
-		own, err := unix.Getgroups()
+		groups, err := unix.Getgroups()
 		if err == nil {
 			err = actAs(a.UID, a.GID, a.Groups)
 		}
@@ -135,7 +149,7 @@ func (a Account) Do(fn func() error) error {
 			return // the thread is still locked, so it exits with this goroutine
 		}
 		err = fn()
-		restoreErr := actAs(os.Geteuid(), os.Getegid(), own)
+		restoreErr := actAs(os.Geteuid(), os.Getegid(), groups)
 		if restoreErr == nil {
 			runtime.UnlockOSThread()
 		}
@@ -146,8 +160,8 @@ func (a Account) Do(fn func() error) error {
 
 // actAs changes the calling thread alone: these calls in x/sys, unlike those
 // in package syscall, are not repeated on the other threads.
-func actAs(uid, gid int, gids []int) error {
-	if err := unix.Setgroups(gids); err != nil {
+func actAs(uid, gid int, groups []int) error {
+	if err := unix.Setgroups(groups); err != nil {
 		return err
 	}
 	_, _ = unix.SetfsgidRetGid(gid)

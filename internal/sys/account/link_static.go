@@ -1,0 +1,5 @@
+//go:build osusergo
+
+package account
+
+const hasNameService = false
