@@ -14,7 +14,7 @@ var authoringMutants = []mutant{
 	{"suggest keeps a host's rules", "TestRulesThatAreAddedAndLeftOut", "internal/authoring/suggest/review.go",
 		"if !r.keepsRules(n) {", "if false {"},
 	{"suggest folds only reads", "TestFewPathsWritesAndTheRootAreNotFolded", "internal/authoring/suggest/requests.go",
-		`if g.Method == http.MethodGet {`, "if true {"},
+		`if g.Method == http.MethodGet {`, "if true || g.Method == http.MethodGet {"},
 	{"a hint keeps a host's rules", "TestRemedyWhereThereAreRules", "internal/authoring/advice/advice.go",
 		`text := d.ruleRemedy(terms); text != ""`, `text := d.ruleRemedy(terms); false`},
 	{"OpenShell's rules bind other endpoints", "TestOpenShellNeverWidens", "internal/authoring/importer/openshell_grants.go",

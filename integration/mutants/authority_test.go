@@ -96,7 +96,7 @@ var authorityMutants = []mutant{
 		"decoder.DisallowUnknownFields()", ""},
 	{"a package's credential stays outside", "TestAPackageHasRulesAndACredentialThatStaysOutside", "policy/package.go",
 		"named && quiet.Problems == nil", "named && false"},
-	{"SQLite's heap", "TestTheLargestAuditEntryFits", "internal/authority/sqlite.go", "= 1 << 30", "= 1 << 28"},
+	{"SQLite's heap", "TestTheLargestAuditEntryFits", "internal/authority/sqlite.go", "= 1 << 30", "= 1 << 27"},
 	{"only a regular file is a store", "TestWhatIsNoStoreIsLeftAlone", "internal/authority/sqlite.go",
 		"if !info.Mode().IsRegular() {", "if false {"},
 	{"only one's own file becomes a store", "TestWhatIsNoStoreIsLeftAlone", "internal/authority/migrate.go",

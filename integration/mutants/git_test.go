@@ -6,7 +6,7 @@ var gitMutants = []mutant{
 	{"git: deletes are told apart", "TestPushIsReadAndHandedBack", "internal/network/githttp/push.go",
 		`strings.Trim(fields[1], "0") == ""`, "false"},
 	{"git: ref names are valid", "TestAmbiguousPushIsRefused", "internal/network/githttp/push.go",
-		"if !gitref.IsName(fields[2]) {", "if false {"},
+		"if !gitref.IsName(fields[2]) {", "if false && !gitref.IsName(fields[2]) {"},
 	{"git: a refused pack is read to its end", "TestGitPushesALargePack", "internal/network/httpproxy/git.go",
 		"_, _ = io.Copy(io.Discard, e.r.Body)", ""},
 	{"git: a fetch rule grants no push", "TestGitPushNeedsARuleForItsRepository", "policy/git.go",

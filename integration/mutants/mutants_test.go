@@ -3,6 +3,7 @@
 package mutants
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,9 +25,9 @@ func TestWithout(t *testing.T) {
 			t.Parallel()
 			folder, test := m.findTest(t)
 			changed := m.build(t)
-			// An integration test looks at the binary from outside, so only the binary is rebuilt.
+			// Most integration tests look at the binary from outside, so only that is rebuilt.
 			tests := changed
-			if isIntegration(folder) {
+			if isIntegration(folder) && !callsRunner(folder, test) {
 				tests = unchanged
 			}
 			if err := expect("FAIL", folder, test, tests, changed); err != nil {
@@ -41,6 +42,15 @@ func TestWithout(t *testing.T) {
 }
 
 func isIntegration(folder string) bool { return strings.HasPrefix(folder, "integration/") }
+
+// callsRunner reports whether a test's file uses package runner, whose code is then in the test binary too.
+func callsRunner(folder, test string) bool {
+	files, _ := filepath.Glob(filepath.Join(checkout, folder, "*_test.go")) // The pattern is valid.
+	return slices.ContainsFunc(files, func(name string) bool {
+		text, _ := os.ReadFile(name)
+		return bytes.Contains(text, []byte("func "+test+"(")) && bytes.Contains(text, []byte(`/postern/runner"`))
+	})
+}
 
 // expect runs one test in namespaces of its own, and checks that it ends in outcome, which is PASS or FAIL.
 // The test binary comes from tests, and the postern that an integration test runs comes from product.

@@ -3,7 +3,7 @@ package mutants
 var poolMutants = []mutant{
 	{"a prepared root is read-only again", "TestAPreparedSandboxIsLikeAColdOne", "internal/sandbox/rootfs/late.go",
 		"&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}", "&unix.MountAttr{}"},
-	{"a prepared sandbox is for one user", "TestAPreparedSandboxIsLikeAColdOne", "runner/pool_call.go",
+	{"a prepared sandbox is for one user", "TestAPreparedSandboxHasTheCallsGroups", "runner/pool_call.go",
 		"!reflect.DeepEqual(wanted.User, base.User)", "!reflect.DeepEqual(base.User, base.User)"},
 	{"a prepared sandbox is for one umask", "TestAPreparedSandboxHasTheCallsUmask", "runner/pool_call.go",
 		"wanted.Umask != base.Umask", "false"},

@@ -180,6 +180,14 @@ func TestAPreparedSandboxHasTheCallsUmask(t *testing.T) {
 	p.prints(result, "0077\n")
 }
 
+func TestAPreparedSandboxHasTheCallsGroups(t *testing.T) {
+	p := newPooled(t, harness.Someone)
+	call, other := p.call("", "id", "-G"), *p.caller
+	other.Groups, call.Caller = []int{77}, &other
+	result, _ := p.run(call)
+	p.prints(result, "4242 77\n")
+}
+
 func TestAPreparedSandboxReportsRefusedCalls(t *testing.T) {
 	eachPool(t, func(p pooled) {
 		const script = "unshare --user true"

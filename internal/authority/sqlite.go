@@ -47,8 +47,8 @@ func (f sqlite) cache() string { return f.resolved() + ".d" }
 
 func (sqlite) now(tx) (time.Time, error) { return time.Now(), nil }
 
-// sqliteMemory bounds SQLite's heap, of which only the part in use takes memory. The
-// default is too small for the audit entry of the largest manifest.
+// sqliteMemory bounds SQLite's heap, of which only the part in use takes memory. The audit
+// entry of the largest manifest needs over half of the default, which leaves too little margin.
 const sqliteMemory = 1 << 30
 
 // transact holds a flock throughout. Unlike SQLite's own locks, that one is
