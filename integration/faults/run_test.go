@@ -9,7 +9,10 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/integration/internal/harness"
 	"github.com/postern/postern/integration/internal/lab"
@@ -166,6 +169,19 @@ func TestAnySystemCallMayFail(t *testing.T) {
 
 func TestAnySystemCallInAnImageMayFail(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) { h.FailEachCall(15, runInAnImage(h)) })
+}
+
+// Under sudo, a short-lived process makes the user namespace that maps an image's files. A security module can forbid killing it.
+func TestARunThatMayNotSendSignalsDoesNotHang(t *testing.T) {
+	h := harness.New(t)
+	h.UnderSudo()
+	out, _ := runInAnImage(h)(func(_ *os.Process, call harness.SystemCall) syscall.Errno {
+		if call.Number == unix.SYS_PIDFD_SEND_SIGNAL || call.Number == unix.SYS_KILL {
+			return unix.EPERM
+		}
+		return 0
+	})
+	out.Exits(125).Says("end the process that made a user namespace")
 }
 
 func TestKilledAtAnyMomentOfARun(t *testing.T) {

@@ -99,14 +99,17 @@ func OwnerMap(from, to Owner) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create a user namespace: %w", err)
 	}
+	defer process.Release() //nolint:errcheck // it fails only on Windows
 	userns, err := os.Open(fmt.Sprintf("/proc/%d/ns/user", process.Pid))
-	_ = process.Kill() // It cannot have exited.
+	if err := process.Kill(); err != nil { // A wait would be endless. The process ends with this one.
+		userns.Close()
+		return nil, fmt.Errorf("end the process that made a user namespace: %w", err)
+	}
 	// The first report may be of the stop.
 	for status := unix.WaitStatus(0); !status.Signaled(); {
 		if _, err := unix.Wait4(process.Pid, &status, 0, nil); err != nil && !errors.Is(err, unix.EINTR) {
 			break
 		}
 	}
-	_ = process.Release()
 	return userns, err
 }
