@@ -184,6 +184,25 @@ func TestARunThatMayNotSendSignalsDoesNotHang(t *testing.T) {
 	out.Exits(125).Says("end the process that made a user namespace")
 }
 
+func TestOutputIsNotLostInSilence(t *testing.T) {
+	for _, number := range []int32{unix.SYS_FCNTL, unix.SYS_READ} {
+		h := harness.New(t)
+		// Each trial fails one call on a pipe, until there is none left.
+		for nth, calls := 0, 1; nth < calls; nth++ {
+			calls = 0
+			out := h.Intercepted(harness.RunArgv("", []string{"echo", "whole"}), func(_ *os.Process, call harness.SystemCall) syscall.Errno {
+				if call.Number != number || !strings.HasPrefix(call.File(), "pipe:") {
+					return 0
+				} else if calls++; calls-1 != nth {
+					return 0
+				}
+				return unix.EIO
+			})
+			out.Expect(out.Out == "whole\n" || out.Exit != 0 && out.Err != "", "the output, or a failure that says why")
+		}
+	}
+}
+
 func TestKilledAtAnyMomentOfARun(t *testing.T) {
 	harness.EachCaller(t, func(h *harness.Host) {
 		run := runOnTheHost(h)

@@ -3,6 +3,7 @@ package stdio
 import (
 	"bytes"
 	"errors"
+	"io"
 	"os"
 	"syscall"
 	"time"
@@ -20,15 +21,17 @@ const (
 
 // outputPump copies one pipe, or a terminal's master, to a sink.
 type outputPump struct {
-	src  *os.File
+	src *os.File
+	// end is an error that means no more than EOF, or nil. A terminal gives EIO.
+	end  error
 	done chan struct{}
 	err  error // set before done closes
 	// afterFinish counts the bytes that were read after finish.
 	afterFinish int
 }
 
-func startOutput(src *os.File, sink Sink) *outputPump {
-	p := &outputPump{src: src, done: make(chan struct{})}
+func startOutput(src *os.File, end error, sink Sink) *outputPump {
+	p := &outputPump{src: src, end: end, done: make(chan struct{})}
 	go func() {
 		defer close(p.done)
 		err := p.copy(sink)
@@ -45,12 +48,10 @@ func startOutput(src *os.File, sink Sink) *outputPump {
 	return p
 }
 
-// copy returns only the sink's errors. One from src is its end: EOF from a pipe,
-// EIO from a terminal.
 func (p *outputPump) copy(sink Sink) error {
 	buffer, held := make([]byte, smallBuffer), 0
 	for {
-		n := p.read(buffer[held:])
+		n, readErr := p.read(buffer[held:])
 		data := buffer[:held+n]
 		// A full buffer may end inside a line whose rest is in the pipe already.
 		held = 0
@@ -66,7 +67,7 @@ func (p *outputPump) copy(sink Sink) error {
 			}
 		}
 		if n == 0 {
-			return nil
+			return readErr
 		}
 		if len(data) == smallBuffer && len(buffer) == smallBuffer {
 			buffer = make([]byte, largeBuffer)
@@ -79,16 +80,27 @@ func (p *outputPump) copy(sink Sink) error {
 // never comes if the command passed its end to a server outside, as ssh does.
 func (p *outputPump) finish() { _ = p.src.SetReadDeadline(time.Unix(1, 0)) }
 
-// read returns 0 at the end. After finish it does not wait, and takes at most
+// read returns 0 and no error at the end. After finish it does not wait, and takes at most
 // what a pipe can have held.
-func (p *outputPump) read(buffer []byte) int {
+func (p *outputPump) read(buffer []byte) (int, error) {
 	n, err := p.src.Read(buffer)
-	if errors.Is(err, os.ErrDeadlineExceeded) && p.afterFinish < largestPipe {
-		if raw, err := p.src.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), buffer) })
-		}
-		n = max(n, 0)
-		p.afterFinish += n
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		n, err = p.readLeft(buffer)
 	}
-	return n
+	if errors.Is(err, p.end) || errors.Is(err, io.EOF) || errors.Is(err, os.ErrClosed) {
+		return n, nil
+	}
+	return n, err
+}
+
+func (p *outputPump) readLeft(buffer []byte) (n int, err error) {
+	if raw, closed := p.src.SyscallConn(); closed == nil && p.afterFinish < largestPipe {
+		_ = raw.Control(func(fd uintptr) { n, err = unix.Read(int(fd), buffer) }) // It fails only after Close.
+	}
+	if errors.Is(err, unix.EAGAIN) {
+		err = nil
+	}
+	n = max(n, 0)
+	p.afterFinish += n
+	return n, err
 }

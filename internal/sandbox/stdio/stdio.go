@@ -8,6 +8,7 @@ package stdio
 import (
 	"io"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -85,7 +86,7 @@ func (s *Streams) pipeTo(sink Sink) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.outputs = append(s.outputs, startOutput(ours, sink))
+	s.outputs = append(s.outputs, startOutput(ours, nil, sink))
 	return theirs, nil
 }
 
@@ -95,7 +96,7 @@ func (s *Streams) Attach(master int) error {
 	if err := t.attach(master); err != nil {
 		return err
 	}
-	s.outputs = append(s.outputs, startOutput(t.master, s.config.Sink(t.stream, t.file)))
+	s.outputs = append(s.outputs, startOutput(t.master, unix.EIO, s.config.Sink(t.stream, t.file)))
 	return nil
 }
 
@@ -154,6 +155,10 @@ func pipe(ourEnd, owner int) (ours, theirs *os.File, err error) {
 		err = unix.Fchown(ends[0], owner, -1)
 	}
 	ours, theirs = os.NewFile(uintptr(ends[ourEnd]), "pipe"), os.NewFile(uintptr(ends[1-ourEnd]), "pipe")
+	if err == nil {
+		// NewFile does not report that Go's poller has refused the pipe, as it does at the user's limit of epoll watches.
+		err = ours.SetDeadline(time.Time{})
+	}
 	if err != nil {
 		ours.Close()
 		theirs.Close()
