@@ -203,6 +203,9 @@ func (s *supervisor) deliver() error {
 		s.warn(code.OutputLost, "", "the end of the output was dropped, as nothing was reading it")
 		return nil
 	}
+	if err := s.streams.InputError(); err != nil {
+		s.warn(code.InputLost, "", "the command's input ended early, as stdin could not be read: %v", err)
+	}
 	if err != nil {
 		return fmt.Errorf("deliver the command's output: %w", err)
 	}

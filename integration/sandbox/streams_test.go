@@ -21,6 +21,19 @@ for n in 1 2 3 4; do "$0" run -- awk -v n=$n 'BEGIN { for (i = 0; i < 20000; i++
 	harness.New(t).Exec("sh", "-c", script, harness.Lab.Postern).Prints(strings.Repeat("20000 47\n", 4))
 }
 
+func TestAFailedReadOfStdinIsReported(t *testing.T) {
+	h := harness.New(t)
+	h.Write("file", "text")
+	from := func(redirection string) harness.Result {
+		out := h.Exec("sh", "-c", `"$0" run --json -- cat `+redirection, harness.Lab.Postern).Exits(0)
+		return harness.ParseResult(out, out.Out)
+	}
+	whole := from("<file")
+	whole.Expect(whole.Stdout.Text == "text" && len(whole.Warnings) == 0, "the text, and no warning")
+	from("<.").Warns("INPUT_LOST", "is a directory")
+	from("0>>file").Warns("INPUT_LOST", "bad file descriptor")
+}
+
 func TestQuietLeavesStderrToTheCommand(t *testing.T) {
 	h := harness.New(t)
 	const noisy = "--allow web.example:53 --env UNSET --timeout 1s --fail-on-denial"

@@ -49,6 +49,7 @@ const (
 	UnsetVariable = "UNSET_VARIABLE"
 	ShortSecret   = "SHORT_SECRET"
 	OutOfMemory   = "OUT_OF_MEMORY"
+	InputLost     = "INPUT_LOST"
 	OutputLost    = "OUTPUT_LOST"
 	UploadCut     = "UPLOAD_CUT"
 	StateNotSaved = "STATE_NOT_SAVED"

@@ -21,6 +21,8 @@ type input struct {
 	*stopper
 	started bool
 	done    chan struct{}
+	// err is why a read of a file, a pipe or a socket failed. It is set before done closes.
+	err error
 }
 
 func newInput(src io.Reader, owner int) (*input, *os.File, error) {
@@ -112,6 +114,7 @@ func (in *input) passExactly(src int, isSocket bool) bool {
 		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
 			continue
 		} else if n <= 0 {
+			in.err = err
 			return false
 		}
 		if isSocket {
@@ -137,6 +140,7 @@ func (in *input) copy(src int) {
 		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
 			continue
 		} else if n <= 0 {
+			in.err = err
 			break
 		}
 		pending = in.write(dst, buffer[:n])

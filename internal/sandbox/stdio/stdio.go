@@ -127,6 +127,19 @@ func (s *Streams) Wait(giveUp <-chan struct{}) (complete bool, err error) {
 	return true, err
 }
 
+// InputError returns why the command's input ended early, if it did. Call it after Wait.
+func (s *Streams) InputError() error {
+	if s.input == nil {
+		return nil
+	}
+	select {
+	case <-s.input.done:
+		return s.input.err
+	default:
+		return nil
+	}
+}
+
 // Close releases everything, and puts the caller's terminal back as it was.
 func (s *Streams) Close() {
 	s.closeFiles()
