@@ -110,9 +110,11 @@ func (c SystemCall) answer(errno syscall.Errno) {
 
 // SendsToNetfilter reports whether the call writes to a netlink socket of nftables or nflog.
 func (c SystemCall) SendsToNetfilter() bool {
-	if c.Number != unix.SYS_WRITE && c.Number != unix.SYS_SENDTO && c.Number != unix.SYS_SENDMSG {
-		return false
-	}
+	return (c.Number == unix.SYS_WRITE || c.Number == unix.SYS_SENDTO || c.Number == unix.SYS_SENDMSG) && c.onNetlink(unix.NETLINK_NETFILTER)
+}
+
+// onNetlink reports whether the first argument is a netlink socket of that protocol.
+func (c SystemCall) onNetlink(wanted int) bool {
 	process, err := unix.PidfdOpen(c.process(), 0)
 	if err != nil {
 		return false
@@ -125,7 +127,7 @@ func (c SystemCall) SendsToNetfilter() bool {
 	defer unix.Close(socket)
 	domain, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_DOMAIN)
 	protocol, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PROTOCOL)
-	return domain == unix.AF_NETLINK && protocol == unix.NETLINK_NETFILTER
+	return domain == unix.AF_NETLINK && protocol == wanted
 }
 
 // process returns the id of the calling process, or 0 if it has gone.
@@ -150,6 +152,10 @@ func (c SystemCall) isPosterns() bool {
 	exe, _ := os.Readlink(c.proc("exe"))
 	waking := (c.Number == unix.SYS_READ || c.Number == unix.SYS_WRITE) && c.File() == "anon_inode:[eventfd]"
 	forking := c.Number == unix.SYS_READ && c.args[2] == 8 && strings.HasPrefix(c.File(), "pipe:")
+	// No kernel fails these on an open socket, and vishvananda/netlink would leave that open.
+	if c.Number == unix.SYS_FCNTL && (c.args[1] == unix.F_GETFL || c.args[1] == unix.F_SETFL) && c.onNetlink(unix.NETLINK_ROUTE) {
+		return false
+	}
 	// The C library has each thread repeat these, and aborts if their outcomes differ.
 	if c.Number == unix.SYS_SETUID || c.Number == unix.SYS_SETGID || c.Number == unix.SYS_SETGROUPS {
 		if name, _ := os.ReadFile(c.proc("comm")); strings.HasPrefix(string(name), "runc:[2:") {
