@@ -30,7 +30,7 @@ var sandboxMutants = []mutant{
 	{"PID 1 never spins", "TestPID1ExitsWhenItCannotWait", "internal/sandbox/pid1/pid1.c", "if (errno != EINTR)", "if (0)"},
 	{"the runner kills PID 1", "TestRunnerKillsAPID1ThatDoesNotAnswer", "runner/supervise.go", "case <-overdue:", "case <-overdue:\n\t\t\tcontinue"},
 	{"a command cannot suspend its caller", "TestACommandCannotSuspendTheProgramThatCallsPostern", "runner/supervise.go", "s.jobControl && terminal.MaySuspend()", "true"},
-	{"death with the runner", "TestNothingIsLeftAfterKill9", "internal/sandbox/pid1/pid1.c", "if (n <= 0)\n\t\t\t_exit(125);", "if (n <= 0)\n\t\t\tpause();"},
+	{"death with the runner", "TestNothingIsLeftAfterKill9", "internal/sandbox/pid1/pid1.c", "if (n == 0)\n\t\t\t_exit(125);", "if (n == 0)\n\t\t\tpause();"},
 	{"the sweep", "TestNothingIsLeftAfterKill9", "runner/container.go", "r.registry.Sweep()", ""},
 	{"the helper keeps no mount of the host", "TestWithoutRootTheHelperKeepsNoMountOfTheHost", "internal/sandbox/container/reaper.c", "CLONE_NEWNS", "CLONE_NEWUTS"},
 	{"masking", "TestSecretsAreMaskedEverywhere", "runner/streams.go", "r.secrets.Mask(dst)", "output.NewSecrets(nil).Mask(dst)"},

@@ -98,6 +98,9 @@ func (b *Boundary) connect(loopback []uint16) (err error) {
 	if b.sockets, err = b.spaces.configure(loopback); err != nil {
 		return err
 	}
+	if err := b.sockets.gateway.CheckPolled(); err != nil {
+		return err
+	}
 	b.own, err = watchOwnAddresses()
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,6 +26,17 @@ func (s *Sockets) ByName() map[string]**os.File {
 		"dns-udp": &s.DNSUDP, "dns-tcp": &s.DNSTCP, "relay-udp": &s.RelayUDP, "relay-tcp": &s.RelayTCP,
 		"raw4": &s.Raw4, "raw6": &s.Raw6, "waiting": &s.Waiting, "denied": &s.Denied,
 	}
+}
+
+// CheckPolled fails if Go's poller has refused a socket that a goroutine will wait on, as it does at
+// the user's limit of epoll watches. [os.NewFile] does not report that, and the socket would go unread.
+func (s *Sockets) CheckPolled() error {
+	for _, file := range []*os.File{s.DNSUDP, s.DNSTCP, s.RelayUDP, s.Denied} {
+		if err := file.SetDeadline(time.Time{}); err != nil {
+			return fmt.Errorf("wait on the gateway's sockets (see the sysctl fs.epoll.max_user_watches): %w", err)
+		}
+	}
+	return nil
 }
 
 // Close closes the sockets that are open.

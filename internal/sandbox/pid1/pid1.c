@@ -47,22 +47,24 @@ static void require(int ok, int failure)
 	_exit(125);
 }
 
-// Exits when the runner has closed its end. The kernel then kills the whole PID namespace.
-static void receive(void *into, size_t size)
+// Returns 0 after an error. Exits when the runner has closed its end: the kernel then kills the whole PID namespace.
+static int receive(void *into, size_t size)
 {
 	for (char *at = into; size > 0;) {
 		ssize_t n = read(CHANNEL, at, size);
-		if (n <= 0)
+		if (n == 0)
 			_exit(125);
+		if (n < 0)
+			return 0;
 		at += n, size -= n;
 	}
+	return 1;
 }
 
 static void *receive_new(size_t size)
 {
 	void *data = malloc(size);
-	require(data != NULL, FAILED_SETUP);
-	receive(data, size);
+	require(data != NULL && receive(data, size), FAILED_SETUP);
 	return data;
 }
 
@@ -80,7 +82,10 @@ static void receive_command(struct command *c)
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof c->files)];
 	struct iovec data = { &c->launch, sizeof c->launch };
 	struct msghdr message = { .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control };
-	if (recvmsg(CHANNEL, &message, MSG_WAITALL | MSG_CMSG_CLOEXEC) != sizeof c->launch)
+	ssize_t n = recvmsg(CHANNEL, &message, MSG_WAITALL | MSG_CMSG_CLOEXEC);
+	// A child that was forked ahead has to report an error, or its exit would be taken for the command's.
+	require(n >= 0, FAILED_SETUP);
+	if (n != sizeof c->launch)
 		_exit(125);
 	errno = EMFILE;
 	require(!(message.msg_flags & MSG_CTRUNC), FAILED_SETUP);
@@ -302,7 +307,8 @@ static int reap(pid_t command)
 static void forward_signal(pid_t command)
 {
 	struct request request;
-	receive(&request, sizeof request);
+	if (!receive(&request, sizeof request))
+		_exit(125);
 	pid_t group = getpgid(command);
 	if (request.whom == TO_ALL)
 		kill(-1, request.signal);
