@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"os"
+	"runtime"
 	"sync"
 	"time"
 
@@ -94,6 +95,9 @@ func (l *loop) do(work func()) {
 
 // run returns once stopped is set.
 func (l *loop) run(onAlarm func(now time.Time)) {
+	// Otherwise each preemption moves the loop to another thread, and it makes a tenth fewer connections a second.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	var events [128]unix.EpollEvent
 	for {
 		unfinished, waitMs, stopped := l.plan(onAlarm)
