@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/network/nflog"
 	"github.com/postern/postern/internal/network/sock"
 	"github.com/postern/postern/internal/network/wire"
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 // Sockets are the gateway's ends inside the gateway namespace. All are
@@ -28,13 +28,10 @@ func (s *Sockets) ByName() map[string]**os.File {
 	}
 }
 
-// CheckPolled fails if Go's poller has refused a socket that a goroutine will wait on, as it does at
-// the user's limit of epoll watches. [os.NewFile] does not report that, and the socket would go unread.
+// CheckPolled fails if Go's poller has refused a socket that a goroutine will wait on.
 func (s *Sockets) CheckPolled() error {
-	for _, file := range []*os.File{s.DNSUDP, s.DNSTCP, s.RelayUDP, s.Denied} {
-		if err := file.SetDeadline(time.Time{}); err != nil {
-			return fmt.Errorf("wait on the gateway's sockets (see the sysctl fs.epoll.max_user_watches): %w", err)
-		}
+	if err := descriptor.CheckPolled(s.DNSUDP, s.DNSTCP, s.RelayUDP, s.Denied); err != nil {
+		return fmt.Errorf("wait on a socket of the gateway: %w", err)
 	}
 	return nil
 }

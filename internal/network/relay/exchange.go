@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/netip"
+	"os"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/postern/postern/internal/network/sock"
 	"github.com/postern/postern/internal/network/verdict"
 	"github.com/postern/postern/internal/network/wire"
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/policy"
 )
 
@@ -110,7 +112,7 @@ func (r *Relay) exchangeFor(key exchangeKey) *exchange {
 	}
 	r.recordWouldDeny(e.attempt, verdict.WouldDeny)
 	if err := e.open(sock.Sockaddr(r.locate(e.Dst))); err != nil {
-		if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
+		if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, os.ErrNoDeadline) {
 			r.refuseExcess(e.attempt)
 		}
 		return nil
@@ -146,6 +148,10 @@ func (e *exchange) open(to unix.Sockaddr) (err error) {
 		return err
 	}
 	e.conn = sock.Adopt(fd)
+	if err := descriptor.CheckPolled(e.conn.File); err != nil {
+		_ = e.conn.Close()
+		return err
+	}
 	e.active.Store(time.Now().UnixNano())
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/sys/descriptor"
 	"github.com/postern/postern/seccomp"
 )
 
@@ -64,6 +65,10 @@ func Listen(fd int, answer func(*Call) Answer) (*Listener, error) {
 		return nil, err
 	}
 	l := &Listener{file: os.NewFile(uintptr(fd), "seccomp listener")}
+	if err := descriptor.CheckPolled(l.file); err != nil {
+		l.Close()
+		return nil, err
+	}
 	l.raw, _ = l.file.SyscallConn() // It fails only for a nil file.
 	go l.serve(answer)
 	return l, nil

@@ -22,16 +22,16 @@ const (
 // outputPump copies one pipe, or a terminal's master, to a sink.
 type outputPump struct {
 	src *os.File
-	// end is an error that means no more than EOF, or nil. A terminal gives EIO.
-	end  error
-	done chan struct{}
-	err  error // set before done closes
+	// terminal is set for a master, which gives EIO in place of EOF.
+	terminal bool
+	done     chan struct{}
+	err      error // set before done closes
 	// afterFinish counts the bytes that were read after finish.
 	afterFinish int
 }
 
-func startOutput(src *os.File, end error, sink Sink) *outputPump {
-	p := &outputPump{src: src, end: end, done: make(chan struct{})}
+func startOutput(src *os.File, terminal bool, sink Sink) *outputPump {
+	p := &outputPump{src: src, terminal: terminal, done: make(chan struct{})}
 	go func() {
 		defer close(p.done)
 		err := p.copy(sink)
@@ -87,7 +87,7 @@ func (p *outputPump) read(buffer []byte) (int, error) {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		n, err = p.readLeft(buffer)
 	}
-	if errors.Is(err, p.end) || errors.Is(err, io.EOF) || errors.Is(err, os.ErrClosed) {
+	if p.terminal && errors.Is(err, unix.EIO) || errors.Is(err, io.EOF) || errors.Is(err, os.ErrClosed) {
 		return n, nil
 	}
 	return n, err

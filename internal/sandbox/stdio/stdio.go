@@ -8,10 +8,11 @@ package stdio
 import (
 	"io"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
+
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 // Sink takes one output stream.
@@ -86,7 +87,7 @@ func (s *Streams) pipeTo(sink Sink) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.outputs = append(s.outputs, startOutput(ours, nil, sink))
+	s.outputs = append(s.outputs, startOutput(ours, false, sink))
 	return theirs, nil
 }
 
@@ -96,7 +97,7 @@ func (s *Streams) Attach(master int) error {
 	if err := t.attach(master); err != nil {
 		return err
 	}
-	s.outputs = append(s.outputs, startOutput(t.master, unix.EIO, s.config.Sink(t.stream, t.file)))
+	s.outputs = append(s.outputs, startOutput(t.master, true, s.config.Sink(t.stream, t.file)))
 	return nil
 }
 
@@ -169,8 +170,7 @@ func pipe(ourEnd, owner int) (ours, theirs *os.File, err error) {
 	}
 	ours, theirs = os.NewFile(uintptr(ends[ourEnd]), "pipe"), os.NewFile(uintptr(ends[1-ourEnd]), "pipe")
 	if err == nil {
-		// NewFile does not report that Go's poller has refused the pipe, as it does at the user's limit of epoll watches.
-		err = ours.SetDeadline(time.Time{})
+		err = descriptor.CheckPolled(ours)
 	}
 	if err != nil {
 		ours.Close()

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern/postern/internal/sys/descriptor"
 )
 
 // Terminal joins the caller's terminal to the command's own. Its methods do
@@ -75,6 +77,9 @@ func (t *Terminal) attach(master int) error {
 	if !t.inForeground() {
 		// The shell's line editor has changed the caller's modes, so use a new terminal's defaults.
 		model, t.whole = master, false
+	}
+	if err == nil {
+		err = descriptor.CheckPolled(t.master)
 	}
 	var modes *unix.Termios
 	if err == nil {

@@ -2,8 +2,10 @@
 package descriptor
 
 import (
+	"fmt"
 	"os"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,4 +25,15 @@ func CloseAll(files ...*os.File) {
 	for _, file := range files {
 		_ = file.Close()
 	}
+}
+
+// CheckPolled fails if Go's poller has refused one of these non-blocking files, as it does at the
+// user's limit of epoll watches. [os.NewFile] does not report that, and nothing could wait for the file.
+func CheckPolled(files ...*os.File) error {
+	for _, file := range files {
+		if err := file.SetDeadline(time.Time{}); err != nil {
+			return fmt.Errorf("add it to epoll (see the sysctl fs.epoll.max_user_watches): %w", err)
+		}
+	}
+	return nil
 }
