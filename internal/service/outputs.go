@@ -47,7 +47,8 @@ func (o *outputs) open(admitted Admission) (problems []policy.Problem) {
 	o.opening.Do(func() {
 		o.admitted.Store(&admitted)
 		s := o.service
-		inUse, view := s.inputFiles(o.call), s.writableView(admitted.Policy)
+		inUse := s.inputFiles(o.call)
+		view := sync.OnceValue(func() *fs.Request { return s.writableView(admitted.Policy) }) // It may have to look up a user.
 		claim := func(flag, name string) bool {
 			same := func(other string) bool { return s.sameFile(name, other) }
 			var why string
@@ -74,7 +75,7 @@ func (o *outputs) open(admitted Admission) (problems []policy.Problem) {
 			if name == "" || !claim(flag, name) {
 				return nil
 			}
-			file, err := s.createOutput(name, view)
+			file, err := s.createOutput(name, view())
 			if err == nil {
 				err = reserve(file, firstRoom)
 			}
@@ -83,7 +84,7 @@ func (o *outputs) open(admitted Admission) (problems []policy.Problem) {
 		}
 		// The log is first, so that neither of the others can truncate it.
 		if name, origin := s.logName(o.call); name != "" && claim(origin, s.logFile(o.call)) {
-			log, err := s.openLog(name, view)
+			log, err := s.openLog(name, view())
 			o.log.Store(log)
 			check(origin, name, err)
 		}
