@@ -6,11 +6,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/postern/postern/internal/code"
 	"github.com/postern/postern/internal/sandbox/container"
+	"github.com/postern/postern/internal/sys/account"
 )
 
 // etcFiles returns the host's files that the sandbox has its own version of: those of /etc, and toolchains' settings.
@@ -47,8 +47,8 @@ func (r *run) etcFiles(resolvConf []byte) map[string][]byte {
 	// ssh, git and psql refuse to work for a user that they cannot look up, and
 	// directory services are out of reach.
 	who := r.who
-	edit("/etc/passwd", withEntry(who.UID, fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh", who.Name, who.UID, who.GID, r.layout.Home)))
-	edit("/etc/group", withEntry(who.GID, fmt.Sprintf("%s:x:%d:", who.Name, who.GID)))
+	edit("/etc/passwd", withEntry("passwd", who.UID, fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh", who.Name, who.UID, who.GID, r.layout.Home)))
+	edit("/etc/group", withEntry("group", who.GID, fmt.Sprintf("%s:x:%d:", who.Name, who.GID)))
 	if who.Mode != container.Direct {
 		// In a user namespace root's files seem to be nobody's, and ssh refuses
 		// such an include. A copy belongs to the user.
@@ -75,12 +75,10 @@ func hostsByDNS(nsswitch string) (string, bool) {
 }
 
 // withEntry adds entry to a passwd or group file that has none for id.
-func withEntry(id int, entry string) func(string) (string, bool) {
+func withEntry(database string, id int, entry string) func(string) (string, bool) {
 	return func(text string) (string, bool) {
-		for line := range strings.Lines(text) {
-			if fields := strings.Split(line, ":"); len(fields) > 2 && fields[2] == strconv.Itoa(id) {
-				return text, false
-			}
+		if account.HasEntry(database, text, id) {
+			return text, false
 		}
 		return strings.TrimRight(text, "\n") + "\n" + entry + "\n", true
 	}

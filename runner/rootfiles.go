@@ -47,7 +47,7 @@ func (r *run) planRootEtc() error {
 	for name, change := range map[string]func(string) (string, bool){
 		"/etc/nsswitch.conf": hostsByDNS,
 		"/etc/passwd":        withUser(who.Name, who.UID, who.GID, r.layout.Home),
-		"/etc/group":         withEntry(who.GID, fmt.Sprintf("%s:x:%d:", who.Name, who.GID)),
+		"/etc/group":         withEntry("group", who.GID, fmt.Sprintf("%s:x:%d:", who.Name, who.GID)),
 	} {
 		at, _ := r.layout.Resolve(name)
 		if _, fromHost := r.layout.HostPath(cmp.Or(at, "/")); fromHost || r.isHidden(at) {

@@ -12,7 +12,7 @@ import (
 // one of its groups and in a local one, nobody is in one of its groups, and twice is in both databases.
 const withDirectory = `
 	mount -t tmpfs directory /var/lib/extrausers
-	printf 'remote:x:4242:4243::/home/far:/bin/sh\ntwice:x:4250:4250::/far:\n' >/var/lib/extrausers/passwd
+	printf 'remote:x:4242:4243::/home/far:/bin/sh\ntwice:x:4250:4250::/far:\n1-2:x:4252:4252::/odd:\n' >/var/lib/extrausers/passwd
 	printf 'remotes:x:4243:\nteam:x:4244:other,remote,nobody\n' >/var/lib/extrausers/group
 	(cat /etc/passwd; echo twice:x:4251:4251::/near:) >passwd; mount --bind passwd /etc/passwd
 	(cat /etc/group; echo 'local:x:4245:other,remote,  twice') >group; mount --bind group /etc/group
@@ -36,6 +36,7 @@ func TestUsersAndGroupsOfADirectory(t *testing.T) {
 		run(filesFirst, "--user remote").Prints(remote)
 		run(filesFirst, "--user 4242").Prints(remote)
 		run(filesFirst, "--user remote:team").Prints("remote /home/far 4242 4244")
+		run(filesFirst, "--user 1-2").Prints("1-2 /odd 4252 4252")
 		run(filesFirst, "--user nobody").Says(" 65534 65534 4244\n")
 		run(filesFirst+"export SUDO_UID=4242 SUDO_GID=4243 SUDO_USER=misleading", "").Prints(remote)
 		run(filesFirst+"wrap='setpriv --reuid 4242 --regid 4243 --clear-groups env -u HOME USER=misleading'", "").

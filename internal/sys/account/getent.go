@@ -32,14 +32,21 @@ const (
 	membersField   = 3
 )
 
+func (e entry) id() int {
+	id, _ := number(e[idField])
+	return id
+}
+
+// HasEntry reports whether text, which is that of /etc/passwd or /etc/group, has an entry for id.
+func HasEntry(database, text string, id int) bool {
+	return slices.ContainsFunc(slices.Collect(entries(database, text)), func(e entry) bool { return e.id() == id })
+}
+
 func (getent) userByName(name string) (*user.User, error) { return asUser(findName("passwd", name)) }
 
 func (getent) userByID(uid string) (*user.User, error) {
 	wanted, _ := number(uid)
-	return asUser(find("passwd", uid, func(e entry) bool {
-		id, _ := number(e[idField])
-		return id == wanted
-	}))
+	return asUser(find("passwd", uid, func(e entry) bool { return e.id() == wanted }))
 }
 
 func asUser(e *entry, err error) (*user.User, error) {
@@ -73,8 +80,8 @@ func (getent) groupIDs(name, _ string) (ids []string, err error) {
 }
 
 func findName(database, name string) (*entry, error) {
-	// The program would take this for an id, and 4294967296 for root's.
-	if strings.Trim(name, "0123456789+- \t\n\v\f\r") == "" {
+	// The program would take a number for an id, and 4294967296 for root's.
+	if strings.TrimRight(strings.TrimLeft(name, "+- \t\n\v\f\r"), "0123456789") == "" {
 		return nil, nil
 	}
 	return find(database, name, func(e entry) bool { return e[nameField] == name })
