@@ -5,6 +5,7 @@ package runner
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -111,6 +113,21 @@ func TestCallsAtOnceKeepTheirOwnStreamsAndLeakNothing(t *testing.T) {
 		})
 	}
 	calls.Wait()
+}
+
+func TestAReaderThatFailsIsReported(t *testing.T) {
+	run := func(script string, rest io.Reader) Result {
+		stdin := io.MultiReader(strings.NewReader("begun"), rest)
+		return Run(t.Context(), Call{Args: []string{"sh", "-c", script}, Policy: admit(t), Stdin: stdin, Capture: true})
+	}
+	failed := run("cat", iotest.ErrReader(errors.New("injected")))
+	if w := failed.Warnings; failed.Stdout.Text != "begun" || len(w) != 1 || w[0].Code != "INPUT_LOST" || !strings.HasSuffix(w[0].Message, "injected") {
+		t.Errorf("a reader that fails: %q, %+v", failed.Stdout.Text, w)
+	}
+	unread := run("head -c 5", strings.NewReader(strings.Repeat("x", 1<<20)))
+	if unread.Stdout.Text != "begun" || len(unread.Warnings) > 0 {
+		t.Errorf("input that is left unread: %q, %+v", unread.Stdout.Text, unread.Warnings)
+	}
 }
 
 func TestCancellingStopsTheCommand(t *testing.T) {

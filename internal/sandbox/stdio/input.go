@@ -21,7 +21,7 @@ type input struct {
 	*stopper
 	started bool
 	done    chan struct{}
-	// err is why a read of a file, a pipe or a socket failed. It is set before done closes.
+	// err is why a read of src failed. It is set before done closes.
 	err error
 }
 
@@ -63,10 +63,7 @@ func (in *input) start() {
 	file := fileOf(in.src)
 	if file == nil {
 		// Such a read cannot be interrupted, so stop does not wait for it.
-		go func() {
-			_, _ = io.Copy(in.ours, in.src)
-			in.ours.Close()
-		}()
+		go in.copyReader()
 		return
 	}
 	in.started = true
@@ -80,6 +77,18 @@ func (in *input) start() {
 		}
 		in.copy(fdOf(file))
 	}()
+}
+
+// copyReader closes done before the pipe, so that its error is there when the command ends.
+func (in *input) copyReader() {
+	_, err := io.Copy(in.ours, in.src)
+	select {
+	case <-in.stopped: // A write fails only then, and nothing is left to read the input.
+	default:
+		in.err = err
+	}
+	close(in.done)
+	in.ours.Close()
 }
 
 // exactLimit is how much of a pipe or a socket is passed on exactly. After that postern
