@@ -143,7 +143,10 @@ func (s *Service) writableView(p *policy.Policy) *fs.Request {
 	}
 	user := s.surroundings().Account
 	if p.User != "" {
-		user, _ = account.Lookup(p.User) // the runner reports a user who does not exist
+		var err error
+		if user, err = account.Lookup(p.User); err != nil {
+			return nil // The runner reports it. Without the user's home, a path that starts with ~ cannot be placed.
+		}
 	}
 	return &fs.Request{Filesystem: p.Filesystem, Home: user.Home}
 }
