@@ -21,7 +21,7 @@ var sandboxMutants = []mutant{
 	{"a closed environment", "TestEnvironmentIsClosed", "runner/env.go", "var list []string", "list := os.Environ()"},
 	{"root is mapped to another id", "TestRootsOwnFilesStayUnreadable", "internal/sandbox/container/user.go", "case a.UID == 0:", "case false:"},
 	{"a directory's users", "TestUsersAndGroupsOfADirectory", "internal/sys/account/getent.go", "if onlyFiles(order) {", "if true {"},
-	{"no large number is root", "TestUsersAndGroupsOfADirectory", "internal/sys/account/getent.go", `"0123456789+- `, `"+- `},
+	{"no large number is root", "TestUsersAndGroupsOfADirectory", "internal/sys/account/getent.go", `"0123456789") == ""`, `"") == ""`},
 	{"a failed read of output is reported", "TestOutputIsNotLostInSilence", "internal/sandbox/stdio/output.go", "return readErr", "_ = readErr\n\t\t\treturn nil"},
 	{"limits", "TestPidsLimit", "runner/run.go", "Cgroups: r.cgroupFiles,", ""},
 	{"the memory limit", "TestMemoryLimit", "runner/run.go", "Memory: limits.Memory, ", ""},

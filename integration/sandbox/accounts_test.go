@@ -60,3 +60,20 @@ func TestAFailingGetentRefusesTheRun(t *testing.T) {
 	run(filesFirst, "--user remote").Exits(125).Says("cannot look up", "/usr/bin/getent", "go install")
 	run(filesFirst+"export SUDO_UID=4242 SUDO_GID=4243", "").Exits(125).Says("cannot look up", "/usr/bin/getent")
 }
+
+func TestGetentsComplaintIsShownAndItsHangIsEnded(t *testing.T) {
+	run := func(script string) harness.Outcome {
+		setup := `printf '#!/bin/sh\n` + script + `\n' >getent; chmod +x getent; mount --bind getent /usr/bin/getent; `
+		return whoRuns(t, harness.Lab.Postern, setup+filesFirst, "--user remote")
+	}
+	run("echo no route to the directory >&2; exit 1").Exits(125).Says("no route to the directory")
+	run("exec sleep 600").Exits(125).Says("/usr/bin/getent gave no answer in 10s")
+}
+
+func TestNoLinkIsFollowedToTheResultIfTheUsersHomeIsUnknown(t *testing.T) {
+	h := harness.New(t)
+	h.Sh("-w .", "mkdir real; echo kept >real/result; ln -s real planted").Exits(0)
+	h.Run("-w ~/etc --result planted/result --user absent", "true").Exits(125).Says("through the link").
+		Expect(h.Read("real/result") == "kept\n", "the target unchanged")
+	h.Run("--result planted/result --user nobody", "true").Exits(0).Expect(h.Read("real/result") != "kept\n", "a result")
+}

@@ -1,6 +1,7 @@
 package account
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,8 +9,11 @@ import (
 	"os"
 	"os/exec"
 	"os/user"
+	"runtime"
 	"slices"
 	"strings"
+	"syscall"
+	"time"
 )
 
 // getent is the database of a statically linked program. It runs the program of that name if
@@ -18,6 +22,9 @@ type getent struct{}
 
 // getentPath is fixed, as a folder of PATH can be one that a command has written to.
 const getentPath = "/usr/bin/getent"
+
+// getentTime bounds the wait for a directory service, which cancelling a run does not end.
+const getentTime = 10 * time.Second
 
 // entry is a line of /etc/passwd or /etc/group. A field that the line lacks is empty.
 type entry [7]string
@@ -65,18 +72,22 @@ func (getent) groupByName(name string) (*user.Group, error) {
 }
 
 func (getent) groupIDs(name, _ string) (ids []string, err error) {
-	settings := readLocal("nsswitch.conf")
+	settings, err := readLocal("nsswitch.conf")
+	if err != nil {
+		return nil, err
+	}
 	if !onlyFiles(sources(settings, "group")) || !onlyFiles(sources(settings, "initgroups")) {
 		answer, err := ask("initgroups", name)
 		return strings.Fields(strings.TrimPrefix(answer, name)), err
 	}
 	isUser := func(member string) bool { return strings.TrimLeft(member, " \t") == name }
-	for e := range entries("group", readLocal("group")) {
+	groups, err := readLocal("group")
+	for e := range entries("group", groups) {
 		if slices.ContainsFunc(strings.Split(e[membersField], ","), isUser) {
 			ids = append(ids, e[idField])
 		}
 	}
-	return ids, nil
+	return ids, err
 }
 
 func findName(database, name string) (*entry, error) {
@@ -89,9 +100,17 @@ func findName(database, name string) (*entry, error) {
 
 // find does not compare a directory's answer with key, as that can spell a name in another way.
 func find(database, key string, matches func(entry) bool) (*entry, error) {
-	order := sources(readLocal("nsswitch.conf"), database)
+	settings, err := readLocal("nsswitch.conf")
+	if err != nil {
+		return nil, err
+	}
+	order := sources(settings, database)
 	if startsWithFiles(order) {
-		for e := range entries(database, readLocal(database)) {
+		local, err := readLocal(database)
+		if err != nil {
+			return nil, err
+		}
+		for e := range entries(database, local) {
 			if matches(e) {
 				return &e, nil
 			}
@@ -107,16 +126,32 @@ func find(database, key string, matches func(entry) bool) (*entry, error) {
 	return nil, err
 }
 
-func readLocal(name string) string {
-	text, _ := os.ReadFile("/etc/" + name) // A container need not have it.
-	return string(text)
+// readLocal takes a file that is missing or forbidden for an empty one, as the C library does.
+func readLocal(name string) (string, error) {
+	text, err := os.ReadFile("/etc/" + name)
+	if err != nil && !errors.Is(err, os.ErrNotExist) && !errors.Is(err, os.ErrPermission) {
+		return "", fmt.Errorf("cannot look up users and groups: %w", err)
+	}
+	return string(text), nil
 }
 
 func ask(database, key string) (string, error) {
 	const notFound = 2
-	answer, err := exec.CommandContext(context.Background(), getentPath, database, "--", key).Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); err == nil || ok && exit.ExitCode() == notFound {
+	ctx, cancel := context.WithTimeout(context.Background(), getentTime)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, getentPath, database, "--", key)
+	cmd.WaitDelay, cmd.SysProcAttr = time.Second, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	runtime.LockOSThread() // The kernel sends that signal when this thread exits.
+	defer runtime.UnlockOSThread()
+	answer, err := cmd.Output()
+	exit, exited := errors.AsType[*exec.ExitError](err)
+	switch {
+	case err == nil, exited && exit.ExitCode() == notFound:
 		return string(answer), nil
+	case ctx.Err() != nil:
+		return "", fmt.Errorf("cannot look up %q: %s gave no answer in %v; check the sources in /etc/nsswitch.conf", key, getentPath, getentTime)
+	case exited && len(exit.Stderr) > 0:
+		err = fmt.Errorf("%w: %.200q", err, bytes.TrimSpace(exit.Stderr))
 	}
 	return "", fmt.Errorf("cannot look up %q with %s: %w; mend that program, or use a postern from go install, which needs none",
 		key, getentPath, err)
