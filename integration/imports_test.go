@@ -15,7 +15,7 @@ const module = "github.com/postern/postern/"
 // entry and from earlier ones. It belongs to the longest entry that contains it.
 var layers = []string{
 	"internal/code", "internal/sys", "internal/text",
-	"internal/network/wire", "internal/network/nlmsg", // constants and netlink framing, which firewall and netns share
+	"internal/network/wire", "internal/network/nlmsg", "internal/network/rtnl", // constants and netlink sockets, which firewall and netns share
 	"policy",
 	"firewall", "netns", "fs", "seccomp",
 	"internal/sandbox", "internal/network",

@@ -8,6 +8,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/postern/postern/internal/network/rtnl"
 	"github.com/postern/postern/internal/network/wire"
 )
 
@@ -21,8 +22,13 @@ type preference struct{ global, uniqueLocal bool }
 
 // hostPreference reads the calling thread's network namespace.
 func hostPreference() preference {
-	// Only the order of addresses depends on this, so a partial list will do.
-	list, _ := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	// Only the order of addresses depends on this, so a partial list will do, or none.
+	host, err := rtnl.Open()
+	if err != nil {
+		return preference{}
+	}
+	defer host.Close()
+	list, _ := host.AddrList(nil, netlink.FAMILY_ALL)
 	has := func(is func(netip.Addr) bool) bool {
 		return slices.ContainsFunc(list, func(a netlink.Addr) bool {
 			addr, _ := netip.AddrFromSlice(a.IP)
@@ -33,14 +39,14 @@ func hostPreference() preference {
 		return preference{global: true, uniqueLocal: true}
 	}
 	return preference{
-		global:      has(func(a netip.Addr) bool { return a.Is6() && !a.IsPrivate() }) && routesGlobalIPv6(),
+		global:      has(func(a netip.Addr) bool { return a.Is6() && !a.IsPrivate() }) && routesGlobalIPv6(host),
 		uniqueLocal: has(func(a netip.Addr) bool { return a.Is6() && a.IsPrivate() }),
 	}
 }
 
 // routesGlobalIPv6 asks the routing table about the first address of 2000::/3. It sends nothing.
-func routesGlobalIPv6() bool {
-	_, err := netlink.RouteGet(net.IP{0x20, 15: 0})
+func routesGlobalIPv6(host *netlink.Handle) bool {
+	_, err := host.RouteGet(net.IP{0x20, 15: 0})
 	return err == nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/postern/postern/internal/network/rtnl"
 	"github.com/postern/postern/internal/network/wire"
 )
 
@@ -109,10 +110,8 @@ func (e *end) open(ns *os.File, tune func(ipv6 bool) error) error {
 		if err := tune(e.ipv6); err != nil && !errors.Is(err, unix.EROFS) {
 			return fmt.Errorf("configure a network namespace: %w", err)
 		}
-		if e.Handle, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
-			return fmt.Errorf("open a routing socket: %w", err)
-		}
-		return nil
+		e.Handle, err = rtnl.Open()
+		return err
 	})
 }
 

@@ -152,10 +152,6 @@ func (c SystemCall) isPosterns() bool {
 	exe, _ := os.Readlink(c.proc("exe"))
 	waking := (c.Number == unix.SYS_READ || c.Number == unix.SYS_WRITE) && c.File() == "anon_inode:[eventfd]"
 	forking := c.Number == unix.SYS_READ && c.args[2] == 8 && strings.HasPrefix(c.File(), "pipe:")
-	// No kernel fails these on an open socket, and vishvananda/netlink would leave that open.
-	if c.Number == unix.SYS_FCNTL && (c.args[1] == unix.F_GETFL || c.args[1] == unix.F_SETFL) && c.onNetlink(unix.NETLINK_ROUTE) {
-		return false
-	}
 	// The C library has each thread repeat these, and aborts if their outcomes differ.
 	if c.Number == unix.SYS_SETUID || c.Number == unix.SYS_SETGID || c.Number == unix.SYS_SETGROUPS {
 		if name, _ := os.ReadFile(c.proc("comm")); strings.HasPrefix(string(name), "runc:[2:") {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postern/postern/internal/network/nlmsg"
+	"github.com/postern/postern/internal/network/rtnl"
 	"github.com/postern/postern/netns"
 	"github.com/postern/postern/policy"
 )
@@ -19,9 +20,14 @@ import (
 // the gateway, which is what [firewall.Compile] takes. Unguarded, the gateway's
 // would pass for a destination, and the sandbox could answer connections from it.
 func OwnAddresses() ([]netip.Addr, error) {
-	list, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	host, err := rtnl.Open()
+	if err != nil {
+		return nil, fmt.Errorf("list the host's addresses: %w", err)
+	}
+	defer host.Close()
+	list, err := host.AddrList(nil, netlink.FAMILY_ALL)
 	for tries := 0; errors.Is(err, netlink.ErrDumpInterrupted) && tries < 10; tries++ {
-		list, err = netlink.AddrList(nil, netlink.FAMILY_ALL)
+		list, err = host.AddrList(nil, netlink.FAMILY_ALL)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("list the host's addresses: %w", err)
